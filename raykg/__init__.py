@@ -1,0 +1,26 @@
+"""A data loader for knowledge-graph-embedding training, on Ray."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that an actor never pays for torch, nor a trainer without actors for Ray.
+_EXPORTS = {
+    "graph.books": ["RangePartitionBook", "build_partition_book", "get_ids_on_rank", "get_total_ids"],
+    "graph.dataset": ["KGDataset"],
+    "graph.partitioned": ["PartitionedTripleSet"],
+    "graph.sharding": ["Sharding"],
+    "loading.collate": ["bert_padding_collate_fn", "padding_collate_fn"],
+    "loading.sample_list": ["Sample", "SampleList", "detach_tensor"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'raykg' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"raykg.{_MODULE_OF[name]}"), name)

@@ -1,0 +1,79 @@
+"""Checks on arguments. Each returns the value in its canonical form, or says what was wrong with it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+MAX_ID = 2**31 - 1
+
+
+def integer(name: str, value: Any, minimum: int = 0, maximum: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {value}")
+    if maximum is not None and int(value) > maximum:
+        raise ValueError(f"{name} must be at most {maximum}, not {value}")
+    return int(value)
+
+
+def number(name: str, value: Any, minimum: float = 0.0, maximum: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not (math.isfinite(value) and minimum <= float(value) <= maximum):
+        expected = f"at least {minimum:g}" if maximum == math.inf else f"from {minimum:g} to {maximum:g}"
+        raise ValueError(f"{name} must be finite and {expected}, not {value}")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, (numbers.Integral, np.bool_)) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def instance(name: str, value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDArray[np.int32]:
+    """`values` as a read-only, contiguous int32 array, copied only if it is not one already.
+
+    `shape` gives each axis a length, or a name if any length will do. Ids run from 0 to below `limit`, which is one
+    number, or one for each column.
+    """
+    array = np.asarray(values)
+    if array.ndim != len(shape) or any(isinstance(n, int) and n != found for n, found in zip(shape, array.shape)):
+        raise ValueError(f"{name} must have shape [{', '.join(map(str, shape))}], not {list(array.shape)}")
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integer ids, not {array.dtype}")
+    if array.size:
+        for column, end in enumerate(limit) if np.ndim(limit) else [(slice(None), limit)]:
+            lowest, highest = int(array[..., column].min()), int(array[..., column].max())
+            if lowest < 0 or highest >= end:
+                place = f"column {column} of {name}" if np.ndim(limit) else name
+                raise ValueError(f"{place} holds {lowest if lowest < 0 else highest}, but ids run from 0 to {end - 1}")
+    return frozen(np.ascontiguousarray(array, np.int32))
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view. Ray hands actors read-only arrays, so this also gives each kernel a single signature."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,1 @@
+"""Graphs as ids: the dataset, its sharding and its partitions."""

@@ -1,0 +1,1 @@
+"""Samplers and the loader, as a trainer sees them."""
