@@ -1,0 +1,158 @@
+"""Joins samples field by field, stacking or padding them, and names the sample that does not fit."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from raykg import checks
+
+_BERT_PADDING = {"types": 0, "attention_mask": False, "labels": -1, "loss_mask": False, "is_random": 0}
+
+
+def padding_collate_fn(
+    batch: Iterable[Mapping[str, torch.Tensor]],
+    padding_values: Mapping[str, float],
+    min_length: int | None = None,
+    max_length: int | None = None,
+) -> dict[str, torch.Tensor]:
+    """Joins each field's [length, ...] tensors into one [sample, width, ...] tensor of the same dtype.
+
+    Sequences are cut to `max_length`, then padded on the right to the longest, or to `min_length` if that is more.
+    0-d tensors are stacked. Every sample must have exactly the keys of `padding_values`.
+    """
+    checks.instance("padding_values", padding_values, Mapping)  # type: ignore[type-abstract]
+    min_length = 0 if min_length is None else checks.integer("min_length", min_length)
+    max_length = None if max_length is None else checks.integer("max_length", max_length)
+    if max_length is not None and min_length > max_length:
+        raise ValueError(f"min_length must be at most max_length, {max_length}, not {min_length}")
+    samples = list(batch)
+    if not samples:
+        raise ValueError("batch must hold at least one sample")
+    _check_keys(samples, padding_values, "padding_values")
+    return {
+        name: _pad(name, [sample[name] for sample in samples], padding_values[name], min_length, max_length)
+        for name in samples[0]
+    }
+
+
+def bert_padding_collate_fn(
+    batch: Iterable[Mapping[str, torch.Tensor]],
+    padding_value: int,
+    min_length: int | None = None,
+    max_length: int | None = None,
+) -> dict[str, torch.Tensor]:
+    """`padding_collate_fn` for BERT's six fields.
+
+    Pads `text` with `padding_value`, `labels` with -1, `types` and `is_random` with 0, and `attention_mask` and
+    `loss_mask` with False.
+    """
+    return padding_collate_fn(batch, {"text": padding_value, **_BERT_PADDING}, min_length, max_length)
+
+
+def stack_samples(samples: Sequence[Any], prefix: str = "") -> dict[str, Any]:
+    """Stacks tensors and arrays on a new first axis, nested samples likewise, and lists everything else."""
+    _check_keys(samples, samples[0], "sample 0", prefix)
+    return {name: _stack(f"{prefix}{name}", [sample[name] for sample in samples]) for name in samples[0]}
+
+
+def _stack(name: str, values: list[Any]) -> Any:
+    kinds = set(map(type, values))
+    if not any(issubclass(kind, (torch.Tensor, np.ndarray, Mapping)) for kind in kinds):
+        return values
+    if len(kinds) > 1:
+        _check_same(name, "type", [_kind(value) for value in values])
+    if isinstance(values[0], Mapping):
+        return stack_samples(values, f"{name}.")
+    _check_same(name, "shape", [value.shape for value in values])
+    _check_same(name, "dtype", [value.dtype for value in values])
+    if isinstance(values[0], torch.Tensor):
+        _check_same(name, "device", [value.device for value in values])
+        return torch.stack(values)
+    array = np.stack(values)
+    try:
+        return torch.from_numpy(array)
+    except TypeError:  # torch has no such dtype: strings, dates, objects
+        return array
+
+
+def _pad(name: str, tensors: list[torch.Tensor], value: Any, min_length: int, max_length: int | None) -> torch.Tensor:
+    if not all(issubclass(kind, torch.Tensor) for kind in set(map(type, tensors))):
+        i = next(i for i, tensor in enumerate(tensors) if not isinstance(tensor, torch.Tensor))
+        raise ValueError(f"field {name!r} of sample {i} has type {_kind(tensors[i])}, but only tensors can be padded")
+    _check_same(name, "dtype", [tensor.dtype for tensor in tensors])
+    _check_same(name, "device", [tensor.device for tensor in tensors])
+    _check_same(name, "ndim", [tensor.ndim for tensor in tensors])
+    first = tensors[0]
+    if first.ndim == 0:
+        return torch.stack(tensors)
+    shapes = [tensor.shape for tensor in tensors]
+    if first.ndim > 1:
+        _check_same(name, "trailing shape", [shape[1:] for shape in shapes])
+
+    lengths = [shape[0] for shape in shapes]
+    width = max(min_length, *lengths)
+    if max_length is not None:
+        width = min(width, max_length)
+    item_shape = first.shape[1:]
+    padding = first.new_full((max(width - min(lengths), 0), *item_shape), _padding_value(name, value, first.dtype))
+
+    # One cat of sequences and their padding writes each cell once. Slicing is the dear part, so equal gaps share one.
+    tails = {length: padding[: width - length] for length in set(lengths) if length < width}
+    pieces = []
+    for tensor, length in zip(tensors, lengths):
+        pieces.append(tensor if length <= width else tensor[:width])
+        if length < width:
+            pieces.append(tails[length])
+    return torch.cat(pieces).view(len(tensors), width, *item_shape)
+
+
+def _padding_value(name: str, value: Any, dtype: torch.dtype) -> Any:
+    if isinstance(value, (np.generic, torch.Tensor)) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, (int, float, complex)):
+        raise TypeError(f"the padding value of field {name!r} must be a number, not {value!r}")
+    if not _holds(dtype, value):
+        raise ValueError(f"field {name!r} has dtype {dtype}, which cannot hold the padding value {value!r}")
+    return value
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _holds(dtype: torch.dtype, value: Any) -> bool:
+    try:
+        held = torch.full((1,), value, dtype=dtype, device="cpu").item()
+    except (RuntimeError, OverflowError):
+        return False
+    if isinstance(value, int) or isinstance(held, int):
+        return bool(held == value)
+    # A float may round, as 0.1 must, but not all the way to zero or infinity.
+    return cmath.isfinite(held) == cmath.isfinite(value) and (held == 0) == (value == 0)
+
+
+def _check_keys(samples: Sequence[Any], expected: Any, owner: str, prefix: str = "") -> None:
+    for i, sample in enumerate(samples):
+        if not isinstance(sample, (dict, Mapping)):  # dict first: it is much the faster test
+            raise ValueError(f"sample {i} must be a mapping of fields, not {type(sample).__name__}")
+        if sample.keys() != expected.keys():
+            for name in expected:
+                if name not in sample:
+                    raise ValueError(f"sample {i} lacks field {f'{prefix}{name}'!r}, which {owner} has")
+            for name in sample:
+                if name not in expected:
+                    raise ValueError(f"sample {i} has field {f'{prefix}{name}'!r}, which {owner} lacks")
+
+
+def _check_same(name: str, what: str, found: list[Any]) -> None:
+    if found.count(found[0]) != len(found):
+        i = next(i for i, value in enumerate(found) if value != found[0])
+        odd, usual = (list(value) if isinstance(value, tuple) else value for value in (found[i], found[0]))
+        raise ValueError(f"field {name!r} has {what} {odd} in sample {i}, but {usual} in sample 0")
+
+
+def _kind(value: Any) -> str:
+    return next((kind for kind in (torch.Tensor, np.ndarray, Mapping) if isinstance(value, kind)), type(value)).__name__
