@@ -13,6 +13,7 @@ import torch
 from raykg import checks
 
 _BERT_PADDING = {"types": 0, "attention_mask": False, "labels": -1, "loss_mask": False, "is_random": 0}
+_NUMPY_DTYPES = {torch.bool, torch.uint8, torch.int8, torch.short, torch.int, torch.long, torch.float, torch.double}
 
 
 def padding_collate_fn(
@@ -91,24 +92,36 @@ def _pad(name: str, tensors: list[torch.Tensor], value: Any, min_length: int, ma
     first = tensors[0]
     if first.ndim == 0:
         return torch.stack(tensors)
-    shapes = [tensor.shape for tensor in tensors]
     if first.ndim > 1:
-        _check_same(name, "trailing shape", [shape[1:] for shape in shapes])
+        _check_same(name, "trailing shape", [tensor.shape[1:] for tensor in tensors])
+    value = _padding_value(name, value, first.dtype)
 
-    lengths = [shape[0] for shape in shapes]
+    lengths = [tensor.numel() for tensor in tensors] if first.ndim == 1 else [tensor.shape[0] for tensor in tensors]
+    if max_length is not None and max(lengths) > max_length:
+        tensors = [tensor if length <= max_length else tensor[:max_length] for tensor, length in zip(tensors, lengths)]
+        lengths = [min(length, max_length) for length in lengths]
     width = max(min_length, *lengths)
-    if max_length is not None:
-        width = min(width, max_length)
-    item_shape = first.shape[1:]
-    padding = first.new_full((max(width - min(lengths), 0), *item_shape), _padding_value(name, value, first.dtype))
+    if first.ndim == 1 and first.is_cpu and first.dtype in _NUMPY_DTYPES:
+        flat = torch.cat(tensors)
+        if not flat.requires_grad:
+            return _spread(flat, lengths, width, value)
+    return _interleave(tensors, lengths, width, value)
 
-    # One cat of sequences and their padding writes each cell once. Slicing is the dear part, so equal gaps share one.
-    tails = {length: padding[: width - length] for length in set(lengths) if length < width}
-    pieces = []
-    for tensor, length in zip(tensors, lengths):
-        pieces.append(tensor if length <= width else tensor[:width])
-        if length < width:
-            pieces.append(tails[length])
+
+def _spread(flat: torch.Tensor, lengths: list[int], width: int, value: Any) -> torch.Tensor:
+    """Pads concatenated 1-d sequences in one NumPy assignment, sparing a torch call for each."""
+    cells = flat.numpy()
+    padded = np.full((len(lengths), width), value, cells.dtype)
+    padded[np.arange(width, dtype=np.int32) < np.array(lengths, np.int32)[:, None]] = cells
+    return torch.from_numpy(padded)
+
+
+def _interleave(tensors: list[torch.Tensor], lengths: list[int], width: int, value: Any) -> torch.Tensor:
+    """Pads any tensors, on any device and keeping gradients, in one cat of each sequence and its padding."""
+    item_shape = tensors[0].shape[1:]
+    padding = tensors[0].new_full((width, *item_shape), value)
+    tails = {length: padding[length:] for length in set(lengths)}
+    pieces = [piece for tensor, length in zip(tensors, lengths) for piece in (tensor, tails[length])]
     return torch.cat(pieces).view(len(tensors), width, *item_shape)
 
 
