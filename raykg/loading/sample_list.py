@@ -14,7 +14,7 @@ F = TypeVar("F", bound="_Fields")
 
 
 class _Fields(Dict[str, Any]):
-    """A dict whose keys are also attributes, and whose every write goes through `_admit`.
+    """A dict whose keys are also attributes, and whose writes all go through `__setitem__` or `update`.
 
     It has to be a real dict, since DistributedDataParallel moves the tensors of no other mapping.
     """
@@ -103,7 +103,9 @@ class SampleList(_Fields):
             self.update(samples)
         elif samples is not None:
             items = list(samples)
-            self.update(items if _are_items(items) else stack_samples(items))
+            # A list such as [(0, x), (1, y)] is a dataset's tuples rather than fields.
+            name_types = (str,) if isinstance(samples, list) else (str, int)
+            self.update(items if _are_items(items, name_types) else stack_samples(items))
 
     @classmethod
     def _of_step(cls, fields: dict[str, torch.Tensor], position: tuple[int, int]) -> SampleList:
@@ -197,9 +199,9 @@ def _nest(fields: dict[str, Any], cls: type[Sample | SampleList]) -> dict[str, A
     }
 
 
-def _are_items(items: list[Any]) -> bool:
+def _are_items(items: list[Any], name_types: tuple[type, ...]) -> bool:
     """Whether these are (name, value) pairs, from which DistributedDataParallel rebuilds a dict, and not samples."""
-    names = {item[0] for item in items if type(item) is tuple and len(item) == 2 and isinstance(item[0], (str, int))}
+    names = {item[0] for item in items if type(item) is tuple and len(item) == 2 and isinstance(item[0], name_types)}
     return len(names) == len(items)
 
 
