@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
-from raykg.graph.vocabulary import Labels
+from raykg.graph.frames import triple_table, type_table
+from raykg.graph.splitting import split_rows
+from raykg.graph.vocabulary import Labels, encode
+from raykg.readers.formats import read_splits
+from raykg.readers.options import Options
 
 
 class KGDataset:
@@ -26,6 +31,7 @@ class KGDataset:
         type_offsets: Each entity type's first id, in order of id, or None. A type ends where the next begins.
         neg_heads: For some splits, int32 [1 or triple, candidate]: entities to rank the true head against. Or None.
         neg_tails: The same for tails.
+        skipped_rows: For each file in which `read` was allowed to skip bad rows and did, how many.
     """
 
     def __init__(
@@ -55,6 +61,95 @@ class KGDataset:
         self.type_offsets = _type_offsets(type_offsets, self.n_entity)
         self.neg_heads = self._candidates("neg_heads", neg_heads)
         self.neg_tails = self._candidates("neg_tails", neg_tails)
+        self.skipped_rows: dict[str, int] = {}
+
+    @classmethod
+    def read(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        columns: Sequence[str | int] | None = None,
+        delimiter: str | None = None,
+        header: bool | int | None = None,
+        encoding: str = "utf-8",
+        skip_bad_rows: bool = False,
+    ) -> KGDataset:
+        """Reads labelled triples, keeping their order. Ids follow the labels' UTF-8 bytes, across all splits.
+
+        Args:
+            path: A file, which is the train split; a folder with files or subfolders named train, valid and test; or
+                a glob. Local, or a URI that pyarrow knows.
+            format: "tsv" or "csv". By default, it follows from each file's name.
+            columns: Head, relation and tail, by name or by position counted from 0.
+            delimiter: The character between fields. By default a tab for TSV; a comma, semicolon or tab for CSV.
+            header: Whether the first row is a header, or the header's line, counted from 1, to skip a title above it.
+                By default, the first row is a header if it has well-known names, or those in `columns`.
+            encoding: The files' text encoding.
+            skip_bad_rows: Leave out rows with missing, empty or extra fields, and count them in `skipped_rows`.
+
+        Raises:
+            FileNotFoundError: Nothing is at `path`.
+            ValueError: The content is bad or ambiguous. The message gives the file, the line and the remedy.
+        """
+        options = Options(format, columns, delimiter, header, encoding, skip_bad_rows)
+        tables, skipped_rows = read_splits(os.fsdecode(path), options)
+        triples, entities, relations, _ = encode(tables)
+        dataset = cls(len(entities), len(relations), triples, None, entities, relations)
+        dataset.skipped_rows = skipped_rows
+        return dataset
+
+    @classmethod
+    def from_triples(
+        cls,
+        data: ArrayLike,
+        split: Sequence[float] = (0.7, 0.15, 0.15),
+        seed: int = 1234,
+        entity_dict: Iterable[str] | None = None,
+        relation_dict: Iterable[str] | None = None,
+        type_offsets: Mapping[str, int] | None = None,
+    ) -> KGDataset:
+        """Splits integer [triple, 3] at random into train, valid and test, keeping the ids and, in a split, the order.
+
+        There are as many entities and relations as labels, or without labels, as the highest ids need.
+        """
+        entities = None if entity_dict is None else Labels(entity_dict, "entity_dict")
+        relations = None if relation_dict is None else Labels(relation_dict, "relation_dict")
+        entity_limit, relation_limit = (checks.MAX_ID if each is None else len(each) for each in (entities, relations))
+        ids = checks.ids("data", data, ("triple", 3), (entity_limit, relation_limit, entity_limit))
+        rows = split_rows(len(ids), split, seed)
+        n_entity = int(ids[:, ::2].max()) + 1 if entities is None else len(entities)
+        n_relation_type = int(ids[:, 1].max()) + 1 if relations is None else len(relations)
+        triples = {part: ids[its_rows] for part, its_rows in rows.items()}
+        return cls(n_entity, n_relation_type, triples, rows, entities, relations, type_offsets)
+
+    @classmethod
+    def from_dataframe(
+        cls,
+        df: Any,
+        head_column: Hashable,
+        relation_column: Hashable,
+        tail_column: Hashable,
+        entity_types: Any = None,
+        split: Sequence[float] = (0.7, 0.15, 0.15),
+        seed: int = 1234,
+    ) -> KGDataset:
+        """Takes labelled triples from pandas. Labels are text, so integers become their digits and get new ids.
+
+        Args:
+            df: A DataFrame, to split at random by `split` and `seed`; or a dict of DataFrames, which are the splits.
+            head_column: A column's name, or if no column has that name, its position. Likewise the other two.
+            entity_types: A mapping or Series from every entity's label to its type's name. Each type then gets a
+                contiguous range of ids, recorded in `type_offsets`.
+        """
+        columns = (head_column, relation_column, tail_column)
+        types = None if entity_types is None else type_table(entity_types)
+        if not isinstance(df, Mapping):
+            triples, entities, relations, type_offsets = encode({"all": triple_table("df", df, columns)}, types)
+            return cls.from_triples(triples["all"], split, seed, entities, relations, type_offsets)
+        tables = {part: triple_table(f"df[{part!r}]", frame, columns) for part, frame in df.items()}
+        triples, entities, relations, type_offsets = encode(tables, types)
+        return cls(len(entities), len(relations), triples, None, entities, relations, type_offsets)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{part!r}: {len(triples):,}" for part, triples in self.triples.items())

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any, Sequence, SupportsIndex, overload
+from typing import Any, NamedTuple, Sequence, SupportsIndex, overload
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 _LABELS_AT_A_TIME = 65_536
 _LABELS_IN_REPR = 5
@@ -19,10 +21,7 @@ class Labels(Sequence[str]):
     def __init__(self, labels: Iterable[str], name: str = "labels") -> None:
         if isinstance(labels, (str, bytes, Mapping, Set)):
             raise TypeError(f"{name} must be a sequence of labels in order of id, not a {type(labels).__name__}")
-        try:
-            array = labels.to_arrow() if isinstance(labels, Labels) else pa.array(labels, pa.large_string())
-        except (TypeError, pa.ArrowException) as error:
-            raise TypeError(f"{name} must be a sequence of str: {error}") from None
+        array = labels.to_arrow() if isinstance(labels, Labels) else as_text(name, labels)
         if array.null_count:
             raise ValueError(f"{name} has no label for id {pc.index(array.is_null(), True)}")
         self._array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
@@ -42,7 +41,7 @@ class Labels(Sequence[str]):
 
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
         if isinstance(key, slice):
-            return self._array.take(pa.array(range(len(self))[key], pa.int64())).to_pylist()
+            return self._array.take(np.arange(*key.indices(len(self)))).to_pylist()
         position = operator.index(key)
         if not -len(self) <= position < len(self):
             raise IndexError(f"there is no id {position} among {len(self)} labels")
@@ -74,3 +73,82 @@ class Labels(Sequence[str]):
     def __repr__(self) -> str:
         rest = f", ... {len(self):,} in all" if len(self) > _LABELS_IN_REPR else ""
         return f"Labels([{', '.join(map(repr, self[:_LABELS_IN_REPR]))}{rest}])"
+
+
+class Encoded(NamedTuple):
+    """Labelled triples as global ids: for each split, int32 [triple, 3]."""
+
+    triples: dict[str, NDArray[np.int32]]
+    entities: Labels
+    relations: Labels
+    type_offsets: dict[str, int] | None
+
+
+def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None) -> Encoded:
+    """Numbers the labels of all splits in the order of their UTF-8 bytes, so that ids depend on nothing else.
+
+    Each split has the text columns `head`, `relation` and `tail`. With `types`, which has the text columns `label`
+    and `type`, entities are ordered by type first.
+    """
+    if not any(map(len, splits.values())):
+        raise ValueError("there are no triples in any split")
+    table = pa.concat_tables(splits.values())
+    entities, entity_codes = _distinct(pa.chunked_array(table["head"].chunks + table["tail"].chunks))
+    relations, relation_codes = _distinct(table["relation"])
+    entity_order, type_offsets = (pc.sort_indices(entities), None) if types is None else _by_type(entities, types)
+    relation_order = pc.sort_indices(relations)
+
+    triples = np.empty((len(table), 3), np.int32)
+    triples[:, 0], triples[:, 2] = _ranks(entity_order)[entity_codes].reshape(2, -1)
+    triples[:, 1] = _ranks(relation_order)[relation_codes]
+    ends = np.cumsum([len(split) for split in splits.values()])
+    return Encoded(
+        dict(zip(splits, np.split(triples, ends[:-1]))),
+        Labels(entities.take(entity_order)),
+        Labels(relations.take(relation_order)),
+        type_offsets,
+    )
+
+
+def as_text(name: str, values: Any, integers: bool = False) -> pa.LargeStringArray | pa.ChunkedArray:
+    """`values` as large_string, with nulls kept. Integers, if allowed, become their digits; floats have no one text."""
+    expected = f"{name} must hold only str{' or only integers' if integers else ''}"
+    try:
+        array = values if isinstance(values, (pa.Array, pa.ChunkedArray)) else pa.array(values, from_pandas=True)
+    except (TypeError, OverflowError, pa.ArrowException) as error:
+        raise TypeError(f"{expected}: {error}") from None
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.large_string())
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if kind not in (pa.string(), pa.large_string()) and not (integers and pa.types.is_integer(kind)):
+        raise TypeError(f"{expected}, not {kind}")
+    return array.cast(kind).cast(pa.large_string())
+
+
+def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
+    """The distinct labels, and each value's position among them."""
+    chunks = column.dictionary_encode().chunks
+    return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+
+
+def _ranks(order: pa.Array) -> NDArray[np.int32]:
+    ranks = np.empty(len(order), np.int32)
+    ranks[order.to_numpy()] = np.arange(len(order), dtype=np.int32)
+    return ranks
+
+
+def _by_type(entities: pa.Array, types: pa.Table) -> tuple[pa.Array, dict[str, int]]:
+    """The order of the entities by type and then by label, and where each type starts in it."""
+    labels, names = types["label"], types["type"]
+    clashes = labels.filter(pc.not_equal(names, names.take(pc.index_in(labels, labels))))
+    if len(clashes):
+        raise ValueError(f"entity_types gives {clashes[0].as_py()!r} more than one type")
+    kinds = names.take(pc.index_in(entities, labels))
+    if kinds.null_count:
+        example = entities.filter(kinds.is_null())[0].as_py()
+        raise ValueError(f"entity_types has no type for {kinds.null_count} of the entities, such as {example!r}")
+    keys = pa.table({"type": kinds, "label": entities})
+    order = pc.sort_indices(keys, [("type", "ascending"), ("label", "ascending")])
+    runs = pc.value_counts(kinds.take(order))
+    counts = runs.field("counts").to_numpy()
+    return order, dict(zip(runs.field("values").to_pylist(), (np.cumsum(counts) - counts).tolist()))

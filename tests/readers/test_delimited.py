@@ -1,0 +1,193 @@
+"""The content of one TSV or CSV file."""
+
+import bz2
+import csv
+import gzip
+import random
+
+import pyarrow as pa
+import pytest
+
+from raykg.graph.dataset import KGDataset
+
+AB = [("a", "r", "b"), ("b", "s", "c")]
+MANY = "".join(f"e{n},r{n % 3},e{n + 1}\n" for n in range(150))
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(name, content, **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return KGDataset.read(tmp_path / name, **options)
+
+    return load
+
+
+def labelled(dataset):
+    entities, relations = list(dataset.entity_dict), list(dataset.relation_dict)
+    return [(entities[h], relations[r], entities[t]) for h, r, t in dataset.triples["train"].tolist()]
+
+
+@pytest.mark.parametrize(
+    "triples",
+    [
+        [("nan", "r", "NA"), ("null", "r", "None")],
+        [("007", "1", "7"), ("7.0", "1", "7e0")],
+        [('"big', "r", "b"), ("c", "r", '9"')],
+        [("#a", "r", "C#"), ("back\\slash", "r", "x,y;z")],
+        [("São Paulo", "is in", "Brasil\u00a0"), ("\u00a0", "r", "a\u2028b\x0cc")],
+        [("a", "r", "b"), ("a", "r", "b")],
+    ],
+)
+def test_labels_are_kept_as_written(load, triples):
+    assert labelled(load("g.tsv", "\n".join(map("\t".join, triples)))) == triples
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("g.tsv", "\ufeffa\tr\tb\r\n\r\nb\ts\tc", {}),
+        ("g.tsv", "\ufeff\r\n\r\nhead\trelation\ttail\r\na\tr\tb\r\nb\ts\tc", {}),
+        ("g.tsv", "a\tr\tb\rb\ts\tc\r", {}),
+        ("g.tsv", "\t\t\n  \na\tr\tb\n\t\n \t \t \n\t\t\t\t\nb\ts\tc\n", {}),
+        ("g.tsv", "a\tr\tb\t\nb\ts\tc\t\n", {}),
+        ("g.tsv", "node2\tid\tLABEL\tnode1\nb\t1\tr\ta\nc\t\ts\tb\n", {}),
+        ("g.tsv", "source\tmetaedge\ttarget\na\tr\tb\nb\ts\tc\n", {}),
+        ("g.tsv", "a\tb\tr\t0.5\nb\tc\ts\t0.1\n", {"columns": (0, 2, 1)}),
+        ("g.tsv", "a\tr\tb\nb\ts\tc\n".encode("utf-16"), {"encoding": "utf-16"}),
+        ("g.tsv", '"a"\t"r"\t"b"\n"b"\t"s"\t"c"\n', {"format": "csv"}),
+        ("g.txt", "a r b\nb s c\n", {"delimiter": " "}),
+        ("g.dat", "a,r,b\nb,s,c\n", {"format": "csv"}),
+        ("g.csv", "Object,Subject,Predicate\nb,a,r\n,,\nc,b,s\n", {}),
+        ("g.csv", "a;r;b\nb;s;c\n", {}),
+        ("g.csv", "a\tr\tb\nb\ts\tc\n", {}),
+        ("g.csv", "\ufeffsep=;\r\na;r;b\r\nb;s;c\r\n", {}),
+        ("g.csv", "sep=|\nhead|relation|tail\na|r|b\nb|s|c\n", {}),
+        ("g.csv", "head, relation, tail\na, r, b\nb, s, c \n", {}),
+        ("g.csv", '"a","r","b"\n"","",""\n"b","s","c"\n', {}),
+        ("g.csv", ",head,relation,tail\n0,a,r,b\n1,b,s,c\n", {}),
+        ("g.csv", "head,relation,tail,\na,r,b\nb,s,c\n", {}),
+        ("g.csv", "head,relation,tail\na,r,b,\nb,s,c,\n", {}),
+        ("g.csv", "head,relation,tail,label\na,r,b,1\nb,s,c,0\n", {}),
+        ("g.csv", "head,relation,tail\nb,r,a\nc,s,b\n", {"columns": (2, 1, 0)}),
+        ("g.csv", "drug,effect,disease\na,r,b\nb,s,c\n", {"header": True}),
+        ("g.csv", "y,x,kind\nb,a,r\nc,b,s\n", {"columns": ["x", "kind", "y"]}),
+        ("g.csv", "My graph\n\nhead,relation,tail\na,r,b\nb,s,c\n", {"header": 3}),
+        ("G.TSV.GZ", gzip.compress(b"a\tr\tb\nb\ts\tc\n"), {}),
+        ("g.csv.bz2", bz2.compress(b"a,r,b\nb,s,c\n"), {}),
+        ("g.csv.zst", pa.compress(b"a,r,b\nb,s,c\n", "zstd", asbytes=True), {}),
+    ],
+)
+def test_reads_as_the_clean_file(load, name, content, options):
+    dataset = load(name, content, **options)
+    assert labelled(dataset) == AB
+    assert dataset.skipped_rows == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("g.tsv", "a\tr\tb\n\n\na\tx\tr\tc\n", {}, "line 4: expected 3 fields, found 4.*skip_bad_rows"),
+        ("g.tsv", "a\tx\tr\tc\na\tr\tb\n", {}, "line 1: expected 3 fields, found 4"),
+        ("g.tsv", "a\tr\tb\t\na\tx\tr\tc\n", {}, "line 2: expected 3 fields, found 4"),
+        ("g.tsv", "a\tr\tb\r\n\r\na\t \tb\r\n", {}, "line 3: the relation is empty"),
+        ("g.tsv", "a\tr\tb\t1\nb\ts\tc\t2\n", {}, "line 1: found 4 columns and no known header.*columns="),
+        ("g.tsv", "a\tr\tb\n", {"columns": (0, 1, 3)}, "line 1: columns=.*three different"),
+        ("g.tsv", "a\tr\tb\n", {"columns": (0, 1, 1)}, "line 1: columns=.*three different"),
+        ("g.tsv", b"a\tr\tb\n" * 200 + b"caf\xe9\tr\tb\n", {"skip_bad_rows": True}, "line 201: .*encoding="),
+        ("g.tsv", b"a\tr\tb\n" * 200 + b"caf\xe9\tr\n", {"skip_bad_rows": True}, "line 201: .*encoding="),
+        ("g.tsv", "a\tr\tb\n".encode("utf-16"), {}, "line 1: .*encoding="),
+        ("g.tsv", "a\tr\tb\n".encode("utf-16-le"), {}, "line 1: .*encoding="),
+        ("g.tsv", "a\tr\tb\n\n", {"encoding": "utf-16"}, "not utf-16 text"),
+        ("g.tsv", "\n\n", {}, "no training triples"),
+        ("g.tsv", "head\trelation\ttail", {}, "no training triples"),
+        ("g.tsv.gz", gzip.compress(b"a\tr\tb\n" * 999)[:-9], {}, "could not be read as gzip"),
+        ("g.tsv", '"a"\t"r"\t"b"\n', {}, "line 1: every field is in quotes.*format='csv'"),
+        ("g.txt", "a r b\n", {}, "line 1: .*delimiter=' '"),
+        ("g.txt", "a,r,b\n", {}, "line 1: .*delimiter=','"),
+        ("g.csv", "Paris, TX, US;in;USA\n", {}, "both ',' and ';'.*delimiter="),
+        ("g.csv", "My graph\nhead,relation,tail\na,r,b\n", {}, "line 2: .*title.*header=2"),
+        ("g.csv", "Graph, v2, May\n\nhead,relation,tail\na,r,b\n", {"header": True}, "line 3: .*header=3"),
+        ("g.csv", "Graph,,\nx,y,z\na,r,b\n", {"columns": ("x", "y", "z")}, "line 2: .*header=2"),
+        ("g.csv", "Graph, v2, May\n" + MANY, {}, "line 1: .*header=True.*header=False"),
+        ("g.csv", "drug,effect,disease\n" + MANY, {}, "line 1: .*header=True"),
+        ("g.csv", "Graph\nx,y,z\n" + MANY, {}, "line 1: .*title.*header="),
+        ("g.csv", "Graph\nx,y,z\n" + MANY, {"skip_bad_rows": True}, "line 2: .*header=2"),
+        ("g.csv", "from,to,type\na,b,r\n", {}, "line 1: .*header=True"),
+        ("g.csv", "head_id,rel_id,tail_id\na,r,b\n", {}, "line 1: .*header=True"),
+        ("g.csv", "s,p,o\na,r,b\n", {}, "line 1: .*header=True"),
+        ("g.csv", "from,to,type\na,b,r\n", {"header": True}, "line 1: .*columns="),
+        ("g.csv", "x,y,z\na,r,b\n", {"columns": ("x", "y", "w")}, r"line 1: the header \['x', 'y', 'z'\]"),
+        ("g.csv", "x,y,z\n\na,r,b\n", {"header": 2}, "line 2: header=2"),
+        ("g.csv", "x,y,z\na,r,b\n", {"header": 9}, "header=9"),
+        ("g.csv", ",0,1,2\n0,a,r,b\n", {}, "line 1: found 4 columns"),
+        ("g.csv", "head,relation,tail\n0,a,r,b\n", {}, "line 2: expected 3 fields, found 4"),
+        ("g.csv", "head,relation,tail\na,r,b\nhead,relation,tail\n", {}, "line 3: the header is repeated"),
+        ("g.csv", 'a,r,"two\nlines"\nb,s\n', {}, "line 3: expected 3 fields, found 2"),
+        ("g.csv", MANY + 'a,r,"b\nb,s,c\n', {}, "line 151: a quote is unclosed"),
+        ("g.csv", MANY + '"a,r,b\n"b",s,c\n', {}, "line 151: a quote is unclosed"),
+        ("g.csv", MANY + '"a,r,b\nb,s,c\n', {"skip_bad_rows": True}, "line 151: a quote is unclosed"),
+        ("g.csv", MANY + 'a,r,"b\n' + MANY * 2000, {}, "line 151: a quote is unclosed"),
+        ("g.csv", MANY + 'a, "r", "b"\n', {}, "line 151: .*a space comes before"),
+    ],
+    ids=lambda value: repr(value)[-40:],
+)
+def test_refusals_name_the_file_and_the_cause(load, name, content, options, message):
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+        load(name, content, **options)
+
+
+def test_header_false_keeps_a_triple_that_looks_like_one(load):
+    assert labelled(load("g.csv", "head,relation,tail\n", header=False)) == [("head", "relation", "tail")]
+    assert len(labelled(load("g.csv", "x,y,z\n" + MANY, header=False))) == 151
+
+
+def test_format_tsv_keeps_quotes_around_every_field(load):
+    assert labelled(load("g.tsv", '"a"\t"r"\t"b"\n', format="tsv")) == [('"a"', '"r"', '"b"')]
+
+
+def test_latin_1_on_request(load):
+    assert labelled(load("g.tsv", b"caf\xe9\tr\tb\n", encoding="latin-1")) == [("café", "r", "b")]
+
+
+def test_bad_rows_are_skipped_and_counted_on_request(load, tmp_path):
+    dataset = load("g.tsv", "title\na\tr\tb\n\n\t\t\na\tx\tr\tc\n\tr\tb\nb\ts\tc\n", skip_bad_rows=True)
+    assert labelled(dataset) == AB
+    assert dataset.skipped_rows == {str(tmp_path / "g.tsv"): 3}
+
+
+def test_labels_in_messages_are_inert(load):
+    with pytest.raises(ValueError, match=r"\\x1b\[2J") as caught:
+        load("g.tsv", "a\tr\tb\n\x1b[2J\tr\n")
+    assert str(caught.value).isprintable()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_reads_what_a_csv_writer_wrote(tmp_path, seed):
+    rng = random.Random(seed)
+    labels = ["<" + "".join(rng.choices("ab é,;\"'\n\t\\#", k=rng.randrange(6))) + ">" for _ in range(12)]
+    triples = [tuple(rng.choices(labels, k=3)) for _ in range(rng.randrange(1, 300))]
+    with open(tmp_path / "g.csv", "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=rng.choice(",;"), quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]))
+        writer.writerows([("head", "relation", "tail")] * rng.randrange(2) + triples)
+    assert labelled(KGDataset.read(tmp_path / "g.csv")) == triples
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"format": "parquet"}, ValueError),
+        ({"columns": "hrt"}, TypeError),
+        ({"columns": (0, 1)}, ValueError),
+        ({"columns": (0, 1, -1)}, ValueError),
+        ({"columns": ("x", "y", "z"), "header": False}, ValueError),
+        ({"delimiter": "\\t"}, ValueError),
+        ({"header": 0}, ValueError),
+        ({"header": "infer"}, TypeError),
+        ({"encoding": "utf-9"}, ValueError),
+        ({"skip_bad_rows": "yes"}, TypeError),
+    ],
+)
+def test_bad_options_are_named(load, options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        load("g.tsv", "a\tr\tb\n", **options)

@@ -1,0 +1,90 @@
+"""Folders, globs and URIs."""
+
+import pytest
+
+from raykg.graph.dataset import KGDataset
+
+ROW = "a\tr\tb\n"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def folder(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(ROW * content if isinstance(content, int) else content)
+        return tmp_path
+
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "sizes"),
+    [
+        ({"test.txt": 1}, "test.txt", {"train": 1}),
+        ({"g[1].txt": 1}, "g[1].txt", {"train": 1}),
+        ({"train.txt": 3, "valid.txt": 2, "valid_negatives.txt": 9, "train.py": "x"}, "", {"train": 3, "valid": 2}),
+        ({"TRAIN.TSV": 3, "Dev.tsv": 0, "test.csv": "a,r,b"}, "", {"train": 3, "valid": 0, "test": 1}),
+        ({"train/0.tsv": 1, "train/x/1.tsv": 2, "train/_SUCCESS": 0, "val/0.tsv": 1}, "", {"train": 3, "valid": 1}),
+        ({"train.tsv": "head\trelation\ttail\n" + ROW, "test.tsv": 2}, "", {"train": 1, "test": 2}),
+        ({"part-0.tsv": 1, "part-1.tsv": 2, "other.tsv": 9}, "part-*.tsv", {"train": 3}),
+        ({"a.tsv": 1, "x/y/b.tsv": 2, "x/c.csv": 9}, "**/*.tsv", {"train": 3}),
+        ({"train.tsv": 3, "test.tsv": 1, "train.csv": 9}, "*.tsv", {"train": 3, "test": 1}),
+        ({"train/0.tsv": 1, "train/1.tsv": 1, "test/0.tsv": 1}, "*/?.tsv", {"train": 2, "test": 1}),
+    ],
+)
+def test_finds_splits(folder, files, path, sizes):
+    dataset = KGDataset.read(folder(files) / path)
+    assert [(part, len(triples)) for part, triples in dataset.triples.items()] == list(sizes.items())
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "message"),
+    [
+        ({"graph.tsv": 1}, "", "no train split. Looked for .*'graph.tsv'"),
+        ({"train.tsv": 0, "test.tsv": 1}, "", r"no training triples.*train\.tsv"),
+        ({"train.tsv": 1, "train.txt": 1}, "", r"train\.tsv' and .*train\.txt' could both be the train split"),
+        ({"train.tsv": 1, "dev.tsv": 1, "valid/0.tsv": 1}, "", "could both be the valid split"),
+        ({"wn_train.txt": 1, "wn_test.txt": 1}, "*.txt", "different splits"),
+        ({"train.txt": 1, "valid.txt": 1, "valid_negatives.txt": 1}, "*.txt", "valid_negatives.*different splits"),
+        ({"train.tsv": "tail\trelation\thead\n" + ROW, "test.tsv": 1}, "", r"test\.tsv.*columns=\(2, 1, 0\)"),
+        ({"train2id.txt": "1\n0 1 0\n"}, "", "OpenKE"),
+        ({"train2id.txt": "0\t1\t0\n"}, "train2id.txt", "OpenKE"),
+        ({"train.txt": 1, "entities.dict": "0\tb\n1\ta\n"}, "", "DGL-KE"),
+        ({"train.del": "0\t0\t1\n"}, "", "LibKGE"),
+        ({"train.tsv": 1, "test.parquet": "PAR1"}, "", r"test\.parquet.*supported format"),
+        ({"g.nt": "<a> <r> <b> .\n"}, "g.nt", "supported format"),
+        ({"train.tsv": 1, "test.tsv.xz": "x"}, "", r"test\.tsv\.xz.*unpack"),
+    ],
+)
+def test_refuses(folder, files, path, message):
+    with pytest.raises(ValueError, match=message):
+        KGDataset.read(folder(files) / path)
+
+
+def test_header_true_does_not_eat_a_triple_of_a_file_without_one(folder):
+    with pytest.raises(ValueError, match="every file needs the same header"):
+        KGDataset.read(folder({"train.tsv": "x\ty\tz\n" + ROW, "test.tsv": 1}), header=True)
+
+
+def test_an_explicit_format_ignores_files_of_ids(folder):
+    path = folder({"train.txt": 1, "entities.dict": "0\tb\n1\ta\n"})
+    assert KGDataset.read(path, format="tsv").entity_dict == ["a", "b"]
+
+
+@pytest.mark.parametrize("path", ["absent.tsv", "*.tsv", "absent/*.tsv"])
+def test_missing_path(tmp_path, path):
+    with pytest.raises(FileNotFoundError, match=tmp_path.name):
+        KGDataset.read(tmp_path / path)
+
+
+@pytest.mark.parametrize("suffix", ["", "/", "/*.tsv"])
+def test_uri(folder, suffix):
+    assert list(KGDataset.read(folder({"train.tsv": 1, "test.tsv": 1}).as_uri() + suffix).triples) == ["train", "test"]
+
+
+def test_files_are_read_in_order_of_name_with_one_vocabulary(folder):
+    dataset = KGDataset.read(folder({"train/1.tsv": ROW, "train/0.tsv": "d\ts\ta\n", "test.tsv": "c\tr\ta\n"}))
+    assert dataset.entity_dict == ["a", "b", "c", "d"]
+    assert dataset.triples["train"].tolist() == [[3, 1, 0], [0, 0, 1]]
+    assert dataset.triples["test"].tolist() == [[2, 0, 0]]
