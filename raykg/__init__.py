@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
@@ -14,7 +14,20 @@ _EXPORTS = {
     "graph.partitioned": ["PartitionedTripleSet"],
     "graph.sharding": ["Sharding"],
     "loading.collate": ["bert_padding_collate_fn", "padding_collate_fn"],
+    "loading.loader": ["Loader"],
+    "loading.pool": ["PartitionPool"],
     "loading.sample_list": ["Sample", "SampleList", "detach_tensor"],
+    "loading.samplers.batch": ["RandomShardedBatchSampler", "RigidShardedBatchSampler", "ShardedBatchSampler"],
+    "loading.samplers.candidates": ["TripleBasedShardedNegativeSampler"],
+    "loading.samplers.filtered": ["FilteredNegativeSampler"],
+    "loading.samplers.negative": [
+        "PlaceholderNegativeSampler",
+        "RandomShardedNegativeSampler",
+        "ShardedNegativeSampler",
+        "TypeBasedShardedNegativeSampler",
+        "WeightedShardedNegativeSampler",
+        "degree_weights",
+    ],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

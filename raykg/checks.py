@@ -61,15 +61,22 @@ def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDA
     array = np.asarray(values)
     if array.ndim != len(shape) or any(isinstance(n, int) and n != found for n, found in zip(shape, array.shape)):
         raise ValueError(f"{name} must have shape [{', '.join(map(str, shape))}], not {list(array.shape)}")
-    if array.size and array.dtype.kind not in "iu":
-        raise TypeError(f"{name} must hold integer ids, not {array.dtype}")
-    if array.size:
-        for column, end in enumerate(limit) if np.ndim(limit) else [(slice(None), limit)]:
-            lowest, highest = int(array[..., column].min()), int(array[..., column].max())
-            if lowest < 0 or highest >= end:
-                place = f"column {column} of {name}" if np.ndim(limit) else name
-                raise ValueError(f"{place} holds {lowest if lowest < 0 else highest}, but ids run from 0 to {end - 1}")
+    if np.ndim(limit):
+        for column, end in enumerate(limit):
+            in_range(f"column {column} of {name}", array[..., column], end)
+    else:
+        in_range(name, array, limit)
     return frozen(np.ascontiguousarray(array, np.int32))
+
+
+def in_range(name: str, array: NDArray[Any], end: int) -> None:
+    if not array.size:
+        return
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integer ids, not {array.dtype}")
+    lowest, highest = int(array.min()), int(array.max())
+    if lowest < 0 or highest >= end:
+        raise ValueError(f"{name} holds {lowest if lowest < 0 else highest}, but ids run from 0 to {end - 1}")
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:

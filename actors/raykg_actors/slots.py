@@ -1,0 +1,76 @@
+"""How the fields of a run of steps lie in one slot's bytes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ALIGNMENT = 64
+
+
+class Field(NamedTuple):
+    """One step's array. In a slot, the steps of a run are joined along the first axis."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Piece(NamedTuple):
+    """What one actor wrote to `field[index]`."""
+
+    field: str
+    region: Any
+    values: NDArray[Any]
+
+
+class SlotLayout:
+    """Room for up to `capacity` steps."""
+
+    def __init__(self, fields: Mapping[str, Field], capacity: int) -> None:
+        self.fields, self.capacity = dict(fields), capacity
+        self.offsets: dict[str, int] = {}
+        self.nbytes = 0
+        for name, field in fields.items():
+            self.offsets[name] = self.nbytes
+            self.nbytes += -(-field.nbytes * capacity // _ALIGNMENT) * _ALIGNMENT
+
+    def carve(self, memory: NDArray[np.uint8], n_steps: int) -> dict[str, NDArray[Any]]:
+        """Views of a slot's bytes."""
+        arrays = {}
+        for name, field in self.fields.items():
+            start = self.offsets[name]
+            flat = memory[start : start + field.nbytes * n_steps].view(field.dtype)
+            arrays[name] = flat.reshape(n_steps * field.shape[0], *field.shape[1:])
+        return arrays
+
+
+class Output:
+    """A slot's arrays as workers write them. It notes the regions written, for when they must be sent elsewhere."""
+
+    def __init__(self, arrays: dict[str, NDArray[Any]]) -> None:
+        self.arrays = arrays
+        self._written: list[tuple[str, Any]] = []
+
+    def __contains__(self, field: str) -> bool:
+        return field in self.arrays
+
+    def claim(self, field: str, region: Any) -> NDArray[Any]:
+        """A view of `field[region]`, all of which the caller must write."""
+        self._written.append((field, region))
+        view: NDArray[Any] = self.arrays[field][region]
+        return view
+
+    def put(self, field: str, region: Any, values: Any) -> None:
+        self._written.append((field, region))
+        self.arrays[field][region] = values
+
+    def pieces(self) -> list[Piece]:
+        return [Piece(name, region, np.ascontiguousarray(self.arrays[name][region])) for name, region in self._written]

@@ -1,0 +1,162 @@
+"""A consumer's calls to its actors, which answer through the ring or the object store."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import secrets
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import ray
+from numpy.typing import NDArray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from raykg_actors.actor import Assignment
+from raykg_actors.channels import ChannelLostError
+from raykg_actors.plans import Run
+from raykg_actors.ring import RingAddress
+from raykg_actors.slots import SlotLayout
+
+SHARED_MEMORY, OBJECT_STORE = "shared memory", "object store"
+
+_RETRY_SECONDS = 0.1
+# Ray reports an actor's death once for the calls in flight. Only one that will not restart fails call after call so.
+_DEATHS_TO_GIVE_UP = 10
+_ActorDiedError = getattr(ray.exceptions, "ActorDiedError", ())  # Ray 2.10 does not tell dead from unreachable
+_PLACEMENT_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "accelerator_type", "label_selector")
+
+
+class Member(NamedTuple):
+    """An actor of a pool."""
+
+    number: int
+    handle: Any
+    shards: tuple[int, ...]
+    options: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return f"the actor for shard{'s' * (len(self.shards) > 1)} {', '.join(map(str, self.shards))}"
+
+
+class _Call(NamedTuple):
+    member: Member
+    reply: Any
+    download: concurrent.futures.Future[Any] | None = None
+
+    def result(self, deadline: float) -> Any:
+        """An exception in the actor is raised as Ray gives it, with its traceback."""
+        seconds = max(deadline - time.monotonic(), 1e-3)
+        try:
+            return self.download.result(seconds) if self.download else ray.get(self.reply, timeout=seconds)
+        except RayTaskError:
+            raise
+        except (GetTimeoutError, concurrent.futures.TimeoutError):
+            raise TimeoutError(f"{self.member} did not answer within the loader's timeout") from None
+        except RayError as error:
+            raise ChannelLostError(f"{self.member} was lost") from error
+
+
+class ActorChannel:
+    """`teams` maps a group of shards to the actors that take turns at it."""
+
+    def __init__(
+        self,
+        teams: Mapping[tuple[int, ...], list[Member]],
+        assignment: Assignment,
+        shards: range,
+        layout: SlotLayout,
+        address: RingAddress | None,
+    ) -> None:
+        self._teams, self._assignment = teams, assignment
+        self._consumer = shards, layout, address
+        self._session = secrets.token_hex(8)
+        self._turn = 0
+        self.transports: dict[int, str] = {}
+
+    def connect(self, deadline: float) -> None:
+        _require_ray()
+        calls = [(self._greet(member, group), group) for group, team in self._teams.items() for member in team]
+        for call, group in calls:
+            shared = self._await_greeting(call, group, deadline)
+            self.transports[call.member.number] = SHARED_MEMORY if shared else OBJECT_STORE
+
+    def _greet(self, member: Member, group: tuple[int, ...]) -> _Call:
+        return _Call(
+            member, member.handle.connect.remote(self._session, self._assignment, list(group), *self._consumer)
+        )
+
+    def _await_greeting(self, call: _Call, group: tuple[int, ...], deadline: float) -> bool:
+        deaths = 0
+        while True:
+            try:
+                return bool(call.result(deadline))
+            except TimeoutError as error:
+                raise TimeoutError(f"{error}. {_placement_report(call.member)}") from None
+            except ChannelLostError as error:
+                deaths += isinstance(error.__cause__, _ActorDiedError)
+                if deaths >= _DEATHS_TO_GIVE_UP or time.monotonic() + _RETRY_SECONDS > deadline:
+                    raise RuntimeError(
+                        f"{call.member} did not start or come back. Its pool may have been closed, or the process "
+                        f"that started it may have ended. Ray says: {error.__cause__}"
+                    ) from error.__cause__
+            time.sleep(_RETRY_SECONDS)
+            call = self._greet(call.member, group)
+
+    def submit(self, slot: int, run: Run) -> list[_Call]:
+        _require_ray()
+        order = ray.put(run) if run.given and len(self._teams) > 1 else run
+        calls = []
+        for team in self._teams.values():
+            member = team[self._turn % len(team)]
+            reply = member.handle.fill.remote(self._session, slot, order)
+            # A future fetches the arrays from the actor's node while the trainer works.
+            calls.append(
+                _Call(member, reply, reply.future() if self.transports[member.number] == OBJECT_STORE else None)
+            )
+        self._turn += 1
+        return calls
+
+    def collect(self, ticket: list[_Call], arrays: dict[str, NDArray[Any]], deadline: float) -> None:
+        for call in ticket:
+            pieces = call.result(deadline)
+            if pieces is None:
+                raise ChannelLostError(f"{call.member} was restarted")
+            for field, region, values in pieces:
+                arrays[field][region] = values
+
+    def abandon(self, ticket: list[_Call], deadline: float) -> None:
+        for call in ticket:
+            with contextlib.suppress(RayTaskError):  # nobody wants that step, and the call is over
+                call.result(deadline)
+
+    def count_ready(self, tickets: Iterable[list[_Call]]) -> int:
+        tickets = list(tickets)
+        replies = [call.reply for ticket in tickets for call in ticket]
+        if not replies or not ray.is_initialized():
+            return 0
+        ready = set(ray.wait(replies, num_returns=len(replies), timeout=0, fetch_local=False)[0])
+        return sum(all(call.reply in ready for call in ticket) for ticket in tickets)
+
+    def close(self) -> None:
+        for team in self._teams.values() if ray.is_initialized() else ():
+            for member in team:
+                with contextlib.suppress(ValueError, RayError):  # the handle is from an earlier Ray
+                    member.handle.disconnect.remote(self._session)
+
+
+def _require_ray() -> None:
+    # A call would otherwise start a new Ray, which knows nothing of these actors.
+    if not ray.is_initialized():
+        raise RuntimeError("Ray was shut down, and this loader's actors with it; make a new Loader")
+
+
+def _placement_report(member: Member) -> str:
+    asked = {name: member.options[name] for name in _PLACEMENT_OPTIONS if name in member.options}
+    free = ray.available_resources()  # type: ignore[no-untyped-call]
+    free = {name: amount for name, amount in sorted(free.items()) if not name.startswith("node:")}
+    return (
+        f"It asks for {asked}, and the cluster has {free} free. Change actor_options or add a node; "
+        "or raise timeout if a node is still starting or a large index is being built"
+    )

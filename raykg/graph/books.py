@@ -1,0 +1,79 @@
+"""Partition books: which rank owns each id."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raykg import checks
+
+if TYPE_CHECKING:
+    import torch
+
+
+class RangePartitionBook:
+    """Gives each rank a contiguous run of ids.
+
+    `partition_ranges` lists each rank's exclusive end, and `partition_idx` is the rank that holds this book.
+    """
+
+    def __init__(self, partition_ranges: Sequence[int], partition_idx: int) -> None:
+        ends = [checks.integer("each of partition_ranges", end) for end in np.asarray(partition_ranges).tolist()]
+        if not ends or ends != sorted(ends):
+            raise ValueError(f"partition_ranges must list each rank's exclusive end in ascending order, not {ends}")
+        self.partition_ranges = ends
+        self.partition_idx = checks.integer("partition_idx", partition_idx, maximum=len(ends) - 1)
+
+    def __getitem__(self, ids: Any) -> Any:
+        """The owner of each id, as int64: a tensor for a tensor, otherwise NumPy."""
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(ids, torch.Tensor):
+            return torch.as_tensor(self[ids.cpu().numpy()], device=ids.device)
+        ids = np.asarray(ids)
+        checks.in_range("ids", ids, self.partition_ranges[-1])
+        return np.searchsorted(self.partition_ranges, ids, side="right")
+
+    def ids_on(self, rank: int) -> range:
+        rank = checks.integer("rank", rank, maximum=len(self.partition_ranges) - 1)
+        return range(self.partition_ranges[rank - 1] if rank else 0, self.partition_ranges[rank])
+
+    def __repr__(self) -> str:
+        return f"RangePartitionBook({self.partition_ranges}, {self.partition_idx})"
+
+
+def build_partition_book(num_entities: int, rank: int, world_size: int) -> RangePartitionBook:
+    """Deals ids to ranks as evenly as it can: rank r's run ends at `(r + 1) * num_entities // world_size`."""
+    num_entities = checks.integer("num_entities", num_entities)
+    world_size = checks.integer("world_size", world_size, 1)
+    rank = checks.integer("rank", rank, maximum=world_size - 1)
+    return RangePartitionBook([(r + 1) * num_entities // world_size for r in range(world_size)], rank)
+
+
+def get_ids_on_rank(partition_book: RangePartitionBook | torch.Tensor, rank: int) -> torch.Tensor:
+    """int64, ascending: the ids that `rank` owns, by a range book or a 1-d tensor of owners."""
+    import torch
+
+    if isinstance(partition_book, RangePartitionBook):
+        ids = partition_book.ids_on(rank)
+        return torch.arange(ids.start, ids.stop)
+    return torch.from_numpy(np.flatnonzero(owners(partition_book)[0] == checks.integer("rank", rank)))
+
+
+def get_total_ids(partition_book: RangePartitionBook | torch.Tensor) -> int:
+    """How many ids a range book, or a 1-d tensor of owners, covers."""
+    if isinstance(partition_book, RangePartitionBook):
+        return partition_book.partition_ranges[-1]
+    return len(owners(partition_book)[0])
+
+
+def owners(book: RangePartitionBook | torch.Tensor) -> tuple[NDArray[np.int32], int]:
+    """Each id's owner, and the number of ranks."""
+    if isinstance(book, RangePartitionBook):
+        n_rank = len(book.partition_ranges)
+        return np.repeat(np.arange(n_rank, dtype=np.int32), np.diff(book.partition_ranges, prepend=0)), n_rank
+    owner = checks.ids("a book of owners", book.cpu() if hasattr(book, "cpu") else book, ("id",), checks.MAX_ID)
+    return owner, int(owner.max(initial=0)) + 1

@@ -1,0 +1,47 @@
+"""The `.npz` file that holds a sharding."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# The version is the archive's comment, so that the members are exactly the ones that besskge reads and writes.
+_FORMAT = b"raykg sharding 1"
+
+
+def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
+    draft = Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.npz")
+    try:
+        np.savez(draft, **{name: array for name, array in arrays.items() if array is not None})
+        with zipfile.ZipFile(draft, "a") as archive:
+            archive.comment = _FORMAT
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str], names: Iterable[str]) -> dict[str, Any]:
+    """Those of `names` that the file holds."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.comment not in (_FORMAT, b""):
+                raise ValueError(f"its format is {archive.comment!r}, and this raykg reads {_FORMAT!r}; upgrade raykg")
+            return {name: _member(archive, f"{name}.npy") for name in names if f"{name}.npy" in archive.namelist()}
+    except (zipfile.BadZipFile, EOFError) as error:
+        raise ValueError(f"it is damaged, or no .npz file ({error})") from error
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> Any:
+    with archive.open(name) as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.hasobject and shape == ():  # how besskge stores an absent array: a pickled None
+            return None
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)[()]

@@ -1,0 +1,39 @@
+"""What a sampler sends one shard's worker, beyond the partition that the actor holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from raykg.graph.partition import Partition
+from raykg.sampling.kernel import Array
+
+
+class Guests(NamedTuple):
+    """The triples that keep an entity of this shard but are scored elsewhere, in a mode without blocks."""
+
+    rows: Array
+    """int64, ascending: their rows in the whole set."""
+    triples: Array
+    """int32 [triple, 3], in which the kept entity is local."""
+
+
+class ShardData(NamedTuple):
+    """Arrays with a row for each triple end with one more, which stands in for NO_TRIPLE."""
+
+    weights: Array | None
+    about: Mapping[int, Array]
+    """The negative sampler's data, [triple, side, ...], for the triples that have HEAD, or TAIL, on this shard."""
+    known: Sequence[Partition | None]
+    guests: Guests | None
+
+
+def with_stand_in(array: Array, value: int) -> Array:
+    return np.concatenate([array, np.full((1, *array.shape[1:]), value, array.dtype)])
+
+
+def about_rows(about: Array, rows: Array, sides: Array | int) -> Array:
+    """`about[rows, sides]`, in one pass."""
+    return about.reshape(-1, *about.shape[2:]).take(rows.astype(np.int64) * about.shape[1] + sides, axis=0)

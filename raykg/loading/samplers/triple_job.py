@@ -1,0 +1,77 @@
+"""Turning a batch sampler into the plan, tables and per-shard data that actors run."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL
+from raykg.loading.plans.job import Job, select_fields, sharding_tables
+from raykg.loading.plans.shard_data import Guests, ShardData, with_stand_in
+from raykg.loading.plans.triples import TriplePlan
+from raykg.sampling.kernel import Array
+from raykg.sampling.negatives import Draws
+
+if TYPE_CHECKING:
+    from raykg.loading.samplers.batch import ShardedBatchSampler
+
+
+def triple_job(sampler: ShardedBatchSampler, layout: str, fields: tuple[str, ...] | None) -> Job:
+    triples, built_in, user_code = sampler.partitioned_triple_set, sampler._built_in_negatives, sampler._user_code
+    draws = built_in._draws if built_in else user_code.draws if user_code else None
+    is_global, filtered = layout == "global", sampler._known is not None
+    plan = TriplePlan(
+        names=select_fields(_field_names(sampler, draws, is_global), fields),
+        is_global=is_global,
+        mode=triples.partition_mode,
+        grid=sampler._grid,
+        picker=sampler._picker,
+        copies=2 if sampler.duplicate_batch else 1,
+        batches_per_step=sampler.batches_per_step,
+        n_steps=sampler._n_steps,
+        shard_bs=sampler.shard_bs,
+        shard_counts=triples.sharding.shard_counts,
+        draws=draws,
+        local_sampling=bool(sampler.negative_sampler.local_sampling),
+        mask_on_gather=bool(built_in and built_in.mask_on_gather and not is_global),
+        filtered=filtered,
+    )
+    tables = dict(built_in._tables) if built_in else {}
+    if is_global or filtered:
+        tables.update(sharding_tables(triples.sharding))
+    return Job(plan, tables, partial(_shard_data, sampler, plan), user_code)
+
+
+def _field_names(sampler: ShardedBatchSampler, draws: Draws | None, is_global: bool) -> list[str]:
+    built_in = sampler._built_in_negatives
+    present = {
+        **{name: name != sampler.dummy for name in ("head", "relation", "tail")},
+        **dict.fromkeys(sampler._mask_names(), True),
+        "triple_idx": sampler.return_triple_idx,
+        "triple_weight": sampler.hrt_freq_weighting,
+        "corrupt_head": is_global,
+        "negative": draws is not None,
+        "negative_mask": draws is not None and (draws.masked or sampler._known is not None),
+        "negative_sort_idx": built_in is not None and built_in.return_sort_idx,
+    }
+    return [name for name, is_present in present.items() if is_present]
+
+
+def _shard_data(sampler: ShardedBatchSampler, plan: TriplePlan, shard: int) -> ShardData:
+    triples, negatives = sampler.partitioned_triple_set, sampler._built_in_negatives
+    known = sampler._known if "negative_mask" in plan.names else None
+    kept_sides = {plan.row_side, *(HEAD + TAIL - side for side in plan.grid.sides if known)}
+    about: dict[int, Array] = {}
+    guests = None
+    for kept in kept_sides:
+        if negatives and negatives._about:
+            rows = triples._rows_around(shard, kept)
+            about[kept] = with_stand_in(negatives._about_of(rows), negatives._about_stand_in)
+        if kept not in LOCAL_COLUMNS[plan.mode]:
+            rows = np.asarray(triples._rows_around(shard, kept))
+            guests = Guests(rows, triples.triples[rows])
+            guests.triples[:, kept] = triples.sharding.entity_to_idx[guests.triples[:, kept]]
+    weights = with_stand_in(sampler._weights[triples._row_slice(shard)], 0) if "triple_weight" in plan.names else None
+    return ShardData(weights, about, known.around(shard) if known else [], guests)

@@ -1,0 +1,50 @@
+"""A loader's saved position: small JSON that also says what it is a position in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from raykg import checks
+from raykg.sampling.streams import STREAM_VERSION
+
+FORMAT_VERSION = 1
+
+
+class Position(NamedTuple):
+    epoch: int
+    step: int
+
+    def after(self, n_steps: int, epoch_length: int) -> Position:
+        """`n_steps` later, which is at most the end of this epoch."""
+        step = self.step + n_steps
+        return Position(self.epoch, step) if step < epoch_length else Position(self.epoch + 1, 0)
+
+
+def dump(position: Position, identity: Mapping[str, Any]) -> dict[str, Any]:
+    versions = {"format_version": FORMAT_VERSION, "stream_version": STREAM_VERSION}
+    return {**versions, **position._asdict(), "fingerprint": dict(identity)}
+
+
+def load(state: Mapping[str, Any], identity: Mapping[str, Any], epoch_length: int) -> Position:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"state must be the dict that state_dict() returned, not {type(state).__name__}")
+    for name, version in (("format_version", FORMAT_VERSION), ("stream_version", STREAM_VERSION)):
+        if name in state and state[name] != version:
+            raise ValueError(f"the state has {name} {state[name]!r}, and this raykg reads {version}; upgrade raykg")
+    missing = [name for name in dump(Position(0, 0), {}) if name not in state]
+    if missing or not isinstance(state["fingerprint"], Mapping):
+        raise ValueError(f"this is no loader's state: it lacks {', '.join(missing or ['a fingerprint'])}")
+    saved = state["fingerprint"]
+    differences = [
+        f"{name} was {saved.get(name)!r} and is {identity.get(name)!r}"
+        for name in {**identity, **saved}
+        if saved.get(name) != identity.get(name)
+    ]
+    if differences:
+        raise ValueError(
+            f"the state is from other data or settings: {'; '.join(differences)}. "
+            "To go on with these, start an epoch with set_epoch"
+        )
+    epoch = checks.integer("the state's epoch", state["epoch"])
+    return Position(epoch, checks.integer("the state's step", state["step"], maximum=epoch_length - 1))

@@ -1,0 +1,25 @@
+"""Weights that play down triples whose (head, relation) or (relation, tail) is common."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from raykg.graph.answers import query_keys
+from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.sampling.kernel import Array
+
+
+def frequency_weights(triples: PartitionedTripleSet, smoothing: float) -> Array:
+    """float32 [triple]: `1 / sqrt(count(h, r) + count(r, t) + smoothing)`, counted over the whole set."""
+    counts = np.zeros(len(triples), np.int64)
+    for kept in (HEAD, TAIL):
+        # All of an entity's triples are around its shard, so counting there counts by global id.
+        for shard in range(triples.sharding.n_shard):
+            rows = triples._rows_around(shard, kept)
+            _, query, sizes = np.unique(
+                query_keys(triples.triples[rows], kept), return_inverse=True, return_counts=True
+            )
+            counts[rows] += sizes[query]
+    weights: Array = 1 / np.sqrt(counts + smoothing)
+    return weights.astype(np.float32)
