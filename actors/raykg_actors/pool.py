@@ -39,7 +39,7 @@ def cluster_cpus() -> int:
     """Joins the job's cluster or the running one if this process has not yet, or else starts a local Ray."""
     if not ray.is_initialized():
         ray.init()
-    return int(ray.cluster_resources().get("CPU", 0))  # type: ignore[no-untyped-call]
+    return int(ray.cluster_resources().get("CPU", 0))
 
 
 class ActorPool:

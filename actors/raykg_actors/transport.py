@@ -154,7 +154,7 @@ def _require_ray() -> None:
 
 def _placement_report(member: Member) -> str:
     asked = {name: member.options[name] for name in _PLACEMENT_OPTIONS if name in member.options}
-    free = ray.available_resources()  # type: ignore[no-untyped-call]
+    free = ray.available_resources()
     free = {name: amount for name, amount in sorted(free.items()) if not name.startswith("node:")}
     return (
         f"It asks for {asked}, and the cluster has {free} free. Change actor_options or add a node; "

@@ -154,7 +154,7 @@ class PartitionedTripleSet:
             return self.triples[:, column]
         shards = np.indices(self.triple_counts.shape, np.int32)[local.index(column)]
         shard = np.repeat(shards.ravel(), self.triple_counts.ravel())
-        return self.sharding.shard_and_idx_to_entity[shard, self.triples[:, column]]
+        return np.asarray(self.sharding.shard_and_idx_to_entity[shard, self.triples[:, column]])
 
     def _global_triples(self) -> NDArray[np.int32]:
         return np.column_stack([self._global_ids(column) for column in (HEAD, RELATION, TAIL)])

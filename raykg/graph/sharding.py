@@ -75,9 +75,8 @@ class Sharding:
         n_shard = checks.integer("n_shard", n_shard, 1, MAX_SHARDS)
         n_entity = checks.integer("n_entity", n_entity, 1, 2**31 // n_shard * n_shard)
         size = -(-n_entity // n_shard)
-        table = np.arange(n_shard * size, dtype=np.int32)
-        np.random.default_rng(checks.integer("seed", seed)).shuffle(table)
-        table = table.reshape(n_shard, size)
+        table = np.arange(n_shard * size, dtype=np.int32).reshape(n_shard, size)
+        np.random.default_rng(checks.integer("seed", seed)).shuffle(table.reshape(-1))
         table.sort(axis=1)
         return cls._from_table(table, n_entity, type_offsets)
 

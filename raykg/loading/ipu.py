@@ -21,7 +21,8 @@ def checked_rank(options: Any, n_shard: int, batches_per_step: int) -> tuple[int
     if iterations * accumulation != batches_per_step:
         raise ValueError(
             f"the options take {iterations * accumulation} batches a step (device_iterations {iterations} x "
-            f"Training.gradient_accumulation {accumulation}), but batches_per_step is {batches_per_step}; make them equal"
+            f"Training.gradient_accumulation {accumulation}), but batches_per_step is {batches_per_step}; "
+            "make them equal"
         )
     return _read(options, "Distributed.processId"), processes
 

@@ -142,7 +142,7 @@ class ShardedBatchSampler(ABC):
         return self._n_steps * self.partition_sample_size
 
     def __getitem__(self, idx: Sequence[int]) -> SampleList:
-        """The batch for one list from `get_dataloader_sampler`, or for a plain list, with draws keyed by its contents."""
+        """The batch for one list from `get_dataloader_sampler`, or for a plain list, whose contents key the draws."""
         return self._single_steps.batch(StepIndices.of(idx))
 
     def get_dataloader_sampler(self, shuffle: bool) -> StepOrder:
@@ -174,7 +174,7 @@ class ShardedBatchSampler(ABC):
         )
 
     @staticmethod
-    def worker_init_fn(worker_id: int) -> None:  # noqa: B027
+    def worker_init_fn(worker_id: int) -> None:
         """For a torch DataLoader. There is nothing to seed: a batch does not depend on the worker that makes it."""
 
     def _indices(self, epoch: int, step: int, shuffle: bool) -> StepIndices:

@@ -15,7 +15,7 @@ from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.sharding import Sharding
-from raykg.sampling.grid import SIDES, Grid
+from raykg.sampling.grid import SIDES, Grid, as_slice
 from raykg.sampling.kernel import Array
 from raykg.sampling.negatives import Box, Draws, UniformDraws
 from raykg.sampling.streams import Span
@@ -83,22 +83,21 @@ class BuiltInNegativeSampler(ShardedNegativeSampler):
         ids = whole.empty(self._draws.n_negative)
         usable = np.ones(ids.shape, bool)
         for shard in everyone:
-            alone, rows = range(shard, shard + 1), sample_idx[:, shard].reshape(n_batches, -1)
-            about = (
-                self._about_of(rows.ravel())[np.arange(rows.size).reshape(rows.shape), grid.side_of_slot]
-                if self._about
-                else None
-            )
-            box = whole._replace(about=about, **{"sources" if self.local_sampling else "targets": alone})
-            region = np.s_[:, box.sources.start : box.sources.stop, box.targets.start : box.targets.stop]
+            alone = range(shard, shard + 1)
+            box = whole._replace(sources=alone) if self.local_sampling else whole._replace(targets=alone)
+            if self._about:
+                about = self._about_of(sample_idx[:, shard].reshape(n_batches, -1))
+                box = box._replace(about=about[:, np.arange(grid.n_slots), grid.side_of_slot])
+            region = slice(None), as_slice(box.sources), as_slice(box.targets)
             found = self._draws.fill(ids[region], box, self._tables)
             usable[region] = True if found is None else found
         mask = usable.transpose((0, 1, 3, 2, 4) if self.local_sampling else (0, 2, 3, 1, 4))
         return {"negative_entities": ids, **({"negative_mask": mask} if self._draws.masked else {})}
 
     def _about_of(self, rows: slice | Array) -> Array:
-        """[triple, side, ...]"""
-        return np.stack([self._about[side][rows] for side in SIDES[self.corruption_scheme]], axis=1)
+        """The axes of `rows`, then [side, ...]."""
+        sides = SIDES[self.corruption_scheme]
+        return np.stack([self._about[side][rows] for side in sides], axis=1 if isinstance(rows, slice) else rows.ndim)
 
     def _check_fits(self, triples: PartitionedTripleSet, grid: Grid) -> None:
         if self._draws is not None:

@@ -1,0 +1,42 @@
+"""Confines every Ray that the tests start, in this process or a child, to loopback and to a throwaway folder."""
+
+import atexit
+import os
+import shutil
+import site
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Under /tmp, because Ray's socket paths must be short.
+_home = Path(tempfile.mkdtemp(prefix="raykg-", dir="/tmp"))
+atexit.register(shutil.rmtree, _home, ignore_errors=True)
+# Without this file, a head node asks the cloud metadata addresses where it runs.
+(_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+os.environ.pop("RAY_ADDRESS", None)
+os.environ.update(
+    PYTHONUSERBASE=site.getuserbase(),
+    PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
+    HOME=str(_home),
+    RAY_TMPDIR=str(_home),
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    GLOO_SOCKET_IFNAME="lo",
+)
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A local Ray with two CPUs, shared by all the tests that need one."""
+    import ray
+
+    ray.init(num_cpus=2, include_dashboard=False, object_store_memory=500 << 20, log_to_driver=False)
+    yield
+    ray.shutdown()
