@@ -1,0 +1,84 @@
+"""Whether an epoch's batches hold every triple once, judged only by the ids and the mask that a trainer gets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from raykg.graph.dataset import KGDataset
+    from raykg.graph.partitioned import PartitionedTripleSet
+
+_LOCAL_FIELDS = {"ht_shardpair": ("head", "tail"), "h_shard": ("head",), "t_shard": ("tail",)}
+
+
+class Difference(NamedTuple):
+    missing: int
+    extra: int
+    """Triples that the input lacks, or has fewer times."""
+
+
+class Census:
+    """Compares batches with a split of the dataset, as multisets. `triples` gives only the sharding and settings."""
+
+    def __init__(self, dataset: KGDataset, part: str, triples: PartitionedTripleSet, layout: str) -> None:
+        self._table = triples.sharding.shard_and_idx_to_entity
+        self._local_fields = () if layout == "global" else _LOCAL_FIELDS[triples.partition_mode]
+        self._merged_axes = layout == "ipu"
+        self._limits = dataset.n_entity, dataset.n_relation_type * (1 + triples.inverse_triples), dataset.n_entity
+        head, relation, tail = dataset.triples[part].T
+        keys = [pack([head, relation, tail], self._limits)]
+        if triples.inverse_triples:
+            keys.append(pack([tail, relation + dataset.n_relation_type, head], self._limits))
+        self._expected = np.concatenate(keys)
+        self._expected.sort()
+
+    def compare(self, batches: Iterable[Mapping[str, Any]]) -> Difference:
+        keys, n_impossible = [self._expected[:0]], 0
+        for batch in batches:
+            columns = self._real_triples(batch)
+            possible = np.all([(ids >= 0) & (ids < limit) for ids, limit in zip(columns, self._limits)], axis=0)
+            n_impossible += int(np.count_nonzero(~possible))
+            keys.append(pack([ids[possible] for ids in columns], self._limits))
+        found = np.concatenate(keys)
+        found.sort()
+        n_shared = _count_shared(self._expected, found)
+        return Difference(len(self._expected) - n_shared, len(found) - n_shared + n_impossible)
+
+    def _real_triples(self, batch: Mapping[str, Any]) -> list[NDArray[Any]]:
+        """Heads, relations and tails, each [triple] in global ids."""
+        n_shard = len(self._table)
+        fields = {name: np.asarray(batch[name]) for name in ("head", "relation", "tail", "triple_mask")}
+        if self._merged_axes:
+            fields = {name: array.reshape(-1, n_shard, *array.shape[1:]) for name, array in fields.items()}
+        for name in self._local_fields:
+            fields[name] = self._global_ids(fields[name])
+        if len(self._local_fields) == 2:
+            fields["tail"] = fields["tail"].swapaxes(1, 2)  # it is served with the tail's shard first
+        return [fields[name][fields["triple_mask"]] for name in ("head", "relation", "tail")]
+
+    def _global_ids(self, local: NDArray[Any]) -> NDArray[Any]:
+        """`local` is [step, shard, ...]. An id that is no row of its shard's table becomes -1."""
+        n_shard, n_row = self._table.shape
+        shard = np.arange(n_shard).reshape(-1, *[1] * (local.ndim - 2))
+        rows = local.clip(0, n_row - 1)
+        return np.where(rows == local, self._table[shard, rows], -1)
+
+
+def pack(columns: list[NDArray[Any]], limits: tuple[int, ...]) -> NDArray[Any]:
+    """[triple]: keys that are equal only for equal triples. They are int64, which sorts fastest, if that has room."""
+    if math.prod(limits) < 2**63:
+        return np.asarray(np.ravel_multi_index(columns, limits))
+    return np.column_stack(columns).astype(np.int32).view("S12").ravel()
+
+
+def _count_shared(first: NDArray[Any], second: NDArray[Any]) -> int:
+    """The size of the intersection of two sorted multisets."""
+    if np.array_equal(first, second):
+        return len(first)
+    keys, counts = np.unique(first, return_counts=True)
+    return int(np.minimum(counts, second.searchsorted(keys, "right") - second.searchsorted(keys, "left")).sum())

@@ -1,0 +1,67 @@
+"""From DATA and the reader's flags to a dataset."""
+
+from __future__ import annotations
+
+import csv
+import warnings
+from typing import TYPE_CHECKING
+
+import click
+
+from raykg.cli import flags
+from raykg.cli.terminal import count
+
+if TYPE_CHECKING:
+    from raykg.graph.dataset import KGDataset
+
+
+def _columns(context: click.Context, flag: click.Parameter, text: str | None) -> list[str | int] | None:
+    if text is None:
+        return None
+    names = next(csv.reader([text], skipinitialspace=True))
+    return [int(name) if name.isdecimal() else name for name in names]
+
+
+def _delimiter(context: click.Context, flag: click.Parameter, text: str | None) -> str | None:
+    return "\t" if text == r"\t" else text
+
+
+def _header(context: click.Context, flag: click.Parameter, text: str | None) -> bool | int | None:
+    if text is None:
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if not text.isdecimal():
+        raise click.BadParameter(f"{text!r} is not true, false or the number of the header's line.")
+    return int(text)
+
+
+READER_FLAGS = [
+    flags.flag("--format", metavar="NAME", help="tsv or csv. By default, it follows from each file's name."),
+    flags.flag(
+        "--columns", metavar="H,R,T", callback=_columns, help="Head, relation and tail, by name or by position from 0."
+    ),
+    flags.flag("--delimiter", metavar="CHAR", callback=_delimiter, help=r"The character between fields; \t is a tab."),
+    flags.flag(
+        "--header",
+        metavar="[true|false|LINE]",
+        callback=_header,
+        help="Whether the first row is a header, or the header's line. By default, known names make one.",
+    ),
+    flags.flag("--encoding", metavar="NAME", default="utf-8", help="The files' text encoding."),
+    flags.switch("--skip-bad-rows", help="Leave out rows with missing, empty or extra fields."),
+]
+
+
+def read_dataset(data: str | None) -> KGDataset:
+    """The files at `data`, read as the running command's flags say; or without `data`, the generated graph."""
+    from raykg.graph.dataset import KGDataset
+    from raykg.graph.generated import generated_graph
+
+    if data is None:
+        flags.refuse(READER_FLAGS, "without DATA")
+        return generated_graph()
+    dataset = KGDataset.read(data, **flags.values_of(READER_FLAGS))
+    for path, n_rows in dataset.skipped_rows.items():
+        warnings.warn(f"{path!r}: skipped {count(n_rows, 'bad row')}", stacklevel=1)
+    return dataset

@@ -1,0 +1,50 @@
+"""All that commands print. Results go to standard output; progress, warnings and errors to standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import click
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+_TITLE_WIDTH = 13
+
+
+def inert(text: str) -> str:
+    """`text` with control and invisible characters spelt out, so that a file's name or content cannot act."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def report(title: str, *lines: str, colour: str | None = None) -> None:
+    """One entry of a two-column report."""
+    for line in lines:
+        click.echo(click.style(title.ljust(_TITLE_WIDTH), bold=True) + click.style(inert(line), fg=colour))
+        title = ""
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def progress(steps: Iterable[T], title: str, total: int | None = None) -> tqdm[T]:
+    """A bar that is drawn only on a terminal, and wiped when its `with` ends."""
+    return tqdm(steps, title, total, unit="step", leave=False, disable=None, dynamic_ncols=True)
+
+
+def complain(kind: str, message: str) -> None:
+    """An error or a warning, on one line."""
+    line = " ".join(filter(None, map(str.strip, message.split("\n"))))
+    with tqdm.external_write_mode(nolock=True):
+        click.echo(f"raykg: {kind}: {inert(line)}", err=True)
+
+
+@contextlib.contextmanager
+def one_line_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+        yield
