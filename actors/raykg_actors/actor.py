@@ -12,7 +12,7 @@ from typing import Any, Dict, NamedTuple
 import numpy as np
 import ray
 
-from raykg_actors.plans import Plan, Run, Worker
+from raykg_actors.plans import Plan, Run, Worker, loaded
 from raykg_actors.ring import AttachedRing, RingAddress
 from raykg_actors.slots import Output, Piece, SlotLayout
 
@@ -46,6 +46,14 @@ class _Session:
     ring: AttachedRing | None
     last_call: float = field(default_factory=time.monotonic)
 
+    def fill(self, slot: int, run: Run) -> list[Piece]:
+        # Without the ring, only the pages of the scratch slot that get written take any memory.
+        memory = self.ring.slot(slot) if self.ring else np.empty(self.layout.nbytes, np.uint8)
+        out = Output(self.layout.carve(memory, run.n_steps))
+        for shard in self.writers:
+            self.workers[shard].fill(out, run, self.shards)
+        return [] if self.ring else out.pieces()
+
     def is_abandoned(self) -> bool:
         return not self.ring.address.is_live() if self.ring else time.monotonic() - self.last_call > _IDLE_SECONDS
 
@@ -73,27 +81,25 @@ class PartitionActor:
         workers = self._plans.setdefault(assignment.key, _Workers())
         for shard in writers:
             if shard not in self._partitions:
-                self._partitions[shard] = ray.get(assignment.partitions[shard])
+                self._partitions[shard] = loaded(ray.get(assignment.partitions[shard]))
             if shard not in workers:
-                tables = {name: ray.get(table) for name, table in assignment.tables.items()}
-                extra = ray.get(assignment.extras[shard])
+                tables = {name: loaded(ray.get(table)) for name, table in assignment.tables.items()}
+                extra = loaded(ray.get(assignment.extras[shard]))
                 workers[shard] = assignment.plan.worker(shard, self._partitions[shard], tables, extra)
         ring = AttachedRing.attach(address)
         self._sessions[session] = _Session(workers, writers, shards, layout, ring)
         return ring is not None
 
-    def fill(self, session: str, slot: int, run: Run) -> list[Piece] | None:
-        """Writes this actor's share of a run. Returns what the consumer must still copy, or None if not connected."""
+    def fill(self, session: str, runs: Mapping[int, Run]) -> dict[int, list[Piece]] | None:
+        """Writes this actor's share of each slot's run, and returns what the consumer must still copy into the slot.
+
+        None means that the consumer is not connected.
+        """
         state = self._sessions.get(session)
         if state is None or (state.ring and not state.ring.has_token()):
             return None
-        # Without the ring, only the pages of the scratch slot that get written take any memory.
-        memory = state.ring.slot(slot) if state.ring else np.empty(state.layout.nbytes, np.uint8)
-        out = Output(state.layout.carve(memory, run.n_steps))
-        for shard in state.writers:
-            state.workers[shard].fill(out, run, state.shards)
         state.last_call = time.monotonic()
-        return [] if state.ring else out.pieces()
+        return {slot: state.fill(slot, run) for slot, run in runs.items()}
 
     def disconnect(self, session: str) -> None:
         self._sessions.pop(session, None)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from raykg_actors.plans import Plan, Run, Worker
+from raykg_actors.plans import Plan, Run, Worker, loaded
 from raykg_actors.ring import Ring
 from raykg_actors.slots import Output, SlotLayout
 
@@ -24,14 +24,14 @@ class Channel(Protocol):
 
     def connect(self, deadline: float) -> None: ...
 
-    def submit(self, slot: int, run: Run) -> Any:
-        """Orders a run, and returns its ticket."""
+    def submit(self, runs: Mapping[int, Run]) -> Any:
+        """Orders a run for each of some slots, and returns one ticket for them all."""
 
-    def collect(self, ticket: Any, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
-        """Returns once `arrays`, the slot's, hold the run."""
+    def collect(self, ticket: Any, slot: int, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
+        """Returns once `arrays`, the slot's, hold its run."""
 
     def abandon(self, ticket: Any, deadline: float) -> None:
-        """Returns once nothing will write to the slot."""
+        """Returns once nothing will write to the ticket's slots."""
 
     def count_ready(self, tickets: Iterable[Any]) -> int: ...
 
@@ -62,9 +62,9 @@ class InlineDeployment:
         out = Output(arrays)
         for shard in writers:
             if shard not in self._workers:
-                self._workers[shard] = self._plan.worker(
-                    shard, self._partitions[shard], self._tables, self._extras[shard]
-                )
+                tables = {name: loaded(table) for name, table in self._tables.items()}
+                partition, extra = loaded(self._partitions[shard]), loaded(self._extras[shard])
+                self._workers[shard] = self._plan.worker(shard, partition, tables, extra)
             self._workers[shard].fill(out, run, shards)
 
     def count_actors(self, writers: Iterable[int]) -> int:
@@ -87,16 +87,16 @@ class _InlineChannel:
     def connect(self, deadline: float) -> None:
         pass
 
-    def submit(self, slot: int, run: Run) -> Run:
-        return run
+    def submit(self, runs: Mapping[int, Run]) -> Any:
+        return runs
 
-    def collect(self, ticket: Run, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
-        self._deployment.fill(arrays, ticket, self._writers, self._shards)
+    def collect(self, ticket: Any, slot: int, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
+        self._deployment.fill(arrays, ticket[slot], self._writers, self._shards)
 
-    def abandon(self, ticket: Run, deadline: float) -> None:
+    def abandon(self, ticket: Any, deadline: float) -> None:
         pass
 
-    def count_ready(self, tickets: Iterable[Run]) -> int:
+    def count_ready(self, tickets: Iterable[Any]) -> int:
         return 0
 
     def close(self) -> None:

@@ -33,3 +33,8 @@ class Worker(Protocol):
 class Plan(Protocol):
     def worker(self, shard: int, partition: Any, tables: Mapping[str, NDArray[Any]], extra: Any) -> Worker:
         """`tables` are large read-only arrays that all shards share, and `extra` is for this shard alone."""
+
+
+def loaded(data: Any) -> Any:
+    """A partition, table or extra may be a small stand-in, whose `load_here()` opens it in the worker's process."""
+    return data.load_here() if hasattr(data, "load_here") else data

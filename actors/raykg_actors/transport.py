@@ -40,16 +40,23 @@ class Member(NamedTuple):
         return f"the actor for shard{'s' * (len(self.shards) > 1)} {', '.join(map(str, self.shards))}"
 
 
-class _Call(NamedTuple):
-    member: Member
-    reply: Any
-    download: concurrent.futures.Future[Any] | None = None
+class _Call:
+    def __init__(self, member: Member, reply: Any, download: bool = False) -> None:
+        self.member, self.reply = member, reply
+        # A future fetches a large reply from the actor's node while the trainer works.
+        self._download: concurrent.futures.Future[Any] | None = reply.future() if download else None
+        self._result: list[Any] = []
 
     def result(self, deadline: float) -> Any:
         """An exception in the actor is raised as Ray gives it, with its traceback."""
-        seconds = max(deadline - time.monotonic(), 1e-3)
+        if not self._result:
+            self._result.append(self._wait(max(deadline - time.monotonic(), 1e-3)))
+        return self._result[0]
+
+    def _wait(self, seconds: float) -> Any:
+        _require_ray()
         try:
-            return self.download.result(seconds) if self.download else ray.get(self.reply, timeout=seconds)
+            return self._download.result(seconds) if self._download else ray.get(self.reply, timeout=seconds)
         except RayTaskError:
             raise
         except (GetTimeoutError, concurrent.futures.TimeoutError):
@@ -104,26 +111,24 @@ class ActorChannel:
             time.sleep(_RETRY_SECONDS)
             call = self._greet(call.member, group)
 
-    def submit(self, slot: int, run: Run) -> list[_Call]:
+    def submit(self, runs: Mapping[int, Run]) -> list[_Call]:
         _require_ray()
-        order = ray.put(run) if run.given and len(self._teams) > 1 else run
-        calls = []
-        for team in self._teams.values():
-            member = team[self._turn % len(team)]
-            reply = member.handle.fill.remote(self._session, slot, order)
-            # A future fetches the arrays from the actor's node while the trainer works.
-            calls.append(
-                _Call(member, reply, reply.future() if self.transports[member.number] == OBJECT_STORE else None)
-            )
+        order = ray.put(runs) if len(self._teams) > 1 and any(run.given for run in runs.values()) else runs
+        members = [team[self._turn % len(team)] for team in self._teams.values()]
         self._turn += 1
-        return calls
+        return [
+            _Call(
+                member, member.handle.fill.remote(self._session, order), self.transports[member.number] == OBJECT_STORE
+            )
+            for member in members
+        ]
 
-    def collect(self, ticket: list[_Call], arrays: dict[str, NDArray[Any]], deadline: float) -> None:
+    def collect(self, ticket: list[_Call], slot: int, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
         for call in ticket:
             pieces = call.result(deadline)
             if pieces is None:
                 raise ChannelLostError(f"{call.member} was restarted")
-            for field, region, values in pieces:
+            for field, region, values in pieces[slot]:
                 arrays[field][region] = values
 
     def abandon(self, ticket: list[_Call], deadline: float) -> None:
@@ -133,7 +138,7 @@ class ActorChannel:
 
     def count_ready(self, tickets: Iterable[list[_Call]]) -> int:
         tickets = list(tickets)
-        replies = [call.reply for ticket in tickets for call in ticket]
+        replies = list({call.reply for ticket in tickets for call in ticket})
         if not replies or not ray.is_initialized():
             return 0
         ready = set(ray.wait(replies, num_returns=len(replies), timeout=0, fetch_local=False)[0])

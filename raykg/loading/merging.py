@@ -25,9 +25,9 @@ from raykg_actors.plans import Run
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
 
-_BYTES_PER_CALL = 8 << 20  # enough work to hide the half millisecond that an actor call costs
+# An actor call costs 0.5 to 3 ms of CPU. So it fills up to a quarter of the ring, and this much of each slot.
+_BYTES_PER_ACTOR = 20 << 20
 _BYTES_IN_PROCESS = 1 << 20  # enough to hide Python, and still in the cache when the consumer reads it
-_ORDERS_AT_ONCE = 3  # more than one, so that the ring fills up
 _STEPS_OF_USER_CODE = 8  # it runs in the consumer, which should not stall for long
 
 
@@ -53,7 +53,7 @@ class Feed:
                 f"one step takes {step_bytes:,} bytes, more than buffer_bytes={self.buffer_bytes:,}. "
                 f"{self.plan.shrinking_advice()}, or raise buffer_bytes"
             )
-        wanted = min(n_actors * _BYTES_PER_CALL or _BYTES_IN_PROCESS, self.buffer_bytes // self.buffer_size)
+        wanted = min(n_actors * _BYTES_PER_ACTOR or _BYTES_IN_PROCESS, self.buffer_bytes // self.buffer_size)
         steps = min(wanted // step_bytes, _STEPS_OF_USER_CODE if self.user_code else self.plan.n_steps)
         layout = SlotLayout(fields, max(steps, 1))
         return layout, min(self.buffer_size, self.buffer_bytes // layout.nbytes)
@@ -68,10 +68,10 @@ class _Order(NamedTuple):
 class _Connection:
     """One ring and the calls that fill it. After any failure it is closed whole, and another takes over."""
 
-    def __init__(self, feed: Feed, deployment: Deployment) -> None:
-        self._feed = feed
+    def __init__(self, feed: Feed, deployment: Deployment, totals: dict[str, float]) -> None:
+        self._feed, self._totals = feed, totals
         writers = feed.plan.writers(feed.shards)
-        self.n_actors = n_actors = deployment.count_actors(writers)
+        self._n_actors = n_actors = deployment.count_actors(writers)
         self._layout, n_slots = feed.lay_out_ring(n_actors)
         self._ring = Ring(n_slots, self._layout.nbytes, shared=n_actors > 0)
         self.channel = deployment.channel(writers, feed.shards, self._layout, self._ring)
@@ -91,7 +91,7 @@ class _Connection:
         slot, run, ticket = self._orders.popleft()
         memory = self._ring.slot(slot)
         arrays = self._layout.carve(memory, run.n_steps)
-        self.channel.collect(ticket, arrays, deadline)
+        self.channel.collect(ticket, slot, arrays, deadline)
         self._lent[slot] = weakref.ref(memory)
         n_slots = self._ring.n_slots
         return arrays, run.n_steps, len(self._lent) <= n_slots - max(n_slots // 4, 1)
@@ -105,20 +105,31 @@ class _Connection:
         self._next, self._run_length = position, 1
 
     def _order(self) -> None:
+        """Puts free slots in flight: one alone if the consumer is waiting for it, and then in growing groups."""
+        while self._n_actors or not self._orders:
+            size = max(min(len(self._orders), self._ring.n_slots // 4), 1)
+            runs = self._next_runs(size) if len(self._free) >= size else []
+            if not runs:
+                return
+            slots = {self._free.pop(): run for run in runs}
+            ticket = self.channel.submit(slots)
+            self._orders.extend(_Order(slot, run, ticket) for slot, run in slots.items())
+            self._totals["calls"] += self._n_actors
+
+    def _next_runs(self, count: int) -> list[Run]:
         feed = self._feed
-        for _ in range(min(len(self._free), _ORDERS_AT_ONCE if self.n_actors else 1)):
-            n_steps = min(self._run_length, feed.plan.n_steps - self._next.step)
-            run = Run(*self._next, n_steps, feed.shuffle)
+        runs: list[Run] = []
+        while len(runs) < count:
+            run = Run(*self._next, min(self._run_length, feed.plan.n_steps - self._next.step), feed.shuffle)
             try:
-                run = run._replace(given=feed.user_code(run)) if feed.user_code else run
+                runs.append(run._replace(given=feed.user_code(run)) if feed.user_code else run)
             except Exception:
                 if self._orders:
-                    return  # the steps before it are good; it is raised when the consumer gets there
+                    break  # the steps before it are good; it is raised when the consumer gets there
                 raise
-            slot = self._free.pop()
-            self._orders.append(_Order(slot, run, self.channel.submit(slot, run)))
-            self._next = self._next.after(n_steps, feed.plan.n_steps)
+            self._next = self._next.after(run.n_steps, feed.plan.n_steps)
             self._run_length = min(2 * self._run_length, self._layout.capacity)
+        return runs
 
     def stats(self) -> dict[str, Any]:
         return {
@@ -181,9 +192,7 @@ class StepStream:
         while True:
             try:
                 connection = self._connection or self._connect(deployment, deadline)
-                taken = connection.take(position, deadline)
-                self._totals["calls"] += connection.n_actors
-                return taken
+                return connection.take(position, deadline)
             except ChannelLostError as error:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"{error} again and again, for longer than the loader's timeout") from error
@@ -193,7 +202,7 @@ class StepStream:
                 self._connect(deployment, deadline)
 
     def _connect(self, deployment: Deployment, deadline: float) -> _Connection:
-        self._connection = _Connection(self._feed, deployment)
+        self._connection = _Connection(self._feed, deployment, self._totals)
         self._connection.channel.connect(deadline)
         return self._connection
 
