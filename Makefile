@@ -27,7 +27,7 @@ lint: $(VENV)/extra-dev.stamp
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
-benchmark: $(VENV)/extra-benchmark.stamp $(KERNELS)
+benchmark: $(VENV)/extra-dev.stamp $(KERNELS)
 	$(VENV)/bin/python -m benchmarks $(ARGS)
 
 test-ipu-stack: $(IPU_VENV)/raykg.stamp $(KERNELS)

@@ -36,4 +36,5 @@ def with_stand_in(array: Array, value: int) -> Array:
 
 def about_rows(about: Array, rows: Array, sides: Array | int) -> Array:
     """`about[rows, sides]`, in one pass."""
-    return np.take(about.reshape(-1, *about.shape[2:]), rows.astype(np.int64) * about.shape[1] + sides, axis=0)
+    places = rows.astype(np.int64) * about.shape[1] + sides
+    return np.asarray(about.reshape(-1, *about.shape[2:]).take(places, axis=0))
