@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ from raykg.graph.sharding import Sharding
 
 if TYPE_CHECKING:
     from raykg.graph.dataset import KGDataset
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,6 +130,10 @@ class PartitionedTripleSet:
     def _partition(self, shard: int) -> Partition:
         column = [self.triples[rows] for rows in self._column_slices(shard)]
         return Partition(shard, self.partition_mode, self.triple_counts, self.triples[self._row_slice(shard)], column)
+
+    def _map_shards(self, function: Callable[[int], T]) -> list[T]:
+        """`function` of each shard. It may run elsewhere, so it must pickle small and open any stand-ins itself."""
+        return [function(shard) for shard in range(self._n_shard)]
 
     def _row_slice(self, shard: int) -> slice:
         first = int(np.ravel(self.triple_offsets[shard])[0])
