@@ -7,14 +7,15 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
 from raykg.graph.frames import triple_table, type_table
 from raykg.graph.splitting import split_rows
 from raykg.graph.vocabulary import Labels, encode
-from raykg.readers.formats import read_splits
-from raykg.readers.options import Options
+from raykg.readers.interface import ROLES
+from raykg.readers.pieces import Skipped, open_input
 
 
 class KGDataset:
@@ -92,11 +93,25 @@ class KGDataset:
             FileNotFoundError: Nothing is at `path`.
             ValueError: The content is bad or ambiguous. The message gives the file, the line and the remedy.
         """
-        options = Options(format, columns, delimiter, header, encoding, skip_bad_rows)
-        tables, skipped_rows = read_splits(os.fsdecode(path), options)
+        opened = open_input(
+            path,
+            format=format,
+            columns=columns,
+            delimiter=delimiter,
+            header=header,
+            encoding=encoding,
+            skip_bad_rows=skip_bad_rows,
+        )
+        skipped, schema = Skipped(), pa.schema([(role, pa.large_string()) for role in ROLES])
+        tables = {
+            part: pa.Table.from_batches([batch for piece in pieces for batch in piece.batches(skipped)], schema)
+            for part, pieces in opened.splits.items()
+        }
+        if not tables["train"]:
+            raise opened.no_training_triples(skipped)
         triples, entities, relations, _ = encode(tables)
         dataset = cls(len(entities), len(relations), triples, None, entities, relations)
-        dataset.skipped_rows = skipped_rows
+        dataset.skipped_rows = dict(skipped.rows)
         return dataset
 
     @classmethod

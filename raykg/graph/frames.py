@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykg.graph.vocabulary import as_text
-from raykg.readers.columns import ROLES
+from raykg.readers.interface import ROLES
 
 
 def triple_table(name: str, frame: Any, columns: Sequence[Hashable]) -> pa.Table:

@@ -1,1 +1,1 @@
-"""Files to Arrow tables, one module a format."""
+"""Files to Arrow record batches, one module a format. Start at `pieces`."""

@@ -6,11 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from raykg.readers.files import Entry
-
-ROLES = ("head", "relation", "tail")
+from raykg.readers.interface import ROLES
 
 KNOWN_HEADERS = (
     ROLES,
@@ -37,19 +34,6 @@ class Columns:
     positions: tuple[int, ...]
     header: tuple[str, ...] | None = None
     by_name: bool = False
-
-
-@dataclass(frozen=True)
-class Triples:
-    """What a format's reader makes of one file. `table` has a large_string column for each of `ROLES`."""
-
-    table: pa.Table
-    columns: Columns | None = None
-    n_skipped: int = 0
-
-
-def no_triples() -> pa.Table:
-    return pa.schema([(role, pa.large_string()) for role in ROLES]).empty_table()
 
 
 def find_by_name(names: Sequence[str], wanted: Sequence[str | int] | None = None) -> tuple[int, ...] | None:

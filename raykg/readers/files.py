@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import os
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -26,6 +28,7 @@ class Entry:
     filesystem: fs.FileSystem = field(compare=False)
     path: str
     is_folder: bool
+    size: int = field(default=0, compare=False)
 
     @property
     def name(self) -> str:
@@ -41,15 +44,29 @@ class Entry:
     def codec(self) -> str | None:
         return _CODECS.get(posixpath.splitext(self.name.lower())[1])
 
-    def open(self) -> pa.NativeFile:
+    @contextlib.contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
         """The file's bytes, decompressed."""
-        return self.filesystem.open_input_stream(self.path, compression=self.codec)
+        try:
+            with self.filesystem.open_input_stream(self.path, compression=self.codec) as stream:
+                yield stream
+        except OSError as error:
+            # The system's own errors have a number. pyarrow's complaints about compressed bytes have none, and no path.
+            if self.codec is None or error.errno is not None:
+                raise
+            raise self.error(f"could not be read as {self.codec}: {error}") from error
+
+    def open_seekable(self) -> pa.NativeFile:
+        """The file's bytes, to read in any order."""
+        if self.codec:
+            raise self.error("unpack this first. Its format is read in parts, which compression does not allow")
+        return self.filesystem.open_input_file(self.path)
 
     def children(self) -> list[Entry]:
         """A folder's entries in order of name, without hidden ones and markers such as Spark's `_SUCCESS`."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path)) if self.is_folder else []
         return [
-            Entry(self.filesystem, info.path, info.type == fs.FileType.Directory)
+            Entry(self.filesystem, info.path, info.type == fs.FileType.Directory, info.size or 0)
             for info in sorted(found, key=lambda info: info.path)
             if not info.base_name.startswith((".", "_")) and not info.base_name.endswith(_NOT_DATA)
         ]
@@ -69,12 +86,12 @@ def locate(path: str) -> tuple[Entry, list[str]]:
     else:
         filesystem, inner = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(path))
     patterns: list[str] = []
-    while (kind := filesystem.get_file_info(inner).type) == fs.FileType.NotFound and _WILDCARD.search(inner):
+    while (info := filesystem.get_file_info(inner)).type == fs.FileType.NotFound and _WILDCARD.search(inner):
         inner, pattern = posixpath.split(inner)
         patterns.insert(0, pattern)
-    if kind not in (fs.FileType.File, fs.FileType.Directory):
+    if info.type not in (fs.FileType.File, fs.FileType.Directory):
         raise FileNotFoundError(f"there is no file or folder at {path!r}")
-    return Entry(filesystem, inner, kind == fs.FileType.Directory), patterns
+    return Entry(filesystem, inner, info.type == fs.FileType.Directory, info.size or 0), patterns
 
 
 def find_splits(root: Entry, patterns: list[str]) -> dict[str, list[Entry]]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from raykg.readers.columns import ROLES, Columns, find_by_name, hinted_roles
+from raykg.readers.columns import Columns, find_by_name, hinted_roles
 from raykg.readers.files import Entry
+from raykg.readers.interface import MAX_LABEL_BYTES, ROLES
 from raykg.readers.options import Options
 from raykg.readers.text import Row
 
@@ -31,6 +32,8 @@ class Layout:
         for role, position in zip(ROLES, self.columns.positions):
             if not row.fields[position]:
                 return f"the {role} is empty"
+            if len(row.fields[position].encode()) > MAX_LABEL_BYTES:
+                return f"the {role} is longer than the limit of {MAX_LABEL_BYTES >> 20} MiB"
         header = self.columns.header
         if header and all(row.fields[position] == header[position] for position in self.columns.positions):
             return "the header is repeated"

@@ -1,25 +1,26 @@
-"""Delimited text, a row at a time and with line numbers, which pyarrow's parser does not keep.
+"""Delimited text: its quoting, and its rows one at a time with their line numbers, which pyarrow does not keep.
 
-This is slow, so it only looks at the top of a file, and for the line to blame after a failure.
+Going row by row is slow, so it is only for the top of a file, and for the block in which a row is bad.
 """
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from raykg.readers.files import Entry
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raykg.readers.blocks import Block, Span, UnfinishedRow, count_lines, whole_lines
 
 PADDING = " \t"
 N_TOP_ROWS = 100
 
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
-_QUOTED = re.compile('"[^"]*"')
+_TOP_CHARS = 1 << 14
+_QUOTED = '"[^"]*(?:""[^"]*)*"'
 _EXCEL_DELIMITER = re.compile(r'"?sep=([\t -~])"?[,;\s]*')
 
 
@@ -36,64 +37,72 @@ class Row(NamedTuple):
         return max(position + 1 for position, field in enumerate(self.fields) if field)
 
     def __str__(self) -> str:
-        text = repr(list(self.fields))
-        return text if len(text) <= 200 else f"{text[:200]}..."
+        return shorten(list(self.fields))
+
+
+def shorten(value: object) -> str:
+    """`value` for a message: inert in a terminal, and no longer than a few lines."""
+    text = repr(value)
+    return text if len(text) <= 200 else f"{text[:200]}..."
 
 
 @dataclass(frozen=True)
-class Text:
-    file: Entry
-    encoding: str
+class Dialect:
     delimiter: str
     quoting: bool
 
-    def rows(self) -> Iterator[Row]:
-        """The rows that are not blank. Refuses broken quoting, which pyarrow would read past."""
-        reader = csv.reader(
-            _lines(self.file, self.encoding),
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
-            strict=True,
-        )
-        line = 1
+    def blocks(self, span: Span, n_chars: int | None = None) -> Iterator[Block]:
+        """Blocks of whole rows. Refuses broken quoting, which pyarrow would read past."""
         try:
-            for fields in reader:
-                if self.quoting and any(field.startswith(' "') for field in fields):
-                    raise csv.Error("a space comes before an opening quote")
-                row = Row(line, reader.line_num, tuple(field.strip(PADDING) for field in fields))
-                if any(row.fields) and not (line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(fields))):
-                    yield row
-                line = reader.line_num + 1
-        except csv.Error as error:
-            if not self.quoting:
-                raise self.file.error(str(error), line) from None
-            raise self.file.error(
-                f"a quote is unclosed or misplaced ({error}). Mend it, or if quotes are part of the labels, "
-                f"pass format='tsv', delimiter={self.delimiter!r}",
-                line,
+            yield from span.blocks(self._whole_rows, n_chars)
+        except UnfinishedRow as row:
+            raise span.error(
+                "a quote is unclosed or misplaced: text follows a closing quote, or a space comes before an opening "
+                f"one. Mend it, or if quotes are part of the labels, pass format='tsv', delimiter={self.delimiter!r}",
+                row.line,
             ) from None
 
+    def top_rows(self, span: Span) -> Iterator[Row]:
+        """The rows of a span, read in small steps for a caller that wants only the first few."""
+        return (row for block in self.blocks(span, _TOP_CHARS) for row in self.rows(block))
 
-def choose_delimiter(file: Entry, encoding: str, candidates: str) -> str:
+    def rows(self, block: Block) -> Iterator[Row]:
+        """The rows that are not blank."""
+        delimiter = re.escape(self.delimiter)
+        quoted = _QUOTED if self.quoting else "(?!)"
+        line, n_inner_lines, fields = block.line, 0, []
+        for match in re.finditer(f"(?:({quoted})|([^{delimiter}\r\n]*))({delimiter}|\r\n?|\n)", block.data.decode()):
+            in_quotes, plain, end = match.groups()
+            if in_quotes:
+                plain = in_quotes[1:-1].replace('""', '"')
+                n_inner_lines += count_lines(plain.encode())
+            fields.append(plain.strip(PADDING))
+            if end != self.delimiter:
+                if any(fields) and not (line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(fields))):
+                    yield Row(line, line + n_inner_lines, tuple(fields))
+                line, n_inner_lines, fields = line + n_inner_lines + 1, 0, []
+
+    def _whole_rows(self, data: bytes) -> int:
+        if not self.quoting or b'"' not in data:
+            return whole_lines(data)
+        delimiter = f"\\x{ord(self.delimiter):02x}"
+        padding = "[" + PADDING.replace(self.delimiter, "") + "]*"
+        field = f'(?:{_QUOTED}|{padding}(?:[^"{PADDING}{delimiter}\r\n][^{delimiter}\r\n]*)?)'
+        rows = f"\\A(?:{field}(?:{delimiter}{field})*[\r\n])*"
+        # Arrow's regular expressions run in linear time, and many times as fast as Python's.
+        rest = pc.replace_substring_regex(pa.array([data], pa.large_binary()), rows, "")
+        return len(data) - int(pc.binary_length(rest)[0].as_py())
+
+
+def choose_delimiter(span: Span, candidates: str) -> str:
     """The delimiter that Excel declared, or else the candidate that splits most of the top rows into triples."""
-    top = list(itertools.islice(_lines(file, encoding), N_TOP_ROWS))
+    lines = (line.decode() for block in span.blocks(n_chars=_TOP_CHARS) for line in block.data.splitlines())
+    top = list(itertools.islice(lines, N_TOP_ROWS))
     if top and (declared := _EXCEL_DELIMITER.fullmatch(top[0])):
         return declared[1]
-    unquoted = [line for line in _QUOTED.sub("_", "".join(top)).split("\n") if line.strip(f"{candidates} \r")]
+    unquoted = [line for line in re.sub(_QUOTED, "_", "\n".join(top)).split("\n") if line.strip(f"{candidates} ")]
     votes = {candidate: sum(line.count(candidate) >= 2 for line in unquoted) for candidate in candidates}
     best, *tied = (candidate for candidate in candidates if votes[candidate] == max(votes.values()))
     if tied and votes[best]:
-        raise file.error(f"both {best!r} and {tied[0]!r} could separate its fields. Say which with delimiter=")
+        raise span.file.error(f"both {best!r} and {tied[0]!r} could separate its fields. Say which with delimiter=")
     return best
-
-
-def _lines(file: Entry, encoding: str) -> Iterator[str]:
-    problem = f"this is not {encoding} text. Pass the file's own encoding, such as encoding='utf-16' or 'latin-1'"
-    with io.TextIOWrapper(file.open(), encoding, errors="surrogateescape", newline="") as stream:
-        try:
-            for number, line in enumerate(stream, 1):
-                if _UNDECODED.search(line):
-                    raise file.error(problem, number)
-                yield line.lstrip("\ufeff") if number == 1 else line
-        except UnicodeError:
-            raise file.error(problem) from None

@@ -1,0 +1,160 @@
+"""Text files as blocks of whole lines, which a parser takes one at a time and which know their line numbers."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import io
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from raykg.readers import interface
+from raykg.readers.files import Entry
+from raykg.readers.interface import Piece
+
+BLOCK_CHARS = 8 << 20
+MAX_LINE_BYTES = 16 << 20
+
+_BOM = "\ufeff"
+_LINE_END = re.compile(rb"\r?\n|\r(?=[^\n])")
+_PROBE_BYTES = 1 << 16
+# In these encodings, a byte that looks like a line end is one, so reading can start after any.
+_SPLITTABLE = ("utf-8", "utf-8-sig", "ascii", "iso8859-1", "cp1252")
+
+
+def count_lines(data: bytes) -> int:
+    """The number of line ends, of any of the three kinds."""
+    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+
+
+def whole_lines(data: bytes) -> int:
+    """The length of `data` up to its last line end."""
+    after_feed = data.rfind(b"\n") + 1
+    return max(after_feed, data.rfind(b"\r", after_feed) + 1)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines as UTF-8, the last with its line end. The first is line `line` of the span, counted from 1."""
+
+    span: Span
+    line: int
+    data: bytes
+
+    def error(self, problem: str, n_lines_before: int) -> ValueError:
+        return self.span.error(problem, self.line + n_lines_before)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The bytes of a text file from `start` to below `stop`, both at the start of a line; by default, all of them."""
+
+    file: Entry
+    encoding: str
+    start: int = 0
+    stop: int | None = None
+
+    def split(self) -> list[Span]:
+        """The file in spans of about the size of a piece, if reading can start in its middle."""
+        step = interface.PIECE_BYTES
+        if self.file.size <= step or self.file.codec or codecs.lookup(self.encoding).name not in _SPLITTABLE:
+            return [self]
+        with self.file.open_seekable() as source:
+            starts = sorted({0, *(_line_start(source, offset) for offset in range(step, self.file.size, step))})
+        return [replace(self, start=start, stop=stop) for start, stop in zip(starts, [*starts[1:], self.file.size])]
+
+    def blocks(self, whole: Callable[[bytes], int] = whole_lines, n_chars: int | None = None) -> Iterator[Block]:
+        """The text, in blocks of about `n_chars`. `whole` says how much of some text is whole rows.
+
+        What `whole` never accepts, up to the end of the span or `MAX_LINE_BYTES`, is an `UnfinishedRow`.
+        """
+        line, rest = 1, b""
+        with self._open() as stream:
+            for chunk in self._chunks(stream, n_chars or BLOCK_CHARS):
+                data = rest + self._encode(chunk, line + count_lines(rest), starts_line=not rest)
+                end = whole(data)
+                data, rest = data[:end], data[end:]
+                if data:
+                    yield Block(self, line, data)
+                    line += count_lines(data)
+                if len(rest) > MAX_LINE_BYTES:
+                    break
+        if rest and len(rest) <= MAX_LINE_BYTES and whole(rest + b"\n") > len(rest):
+            yield Block(self, line, rest + b"\n")
+        elif whole_lines(rest) or 0 < len(rest) <= MAX_LINE_BYTES:
+            raise UnfinishedRow(line)
+        elif rest:
+            raise self.error(f"this line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB", line)
+
+    def error(self, problem: str, line: int) -> ValueError:
+        """An error at a line of this span. Only now are the lines before the span counted."""
+        n_before = 0
+        if self.start:
+            with replace(self, start=0, stop=self.start, encoding="latin-1")._open() as stream:
+                n_before = sum(count_lines(chunk.encode("latin-1")) for chunk in self._chunks(stream, BLOCK_CHARS))
+        return self.file.error(problem, n_before + line)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[io.TextIOWrapper]:
+        with self.file.open() if self.stop is None else self.file.open_seekable() as source:
+            stream = source if self.stop is None else source.get_stream(self.start, self.stop - self.start)
+            # Undecodable bytes become surrogates, so that `_encode` can say on which line they are.
+            yield io.TextIOWrapper(stream, self.encoding, errors="surrogateescape", newline="\n")
+
+    def _chunks(self, stream: io.TextIOWrapper, n_chars: int) -> Iterator[str]:
+        try:
+            while chunk := stream.read(n_chars):
+                while chunk[-1] == "\r" and (more := stream.read(1)):  # Keeps a CRLF in one chunk.
+                    chunk += more
+                yield chunk
+        except UnicodeError:
+            raise self.file.error(self._wrong_encoding()) from None
+
+    def _encode(self, chunk: str, line: int, starts_line: bool) -> bytes:
+        # Files that were joined end to end have byte-order marks further down too.
+        chunk = (chunk.lstrip(_BOM) if starts_line else chunk).replace("\n" + _BOM, "\n")
+        try:
+            data = chunk.encode()
+            if b"\0" not in data:
+                return data
+            fault = chunk.index("\0")
+        except UnicodeEncodeError as error:
+            fault = error.start
+        raise self.error(self._wrong_encoding(), line + count_lines(chunk[:fault].encode()))
+
+    def _wrong_encoding(self) -> str:
+        return f"this is not {self.encoding} text. Pass the file's own encoding, such as encoding='utf-16' or 'latin-1'"
+
+
+class UnfinishedRow(Exception):
+    """The row that starts on `line` of a span never ends."""
+
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+@dataclass(frozen=True)
+class TextPiece(Piece):
+    """A piece that is a span of a text file."""
+
+    span: Span
+
+    @property
+    def name(self) -> str:
+        return self.span.file.path
+
+    @property
+    def n_bytes(self) -> int:
+        return (self.span.file.size if self.span.stop is None else self.span.stop) - self.span.start
+
+
+def _line_start(source: pa.NativeFile, offset: int) -> int:
+    """Where the first line after `offset` starts, or 0 if none does within the longest line's length."""
+    for position in range(offset, min(offset + MAX_LINE_BYTES, source.size()), _PROBE_BYTES):
+        # One byte of overlap shows whether a carriage return has a line feed after it.
+        if found := _LINE_END.search(source.read_at(_PROBE_BYTES + 1, position)):
+            return position + found.end()
+    return 0

@@ -1,0 +1,128 @@
+"""What every format makes of its input."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+PIECE_BYTES = 128 << 20
+BATCH_ROWS = 1 << 18
+MAX_LABEL_BYTES = 1 << 20
+
+ROLES = ("head", "relation", "tail")
+TYPE_ROLES = ("head_type", "tail_type")
+NODE_ROLES = ("label", "type")
+
+
+@dataclass
+class Skipped:
+    """What reading left out, by file: bad rows, and RDF triples that end in a literal."""
+
+    rows: Counter[str] = field(default_factory=Counter)
+    literals: Counter[str] = field(default_factory=Counter)
+
+    def update(self, other: Skipped) -> None:
+        self.rows.update(other.rows)
+        self.literals.update(other.literals)
+
+
+class Piece(ABC):
+    """A part of the input that any process can read by itself. It pickles, and is small unless it is data in memory."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The file's path, or for data in memory, what to call it in a message."""
+
+    @property
+    @abstractmethod
+    def n_bytes(self) -> int:
+        """Roughly how much input this is, as stored: for progress bars, and for grouping small pieces."""
+
+    def batches(self, skipped: Skipped | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows in order, a few megabytes at a time. No batch is empty, and nothing in one is null or empty.
+
+        The columns are `ROLES`: large_string labels, or where the input has `ids`, int32 global ids, checked against
+        its counts. `TYPE_ROLES` follow if it has `type_columns`. A node table has `NODE_ROLES` instead.
+
+        Rows that are left out are added to `skipped`. Bad content is a ValueError that names the file and the line.
+        """
+        for table in self._tables(Skipped() if skipped is None else skipped):
+            yield from filter(len, table.to_batches(BATCH_ROWS))
+
+    @abstractmethod
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]: ...
+
+
+@dataclass(frozen=True)
+class Nothing(Piece):
+    """A file without rows."""
+
+    path: str
+
+    @property
+    def name(self) -> str:
+        return self.path
+
+    @property
+    def n_bytes(self) -> int:
+        return 0
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        return iter(())
+
+
+@dataclass(frozen=True)
+class Ids:
+    """What comes with a format's own ids. The functions pickle, and each reads one whole file when called.
+
+    Attributes:
+        n_entity, n_relation: The counts, or None where the input states none: then it is the highest id plus one.
+        entity_labels, relation_labels: Functions that give the labels by id, or None.
+        type_offsets: Each entity type's first id, in order of id, or None.
+        neg_heads, neg_tails: For some splits, a function that gives global ids, int32 [triple, candidate].
+    """
+
+    n_entity: int | None = None
+    n_relation: int | None = None
+    entity_labels: Callable[[], pa.LargeStringArray] | None = None
+    relation_labels: Callable[[], pa.LargeStringArray] | None = None
+    type_offsets: Mapping[str, int] | None = None
+    neg_heads: Mapping[str, Callable[[], NDArray[np.int32]]] = field(default_factory=dict)
+    neg_tails: Mapping[str, Callable[[], NDArray[np.int32]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Input:
+    """A graph that is ready to be read.
+
+    Attributes:
+        name: What to call it in a message.
+        splits: Each split's pieces, in file order. There is always a `train`, but any split may have no pieces.
+        ids: What comes with the format's ids, or None if the triples are labels.
+        type_columns: Whether the triples' batches also have `TYPE_ROLES`.
+        node_table: Pieces with `NODE_ROLES` that give the entities their types, or None. Never with `type_columns`.
+    """
+
+    name: str
+    splits: Mapping[str, Sequence[Piece]]
+    ids: Ids | None = None
+    type_columns: bool = False
+    node_table: Sequence[Piece] | None = None
+
+    def no_training_triples(self, skipped: Skipped) -> ValueError:
+        """The error to raise when the pieces of `train` turn out to hold no rows."""
+        looked_in = list(dict.fromkeys(piece.name for piece in self.splits["train"]))
+        n_rows, n_literals = sum(skipped.rows.values()), sum(skipped.literals.values())
+        return ValueError(
+            f"{self.name!r}: found no training triples. Looked for rows of head, relation and tail in the train split"
+            + (f", {looked_in[:10]}" if looked_in else "")
+            + (f", and skipped {n_rows} bad rows" if n_rows else "")
+            + (f". To keep the {n_literals} triples with literals, pass keep_literals=True" if n_literals else "")
+        )
