@@ -14,6 +14,7 @@ _EXPORTS = {
     "graph.partitioned": ["PartitionedTripleSet"],
     "graph.sharding": ["Sharding"],
     "loading.collate": ["bert_padding_collate_fn", "padding_collate_fn"],
+    "loading.length_sorted": ["LengthSortedBatchSampler", "sorted_batches"],
     "loading.loader": ["Loader"],
     "loading.pool": ["PartitionPool"],
     "loading.sample_list": ["Sample", "SampleList", "detach_tensor"],
@@ -28,12 +29,19 @@ _EXPORTS = {
         "WeightedShardedNegativeSampler",
         "degree_weights",
     ],
+    "loading.samplers.padded": ["PaddedBatchSampler"],
+    "sequences.answer_lists": ["AnswerLists"],
+    "sequences.table_samples": ["TableSamples"],
+    "sequences.tokens": ["tokenize_labels"],
+    "sequences.triple_text": ["TripleText"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "train":
+        return importlib.import_module("raykg.train")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'raykg' has no attribute {name!r}")
     return getattr(importlib.import_module(f"raykg.{_MODULE_OF[name]}"), name)

@@ -52,6 +52,14 @@ def instance(name: str, value: Any, kind: type[T]) -> T:
     return value
 
 
+def length_limits(min_length: Any, max_length: Any) -> tuple[int, int | None]:
+    least = 0 if min_length is None else integer("min_length", min_length, maximum=MAX_ID)
+    most = None if max_length is None else integer("max_length", max_length)
+    if most is not None and least > most:
+        raise ValueError(f"min_length must be at most max_length, {most}, not {least}")
+    return least, most
+
+
 def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDArray[np.int32]:
     """`values` as a read-only, contiguous int32 array, copied only if it is not one already.
 

@@ -61,6 +61,9 @@ class Ring(_Slots):
             super().__init__(mmap.mmap(self._file, size), slot_bytes)
             self._memory[: len(token)] = token.encode()
 
+    def all_slots(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self._memory, np.uint8, offset=_HEADER)
+
     def close(self, held: Collection[int]) -> None:
         """Frees all but the `held` slots, which last until the last batch in any of them is dropped."""
         if self._file is not None:

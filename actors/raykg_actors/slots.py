@@ -23,12 +23,37 @@ class Field(NamedTuple):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
+class Stripes(NamedTuple):
+    """A region of a flat field: the cells from each of `starts` to below the matching one of `ends`."""
+
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+    def views(self, cells: NDArray[Any]) -> list[NDArray[Any]]:
+        return [cells[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist())]
+
+
 class Piece(NamedTuple):
-    """What one actor wrote to `field[index]`."""
+    """What one actor wrote to `field[region]`."""
 
     field: str
     region: Any
     values: NDArray[Any]
+
+    @classmethod
+    def cut(cls, arrays: Mapping[str, NDArray[Any]], field: str, region: Any) -> Piece:
+        if isinstance(region, Stripes):
+            return cls(field, region, np.concatenate(region.views(arrays[field])))
+        return cls(field, region, np.ascontiguousarray(arrays[field][region]))
+
+    def paste(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        if not isinstance(self.region, Stripes):
+            arrays[self.field][self.region] = self.values
+            return
+        start = 0
+        for stripe in self.region.views(arrays[self.field]):
+            stripe[:] = self.values[start : start + len(stripe)]
+            start += len(stripe)
 
 
 class SlotLayout:
@@ -68,9 +93,14 @@ class Output:
         view: NDArray[Any] = self.arrays[field][region]
         return view
 
+    def claim_stripes(self, field: str, stripes: Stripes) -> NDArray[Any]:
+        """The whole flat field, of which the caller must write those stripes."""
+        self._written.append((field, stripes))
+        return self.arrays[field]
+
     def put(self, field: str, region: Any, values: Any) -> None:
         self._written.append((field, region))
         self.arrays[field][region] = values
 
     def pieces(self) -> list[Piece]:
-        return [Piece(name, region, np.ascontiguousarray(self.arrays[name][region])) for name, region in self._written]
+        return [Piece.cut(self.arrays, field, region) for field, region in self._written]

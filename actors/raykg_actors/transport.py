@@ -128,8 +128,8 @@ class ActorChannel:
             pieces = call.result(deadline)
             if pieces is None:
                 raise ChannelLostError(f"{call.member} was restarted")
-            for field, region, values in pieces[slot]:
-                arrays[field][region] = values
+            for piece in pieces[slot]:
+                piece.paste(arrays)
 
     def abandon(self, ticket: list[_Call], deadline: float) -> None:
         for call in ticket:

@@ -28,10 +28,7 @@ def padding_collate_fn(
     0-d tensors are stacked. Every sample must have exactly the keys of `padding_values`.
     """
     checks.instance("padding_values", padding_values, Mapping)  # type: ignore[type-abstract]
-    min_length = 0 if min_length is None else checks.integer("min_length", min_length)
-    max_length = None if max_length is None else checks.integer("max_length", max_length)
-    if max_length is not None and min_length > max_length:
-        raise ValueError(f"min_length must be at most max_length, {max_length}, not {min_length}")
+    min_length, max_length = checks.length_limits(min_length, max_length)
     samples = list(batch)
     if not samples:
         raise ValueError("batch must hold at least one sample")

@@ -12,7 +12,9 @@ import torch
 
 from raykg import checks
 from raykg.graph.books import build_partition_book
+from raykg.loading import ipu
 from raykg.loading import state as states
+from raykg.loading.devices import DeviceStream, checked_device
 from raykg.loading.merging import Feed, StepStream
 from raykg.loading.plans.job import StepSampler
 from raykg.loading.pool import PartitionPool, on_release
@@ -37,11 +39,12 @@ class Loader:
         buffer_size: Slots in the ring. A slot holds one step, or a run of small ones.
         buffer_bytes: The most memory that the ring may take.
         timeout: Seconds to wait for a step, including for actors to start or come back, before raising an error.
-        device: Where to put the tensors.
+        device: Where to put the tensors. On CUDA the ring is page-locked, and copies overlap the trainer's work.
         layout: "bess" for sharded embedding tables, "global" for one whole table, or "ipu", which is "bess" with the
             step and shard axes merged.
         fields: Make only these fields.
         rank: With `world_size`, as `for_rank`, for launchers such as torchrun whose processes share no handle.
+        options: PopTorch's. They are checked against the sampler, and give `rank` and `world_size`.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class Loader:
         fields: Iterable[str] | None = None,
         rank: int = 0,
         world_size: int = 1,
+        options: Any = None,
     ) -> None:
         if not hasattr(sampler, "_job"):
             raise TypeError(
@@ -68,8 +72,12 @@ class Loader:
         if pool is not None and (num_actors is not None or actor_options is not None):
             raise ValueError("pool has its actors already; give num_actors and actor_options to PartitionPool")
         self._sampler: StepSampler | None = sampler
-        self._device = _checked_device(device)
+        self._device = checked_device(device)
         job = sampler._job(checks.choice("layout", layout, LAYOUTS), _checked_fields(fields))
+        if options is not None:
+            if (rank, world_size) != (0, 1):
+                raise ValueError("options give the rank and the world size; leave rank and world_size out")
+            rank, world_size = ipu.checked_rank(options, job.plan.n_shard, job.plan.batches_per_step)
         feed = Feed(
             job.plan,
             job.user_code,
@@ -92,7 +100,8 @@ class Loader:
         self._open(feed)
 
     def _open(self, feed: Feed) -> None:
-        self._feed, self._stream = feed, StepStream(feed)
+        self._feed = feed
+        self._stream = DeviceStream(feed, self._device) if self._device else StepStream(feed)
         self._close_stream = on_release(self, self._stream.disconnect)
 
     @property
@@ -114,8 +123,6 @@ class Loader:
 
     def _hand_out(self, epoch: int, step: int) -> SampleList:
         batch = SampleList._of_step(self._stream.take(self._check_open(), epoch, step), (epoch, step))
-        if self._device is not None:
-            batch = batch.to(self._device, non_blocking=False)
         self._position = Position(epoch, step).after(1, self._feed.plan.n_steps)
         return batch
 
@@ -153,9 +160,9 @@ class Loader:
         if len(self._feed.shards) != n_shard:
             raise ValueError("this loader serves one rank already; call for_rank on a loader of whole batches")
         view = copy.copy(self)
+        view._device = self._device if device is None else checked_device(device)
         view._open(replace(self._feed, shards=_shards_of(rank, world_size, n_shard)))
         view._parent, view._next_start = self, self._position
-        view._device = self._device if device is None else _checked_device(device)
         return view
 
     def stats(self) -> dict[str, Any]:
@@ -242,10 +249,3 @@ def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     if not names:
         raise ValueError("fields must name at least one field, or be None for all")
     return names
-
-
-def _checked_device(device: torch.device | str | int | None) -> torch.device | None:
-    try:
-        return None if device is None or torch.device(device).type == "cpu" else torch.device(device)
-    except RuntimeError as error:
-        raise ValueError(f"device must be a torch device such as 'cuda:0', not {device!r}") from error

@@ -12,7 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ContextManager, NamedTuple
 
 import numpy as np
 import torch
@@ -79,6 +79,10 @@ class _Connection:
         self._orders: deque[_Order] = deque()
         self._lent: dict[int, weakref.ref[Array]] = {}
         self._next, self._run_length = Position(-1, 0), 1
+        self._locks = contextlib.ExitStack()
+
+    def lock_ring(self, locked: Callable[[Array], ContextManager[Any]]) -> None:
+        self._locks.enter_context(locked(self._ring.all_slots()))
 
     def take(self, position: Position, deadline: float) -> tuple[dict[str, Array], int, bool]:
         """The slot's arrays for a run that starts at `position`, its length, and whether the consumer may keep them."""
@@ -124,8 +128,12 @@ class _Connection:
             try:
                 runs.append(run._replace(given=feed.user_code(run)) if feed.user_code else run)
             except Exception:
+                # The steps before the faulty one are good, so the error waits until the consumer gets there.
+                if run.n_steps > 1:
+                    self._run_length = 1
+                    continue
                 if self._orders:
-                    break  # the steps before it are good; it is raised when the consumer gets there
+                    break
                 raise
             self._next = self._next.after(run.n_steps, feed.plan.n_steps)
             self._run_length = min(2 * self._run_length, self._layout.capacity)
@@ -141,14 +149,18 @@ class _Connection:
 
     def close(self) -> None:
         self.channel.close()
+        self._locks.close()
         self._ring.close([slot for slot, lease in self._lent.items() if lease() is not None])
 
 
 class StepStream:
-    """Hands out any step that is asked for, fastest when steps are asked for in order."""
+    """Hands out any step that is asked for, fastest when steps are asked for in order.
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+    `locked` is entered with each ring's memory, for as long as that ring is in use.
+    """
+
+    def __init__(self, feed: Feed, locked: Callable[[Array], ContextManager[Any]] | None = None) -> None:
+        self._feed, self._locked = feed, locked
         self._connection: _Connection | None = None
         self._names: tuple[str, ...] = ()
         self._steps: Iterator[tuple[torch.Tensor, ...]] = iter(())
@@ -178,12 +190,8 @@ class StepStream:
         steps = [map(_merged, views) if feed.merges_axes else views for views in fields.values()]
         self._names = tuple(fields)
         self._steps = zip(*(map(torch.from_numpy, views if lent else map(np.copy, views)) for views in steps))
-        self._epoch, self._first, self._step, self._end = (
-            position.epoch,
-            position.step,
-            position.step,
-            position.step + n_steps,
-        )
+        self._epoch, self._step = position
+        self._first, self._end = position.step, position.step + n_steps
         self._totals["wait_seconds"] += time.monotonic() - started
 
     def _take_run(
@@ -203,6 +211,8 @@ class StepStream:
 
     def _connect(self, deployment: Deployment, deadline: float) -> _Connection:
         self._connection = _Connection(self._feed, deployment, self._totals)
+        if self._locked:
+            self._connection.lock_ring(self._locked)
         self._connection.channel.connect(deadline)
         return self._connection
 
@@ -212,12 +222,17 @@ class StepStream:
         self._totals["steps"] += handed_out
         self._steps, self._first, self._end = iter(()), self._step, self._step
 
+    def count_last_step(self, times: int) -> None:
+        """Corrects the totals for a step that was taken ahead of being handed out."""
+        self._counted += times * self._tally[self._step - self._first - 1]
+        self._totals["steps"] += times
+
     def stats(self) -> dict[str, Any]:
         handed_out = self._step - self._first
         counted = dict(zip(self._feed.plan.counters, (self._counted + self._tally[:handed_out].sum(axis=0)).tolist()))
         idle = {"ring_slots": 0, "ring_bytes": 0, "ring_filled": 0, "transports": {}}
         ring = self._connection.stats() if self._connection else idle
-        return {**self._totals, "steps": self._totals["steps"] + handed_out, **counted, **ring}
+        return {**self._totals, "steps": self._totals["steps"] + handed_out, **self._feed.plan.report(counted), **ring}
 
     def disconnect(self) -> None:
         self._end_run()
@@ -227,4 +242,4 @@ class StepStream:
 
 
 def _merged(array: Array) -> Array:
-    return array.reshape(-1, *array.shape[2:])
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])

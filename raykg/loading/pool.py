@@ -24,7 +24,7 @@ class PartitionPool:
     `with`, on garbage collection or at exit.
 
     Args:
-        triples: A `PartitionedTripleSet`.
+        triples: A `PartitionedTripleSet`, or `TableSamples`.
         num_actors: By default one for each shard, at most the cluster's CPUs. Fewer hold several shards each, and
             more are replicas that take turns. With 0 the work is done in each consumer, and Ray is not imported.
         actor_options: Passed to Ray's `.options()`. By default an actor reserves memory, and no CPU.
@@ -34,7 +34,7 @@ class PartitionPool:
         self, triples: Source, num_actors: int | None = None, actor_options: Mapping[str, Any] | None = None
     ) -> None:
         if not hasattr(triples, "_partition"):
-            raise TypeError(f"triples must be a PartitionedTripleSet, not {type(triples).__name__}")
+            raise TypeError(f"triples must be a PartitionedTripleSet or TableSamples, not {type(triples).__name__}")
         self._start(triples, range(triples._n_shard), num_actors, actor_options)
 
     @classmethod

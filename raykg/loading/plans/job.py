@@ -24,6 +24,9 @@ class StepPlan(Plan, Protocol):
     def n_shard(self) -> int: ...
 
     @property
+    def batches_per_step(self) -> int: ...
+
+    @property
     def counters(self) -> tuple[str, ...]: ...
 
     def fields(self, shards: range) -> dict[str, Field]:
@@ -34,6 +37,9 @@ class StepPlan(Plan, Protocol):
 
     def split(self, arrays: dict[str, Array], n_steps: int) -> dict[str, Iterable[Array]]:
         """A filled slot as the trainer gets it: for each field, one view a step."""
+
+    def report(self, counted: dict[str, int]) -> dict[str, Any]:
+        """The counters' totals, as `Loader.stats()` gives them."""
 
     def shrinking_advice(self) -> str:
         """What makes a step as large as it is."""

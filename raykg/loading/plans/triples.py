@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition
 from raykg.loading.plans.job import TALLY
@@ -85,6 +85,9 @@ class TriplePlan:
         return {
             name: arrays[name].reshape(n_steps, self.batches_per_step, *arrays[name].shape[1:]) for name in self.names
         }
+
+    def report(self, counted: dict[str, int]) -> dict[str, Any]:
+        return counted
 
     def shrinking_advice(self) -> str:
         return "Lower batches_per_step, shard_bs or the number of negatives"
