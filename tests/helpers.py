@@ -1,10 +1,16 @@
 """Graphs, samplers and comparisons that many tests share."""
 
+import os
+import re
 import time
+from pathlib import Path
 
 import numpy as np
+import psutil
 
 import raykg
+
+OBJECT_STORE = {"runtime_env": {"env_vars": {"RAYKG_SHARED_MEMORY": "0"}}}
 
 
 def random_triples(n_triple=3000, n_entity=200, n_relation=5, seed=0):
@@ -57,3 +63,27 @@ def eventually(condition, seconds=30):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
     return condition()
+
+
+def process_of(actor):
+    import ray
+
+    return psutil.Process(ray.get(actor.__ray_call__.remote(lambda _: os.getpid())))
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def kill(actor):
+    """As `kill -9` does. Ray then restarts the actor."""
+    process = process_of(actor)
+    process.kill()
+    assert eventually(lambda: is_gone(process))
+
+
+def rings_mapped_by(process):
+    return set(re.findall(r"memfd:raykg-\w+", Path(f"/proc/{process.pid}/maps").read_text()))

@@ -1,0 +1,105 @@
+"""Errors instead of hangs, and who stops what."""
+
+import copy
+import gc
+import os
+import threading
+
+import psutil
+import pytest
+import ray
+
+import raykg
+from helpers import (
+    assert_same_steps,
+    eventually,
+    in_process,
+    is_gone,
+    one_epoch,
+    partitioned,
+    process_of,
+    rigid_sampler,
+    rings_mapped_by,
+)
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+TRIPLES = partitioned()
+SAMPLER = rigid_sampler(TRIPLES)
+
+
+@pytest.fixture(scope="module")
+def pool(cluster):
+    with raykg.PartitionPool(TRIPLES, 1) as pool:
+        yield pool
+
+
+def test_an_actors_exception_arrives_with_its_traceback_and_the_loader_lives_on(pool):
+    def break_once(actor):
+        def faulty_kernel(*arguments):
+            del worker.fill
+            raise ZeroDivisionError("in the actor")
+
+        (worker,) = (session.workers[0] for session in actor._sessions.values())
+        worker.fill = faulty_kernel
+
+    with raykg.Loader(SAMPLER, pool=pool, buffer_size=1) as loader:
+        batches = iter(loader)
+        next(batches)
+        ray.get(pool.actors[0].__ray_call__.remote(break_once))
+        with pytest.raises(ZeroDivisionError, match=r"(?s)faulty_kernel.*in the actor"):
+            next(batches)
+        loader.load_state_dict(loader.state_dict())
+        assert_same_steps(one_epoch(loader), one_epoch(in_process(SAMPLER))[1:])
+
+
+def test_actors_that_cannot_start_give_an_error_naming_what_is_missing():
+    loader = raykg.Loader(SAMPLER, num_actors=2, actor_options={"resources": {"unicorn": 1}}, timeout=0.5)
+    with loader, pytest.raises(TimeoutError, match=r"shards 0, 1.*unicorn"):
+        next(iter(loader))
+
+
+def test_an_actor_that_cannot_come_back_gives_an_error_naming_its_shards():
+    with raykg.Loader(SAMPLER, num_actors=1, timeout=2) as loader:
+        ray.kill(loader.pool.actors[0])
+        with pytest.raises((RuntimeError, TimeoutError), match="shards 0, 1, 2, 3"):
+            one_epoch(loader)
+
+
+def test_closing_a_loader_frees_its_ring_everywhere_and_spares_the_pool(pool):
+    gc.collect()
+    me, actor = psutil.Process(), process_of(pool.actors[0])
+    before = rings_mapped_by(me), threading.active_count(), len(os.listdir("/proc/self/fd"))
+    for _ in range(10):
+        with raykg.Loader(SAMPLER, pool=pool) as loader:
+            next(iter(loader))
+            assert rings_mapped_by(me) - before[0] <= rings_mapped_by(actor) != set()
+    loader.close()
+    assert rings_mapped_by(me) <= before[0]
+    assert threading.active_count() <= before[1]
+    assert len(os.listdir("/proc/self/fd")) <= before[2] + 3
+    assert eventually(lambda: not rings_mapped_by(actor))
+    with pytest.raises(ValueError, match="closed"):
+        next(iter(loader))
+
+
+def test_only_the_owner_stops_the_actors_and_a_view_keeps_it_alive():
+    loader = raykg.Loader(SAMPLER, num_actors=1)
+    actor, view = process_of(loader.pool.actors[0]), loader.for_rank(0, 2)
+    copy.copy(loader).close()
+    loader.for_rank(1, 2).close()
+    del loader
+    gc.collect()
+    assert len(one_epoch(view)) == len(view)
+    assert view.stats()["restarts"] == 0
+    del view
+    assert eventually(lambda: is_gone(actor))
+    assert ray.is_initialized()
+
+
+def test_a_closed_pool_is_an_error_for_its_loaders():
+    with raykg.PartitionPool(TRIPLES, 1) as pool:
+        actor, loader = process_of(pool.actors[0]), raykg.Loader(SAMPLER, pool=pool)
+    assert eventually(lambda: is_gone(actor))
+    with pytest.raises(ValueError, match="pool is closed"):
+        next(iter(loader))
