@@ -65,10 +65,7 @@ class KnownTriples:
             ids = checks.ids("known", known, ("triple", 3), (sharding.n_entity, 2**31, sharding.n_entity))
             sets = [partition_triples(ids, sharding, "ht_shardpair")]
         self._sets = [
-            part
-            if set(kept) <= set(LOCAL_COLUMNS[part.partition_mode])
-            else partition_triples(part._global_triples(), sharding, "ht_shardpair")
-            for part in sets
+            part if set(kept) <= set(LOCAL_COLUMNS[part.partition_mode]) else part._in_blocks() for part in sets
         ]
 
     def _checked(self, part: Any) -> PartitionedTripleSet:
@@ -85,9 +82,9 @@ class KnownTriples:
             )
         return checked
 
-    def around(self, shard: int) -> list[Partition | None]:
-        """None stands for the partition that the shard's actor holds already."""
-        return [None if part is self._triples else part._partition(shard) for part in self._sets]
+    def around(self, shard: int) -> list[Any]:
+        """Partitions, or a store's stand-ins for them. None stands for the one that the shard's actor holds already."""
+        return [None if part == self._triples else part._partition(shard) for part in self._sets]
 
     def fingerprint(self) -> str:
         return digest(np.array([part._fingerprint for part in self._sets], "S"))

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg.checks import frozen
+from raykg.graph.deferred import MaybeDeferred, opened
 
 HEAD, RELATION, TAIL = 0, 1, 2
 
 # For each partition mode, the columns whose shards choose a triple's partition. They hold local ids.
 LOCAL_COLUMNS = {"ht_shardpair": (HEAD, TAIL), "h_shard": (HEAD,), "t_shard": (TAIL,)}
+
+
+class Guests(NamedTuple):
+    """The triples that keep an entity of one shard but are scored elsewhere, in a mode without blocks."""
+
+    rows: NDArray[np.int64]
+    """Ascending: their rows in the whole set."""
+    triples: NDArray[np.int32]
+    """[triple, 3], in which the kept entity is local."""
 
 
 class Partition:
@@ -24,18 +35,23 @@ class Partition:
     """
 
     def __init__(
-        self, shard: int, mode: str, counts: NDArray[np.int64], row: NDArray[np.int32], column: list[NDArray[np.int32]]
+        self,
+        shard: int,
+        mode: str,
+        counts: NDArray[np.int64],
+        row: NDArray[np.int32],
+        column: Sequence[MaybeDeferred[NDArray[np.int32]]],
     ) -> None:
         self.shard, self.mode, self.counts = shard, mode, counts
         self.row = frozen(row)
-        self._column_parts = column
+        self._column_parts = list(column)
 
     @cached_property
     def column(self) -> NDArray[np.int32]:
         return self._joined_column()
 
     def _joined_column(self) -> NDArray[np.int32]:
-        parts = self._column_parts
+        parts = opened(self._column_parts)
         return frozen(parts[0] if len(parts) == 1 else np.concatenate([self.row[:0], *parts]))
 
     @property

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.checks import frozen
+from raykg.graph.deferred import Deferred, LazyRows, MaybeDeferred, PerTriple
 from raykg.graph.digest import digest
-from raykg.graph.partition import HEAD, LOCAL_COLUMNS, RELATION, TAIL, Partition
+from raykg.graph.partition import HEAD, LOCAL_COLUMNS, RELATION, TAIL, Guests, Partition
 from raykg.graph.sharding import Sharding
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class PartitionedTripleSet:
         heads, tails = ((candidates or {}).get(part) for candidates in (dataset.neg_heads, dataset.neg_tails))
         inverse = checks.flag("add_inverse_triples", add_inverse_triples)
         if inverse:
-            checks.integer("n_relation_type, with inverse triples,", dataset.n_relation_type, maximum=2**30)
+            check_invertible(dataset.n_relation_type, *(None if c is None else c.shape[1] for c in (heads, tails)))
             heads, tails = _with_inverse_candidates(heads, tails, len(triples))
             triples = np.concatenate([triples, triples[:, ::-1] + np.array([0, dataset.n_relation_type, 0], np.int32)])
         return partition_triples(triples, sharding, partition_mode, inverse, "none", heads, tails, firsts)
@@ -127,7 +128,17 @@ class PartitionedTripleSet:
     def _n_shard(self) -> int:
         return self.sharding.n_shard
 
-    def _partition(self, shard: int) -> Partition:
+    @property
+    def _row_side(self) -> int:
+        """The entity, HEAD or TAIL, on whose shard a triple is scored."""
+        return LOCAL_COLUMNS[self.partition_mode][0]
+
+    @property
+    def _frequencies(self) -> LazyRows | None:
+        """[triple]: `count(h, r) + count(r, t)`, if that was counted in advance."""
+        return None
+
+    def _partition(self, shard: int) -> MaybeDeferred[Partition]:
         column = [self.triples[rows] for rows in self._column_slices(shard)]
         return Partition(shard, self.partition_mode, self.triple_counts, self.triples[self._row_slice(shard)], column)
 
@@ -148,12 +159,41 @@ class PartitionedTripleSet:
 
     def _rows_around(self, shard: int, kept: int) -> slice | NDArray[np.int64]:
         """The rows, ascending, of the triples whose `kept` entity is on `shard`."""
-        local = LOCAL_COLUMNS[self.partition_mode]
-        if kept == local[0]:
+        if kept == self._row_side:
             return self._row_slice(shard)
-        if kept in local:
+        if kept in LOCAL_COLUMNS[self.partition_mode]:
             return np.concatenate([np.arange(rows.start, rows.stop) for rows in self._column_slices(shard)])
+        return self._guest_rows(shard, kept)
+
+    def _guest_rows(self, shard: int, kept: int) -> NDArray[np.int64]:
+        """`_rows_around`, for an entity that has no say in a triple's partition."""
         return np.flatnonzero(self.sharding.entity_to_shard[self.triples[:, kept]] == shard)
+
+    def _guests(self, shard: int, kept: int) -> MaybeDeferred[Guests]:
+        rows = self._guest_rows(shard, kept)
+        triples = self.triples[rows]
+        triples[:, kept] = self.sharding.entity_to_idx[triples[:, kept]]
+        return Guests(rows, triples)
+
+    def _values_around(self, values: PerTriple, shard: int, kept: int) -> MaybeDeferred[NDArray[Any]]:
+        """`values[self._rows_around(shard, kept)]`, or a stand-in for it if they are on disk in this set's order."""
+        if isinstance(values, LazyRows) and values.triples == self:
+            return Deferred(values.read, shard, kept)
+        return values[self._rows_around(shard, kept)]
+
+    def _summarise(self, function: Callable[[NDArray[Any]], T], values: PerTriple) -> list[T]:
+        """`function` of each shard's row of `values`. Those on disk are not loaded into this process."""
+        if isinstance(values, LazyRows) and values.triples == self:
+            return values.summarise(function)
+        return [function(values[self._row_slice(shard)]) for shard in range(self._n_shard)]
+
+    def _in_blocks(self) -> PartitionedTripleSet:
+        """The same triples as `ht_shardpair`."""
+        return partition_triples(self._global_triples(), self.sharding, "ht_shardpair")
+
+    def _degrees(self, column: int) -> NDArray[np.int64]:
+        """[entity]: how often each is in `column`, HEAD or TAIL."""
+        return np.bincount(self._global_ids(column), minlength=self.sharding.n_entity)
 
     def _global_ids(self, column: int) -> NDArray[np.int32]:
         local = LOCAL_COLUMNS[self.partition_mode]
@@ -168,8 +208,10 @@ class PartitionedTripleSet:
 
     @cached_property
     def _fingerprint(self) -> str:
-        rows = [digest(self.triples[self._row_slice(shard)]) for shard in range(self._n_shard)]
-        return digest(np.array(rows, "S"), self.triple_counts)
+        return digest(np.array(self._row_digests(), "S"), self.triple_counts)
+
+    def _row_digests(self) -> list[str]:
+        return self._summarise(digest, self.triples)
 
     @property
     def _identity(self) -> dict[str, Any]:
@@ -230,16 +272,20 @@ def _shared_type_firsts(dataset: KGDataset, sharding: Sharding) -> NDArray[np.in
     return firsts
 
 
-def _with_inverse_candidates(
-    heads: NDArray[np.int32] | None, tails: NDArray[np.int32] | None, n_triple: int
-) -> tuple[NDArray[np.int32] | None, NDArray[np.int32] | None]:
-    if heads is None and tails is None:
-        return None, None
-    if heads is None or tails is None or heads.shape[1] != tails.shape[1]:
+def check_invertible(n_relation_type: int, n_head_candidates: int | None, n_tail_candidates: int | None) -> None:
+    checks.integer("n_relation_type, with inverse triples,", n_relation_type, maximum=2**30)
+    if n_head_candidates != n_tail_candidates:
         raise ValueError(
             "an inverse triple swaps head and tail candidates, so add_inverse_triples needs both neg_heads and "
             "neg_tails for this split, with equally many candidates, or neither"
         )
+
+
+def _with_inverse_candidates(
+    heads: NDArray[np.int32] | None, tails: NDArray[np.int32] | None, n_triple: int
+) -> tuple[NDArray[np.int32] | None, NDArray[np.int32] | None]:
+    if heads is None or tails is None:
+        return None, None
     heads, tails = (np.broadcast_to(rows, (n_triple, rows.shape[1])) for rows in (heads, tails))
     return np.concatenate([heads, tails]), np.concatenate([tails, heads])
 

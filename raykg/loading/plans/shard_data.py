@@ -7,17 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raykg.graph.partition import Partition
+from raykg.graph.partition import Guests, Partition
 from raykg.sampling.kernel import Array
 
-
-class Guests(NamedTuple):
-    """The triples that keep an entity of this shard but are scored elsewhere, in a mode without blocks."""
-
-    rows: Array
-    """int64, ascending: their rows in the whole set."""
-    triples: Array
-    """int32 [triple, 3], in which the kept entity is local."""
+__all__ = ["Guests", "ShardData", "about_rows", "side_by_side", "with_stand_in"]
 
 
 class ShardData(NamedTuple):
@@ -32,6 +25,11 @@ class ShardData(NamedTuple):
 
 def with_stand_in(array: Array, value: int) -> Array:
     return np.concatenate([array, np.full((1, *array.shape[1:]), value, array.dtype)])
+
+
+def side_by_side(sides: Sequence[Array], stand_in: int) -> Array:
+    """Each side's [triple, ...] as one `ShardData.about`."""
+    return with_stand_in(np.stack(sides, axis=1), stand_in)
 
 
 def about_rows(about: Array, rows: Array, sides: Array | int) -> Array:

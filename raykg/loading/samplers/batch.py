@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.graph.deferred import PerTriple
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.loading.plans.job import Job
 from raykg.loading.samplers.filtered import FilteredNegativeSampler
@@ -220,7 +221,7 @@ class ShardedBatchSampler(ABC):
             "local_sampling": bool(negatives.local_sampling),
             "flat_negative_format": bool(negatives.flat_negative_format),
             "negative sampler's seed": int(negatives.seed),
-            **(built_in._identity() if built_in else {}),
+            **(built_in._identity(self.partitioned_triple_set) if built_in else {}),
             "known triples": self._known and self._known.fingerprint(),
             "your sampling code": self._user_code and self._user_code.fingerprint,
         }
@@ -250,7 +251,7 @@ class ShardedBatchSampler(ABC):
         return [] if self._with_replacement else ["triple_mask"]
 
     @cached_property
-    def _weights(self) -> Array:
+    def _weights(self) -> PerTriple:
         return frequency_weights(self.partitioned_triple_set, self.weight_smoothing)
 
     @cached_property

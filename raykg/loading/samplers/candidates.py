@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import math
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from raykg import checks
+from raykg.graph.deferred import LazyRows, PerTriple, checked_rows, map_rows
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.sharding import Sharding
@@ -47,7 +49,7 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
         self.return_sort_idx = checks.flag("return_sort_idx", return_sort_idx)
         given = {HEAD: ("negative_heads", negative_heads), TAIL: ("negative_tails", negative_tails)}
         sides = SIDES[corruption_scheme]
-        self._lists = lists = [_checked(*given[side], sharding, corruption_scheme) for side in sides]
+        lists = [_checked(*given[side], sharding, corruption_scheme) for side in sides]
         shapes = " and ".join(str(list(rows.shape)) for rows in lists)
         if len({len(rows) for rows in lists} - {1}) > 1:
             raise ValueError(f"negative_heads and negative_tails must have one row or equally many, not {shapes}")
@@ -55,12 +57,14 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
             raise ValueError(f"return_sort_idx needs equally many head and tail candidates, not {shapes}")
 
         n_rows, n_candidates = (max(rows.shape[axis] for rows in lists) for axis in (0, 1))
-        width = max(longest_run(rows, sharding.entity_to_shard, sharding.n_shard) for rows in lists)
-        lists = [np.broadcast_to(_widened(rows, n_candidates), (n_rows, n_candidates)) for rows in lists]
+        width = max(_width(rows, sharding) for rows in lists)
+        lists = [map_rows(partial(_widened, n_candidates), rows) for rows in lists]
+        lists = [rows if len(rows) == n_rows else np.broadcast_to(rows, (n_rows, n_candidates)) for rows in lists]
         self.flat_negative_format = flat = n_rows == 1
         self._draws = CandidateDraws(width, flat, True, not flat, n_candidates)
+        self._shared = None
         if flat:
-            shared = np.concatenate(lists)
+            self._shared = shared = np.concatenate([np.asarray(rows) for rows in lists])
             ids, usable = spread(shared, sharding.entity_to_shard, sharding.entity_to_idx, sharding.n_shard, width)
             self._tables = {"candidates": ids, "candidate_mask": usable}
             if return_sort_idx:
@@ -71,15 +75,26 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
 
     @cached_property
     def _fingerprint(self) -> str:
-        return digest(*self._lists)
+        return digest(self._shared)
 
 
-def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> Array:
-    if candidates is None or not np.size(candidates):
+def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> PerTriple:
+    if candidates is None or not math.prod(np.shape(candidates)):
         raise ValueError(f"corruption_scheme {scheme!r} needs {name}, but there are none")
-    return checks.ids(name, np.atleast_2d(candidates), ("1 or triple", "candidate"), sharding.n_entity)
+    rows = candidates if isinstance(candidates, LazyRows) else np.atleast_2d(candidates)
+    return checked_rows(name, rows, ("1 or triple", "candidate"), sharding.n_entity)
 
 
-def _widened(rows: Array, width: int) -> Array:
+def _width(rows: PerTriple, sharding: Sharding) -> int:
+    """The most candidates that any row has on one shard."""
+    measure = partial(_longest_run, sharding)
+    return max(rows.summarise(measure)) if isinstance(rows, LazyRows) else measure(rows)
+
+
+def _longest_run(sharding: Sharding, rows: Array) -> int:
+    return longest_run(rows, sharding.entity_to_shard, sharding.n_shard)
+
+
+def _widened(width: int, rows: Array) -> Array:
     missing = width - rows.shape[1]
     return np.pad(rows, ((0, 0), (0, missing)), constant_values=NO_CANDIDATE) if missing else rows

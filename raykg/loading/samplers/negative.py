@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.graph.deferred import PerTriple, checked_rows, map_rows
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
@@ -63,7 +64,7 @@ class BuiltInNegativeSampler(ShardedNegativeSampler):
     return_sort_idx = False
     _draws: Draws | None = None
     _tables: Mapping[str, Array] = {}
-    _about: Mapping[int, Array] = {}
+    _about: Mapping[int, PerTriple] = {}
     """[triple, ...] for each of HEAD and TAIL that the scheme replaces, if the draws depend on the triple."""
     _about_stand_in = 0
 
@@ -94,10 +95,9 @@ class BuiltInNegativeSampler(ShardedNegativeSampler):
         mask = usable.transpose((0, 1, 3, 2, 4) if self.local_sampling else (0, 2, 3, 1, 4))
         return {"negative_entities": ids, **({"negative_mask": mask} if self._draws.masked else {})}
 
-    def _about_of(self, rows: slice | Array) -> Array:
+    def _about_of(self, rows: Array) -> Array:
         """The axes of `rows`, then [side, ...]."""
-        sides = SIDES[self.corruption_scheme]
-        return np.stack([self._about[side][rows] for side in sides], axis=1 if isinstance(rows, slice) else rows.ndim)
+        return np.stack([self._about[side][rows] for side in SIDES[self.corruption_scheme]], axis=rows.ndim)
 
     def _check_fits(self, triples: PartitionedTripleSet, grid: Grid) -> None:
         if self._draws is not None:
@@ -117,11 +117,14 @@ class BuiltInNegativeSampler(ShardedNegativeSampler):
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Of the arrays that the user gave."""
+        """Of the arrays that the user gave, but for those in `_about`."""
         return digest()
 
-    def _identity(self) -> dict[str, Any]:
-        return {"n_negative": self._draws and self._draws.n_negative, "negative sampler's data": self._fingerprint}
+    def _identity(self, triples: PartitionedTripleSet) -> dict[str, Any]:
+        # Shard by shard, so that rows in a store need not come together in one process.
+        rows = [triples._summarise(digest, about) for about in self._about.values()]
+        data = digest(np.array(self._fingerprint, "S"), np.array(rows, "S")) if rows else self._fingerprint
+        return {"n_negative": self._draws and self._draws.n_negative, "negative sampler's data": data}
 
 
 class PlaceholderNegativeSampler(BuiltInNegativeSampler):
@@ -190,15 +193,15 @@ class TypeBasedShardedNegativeSampler(_DrawingSampler):
             raise ValueError("the sharding has no entity types; pass type_offsets to Sharding.create")
         if triple_types is None:
             raise ValueError("triple_types is None; a partitioned set has types only if its dataset has type_offsets")
-        self.triple_types = checks.ids("triple_types", triple_types, ("triple", 2), counts.shape[1])
-        narrow = self.triple_types.astype(np.min_scalar_type(counts.shape[1]))
-        self._about = {HEAD: narrow[:, 0], TAIL: narrow[:, 1]}
+        self.triple_types = types = checked_rows("triple_types", triple_types, ("triple", 2), counts.shape[1])
+        narrow = np.min_scalar_type(counts.shape[1])
+        self._about = {side: map_rows(partial(_column, at, narrow), types) for at, side in enumerate((HEAD, TAIL))}
         self._draw_from(UniformDraws, counts, offsets)
         self._type_counts = counts
 
     @cached_property
     def _fingerprint(self) -> str:
-        return digest(self._type_counts, self._about[HEAD], self._about[TAIL])
+        return digest(self._type_counts)
 
 
 class WeightedShardedNegativeSampler(_DrawingSampler):
@@ -244,8 +247,12 @@ def degree_weights(triples: PartitionedTripleSet, power: float = 0.75) -> NDArra
     checks.instance("triples", triples, PartitionedTripleSet)
     power = checks.number("power", power, -np.inf)
     columns = [column for column, name in ((HEAD, "head"), (TAIL, "tail")) if name != triples.dummy]
-    degree = np.sum([np.bincount(triples._global_ids(c), minlength=triples.sharding.n_entity) for c in columns], axis=0)
+    degree = sum(map(triples._degrees, columns), np.zeros(1, np.int64))
     return np.where(degree > 0, np.maximum(degree, 1) ** power, 0.0)
+
+
+def _column(at: int, dtype: np.dtype[Any], rows: Array) -> Array:
+    return rows[:, at].astype(dtype)
 
 
 def _warn_of_imbalance(sizes: Array, what: str) -> None:

@@ -5,13 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from raykg.graph.deferred import MaybeDeferred, when_loaded
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL
 from raykg.loading.plans.job import Job, select_fields, sharding_tables
-from raykg.loading.plans.shard_data import Guests, ShardData, with_stand_in
+from raykg.loading.plans.shard_data import ShardData, side_by_side, with_stand_in
 from raykg.loading.plans.triples import TriplePlan
-from raykg.sampling.kernel import Array
 from raykg.sampling.negatives import Draws
 
 if TYPE_CHECKING:
@@ -59,19 +57,18 @@ def _field_names(sampler: ShardedBatchSampler, draws: Draws | None, is_global: b
     return [name for name, is_present in present.items() if is_present]
 
 
-def _shard_data(sampler: ShardedBatchSampler, plan: TriplePlan, shard: int) -> ShardData:
+def _shard_data(sampler: ShardedBatchSampler, plan: TriplePlan, shard: int) -> MaybeDeferred[ShardData]:
+    """What is in a store stays there, for the worker to read."""
     triples, negatives = sampler.partitioned_triple_set, sampler._built_in_negatives
     known = sampler._known if "negative_mask" in plan.names else None
     kept_sides = {plan.row_side, *(HEAD + TAIL - side for side in plan.grid.sides if known)}
-    about: dict[int, Array] = {}
-    guests = None
+    about, guests, weights = {}, None, None
     for kept in kept_sides:
         if negatives and negatives._about:
-            rows = triples._rows_around(shard, kept)
-            about[kept] = with_stand_in(negatives._about_of(rows), negatives._about_stand_in)
+            sides = [triples._values_around(negatives._about[side], shard, kept) for side in plan.grid.sides]
+            about[kept] = when_loaded(side_by_side, sides, negatives._about_stand_in)
         if kept not in LOCAL_COLUMNS[plan.mode]:
-            rows = np.asarray(triples._rows_around(shard, kept))
-            guests = Guests(rows, triples.triples[rows])
-            guests.triples[:, kept] = triples.sharding.entity_to_idx[guests.triples[:, kept]]
-    weights = with_stand_in(sampler._weights[triples._row_slice(shard)], 0) if "triple_weight" in plan.names else None
-    return ShardData(weights, about, known.around(shard) if known else [], guests)
+            guests = triples._guests(shard, kept)
+    if "triple_weight" in plan.names:
+        weights = when_loaded(with_stand_in, triples._values_around(sampler._weights, shard, plan.row_side), 0)
+    return when_loaded(ShardData, weights, about, known.around(shard) if known else [], guests)
