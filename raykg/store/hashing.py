@@ -1,0 +1,52 @@
+"""Fast hashes of whole columns, which are the same in every process."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raykg.graph.answers import query_keys
+from raykg.graph.partition import HEAD, TAIL
+
+_WORD = 8
+_FIRST_BYTES = np.array([2 ** (8 * n) - 1 for n in range(_WORD + 1)], np.uint64)
+
+
+def mix(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """The finaliser of SplitMix64, a bijection on 64 bits. Seeded splits depend on it, so it must not change."""
+    mixed = values.astype(np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def hash_triples(triples: NDArray[np.int32], seed: int = 0) -> NDArray[np.uint64]:
+    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    return mix(mix(query_keys(triples, HEAD).view(np.uint64) ^ salt) ^ triples[:, TAIL].astype(np.uint64))
+
+
+def hash_labels(labels: pa.StringArray) -> NDArray[np.uint64]:
+    """Takes a word from every label that still has one, until none has."""
+    offsets = np.frombuffer(labels.buffers()[1], np.int32, len(labels) + 1, labels.offset * 4)
+    text = np.concatenate([np.frombuffer(labels.buffers()[2] or b"", np.uint8), np.zeros(_WORD, np.uint8)])
+    word_at = np.ndarray(len(text) - _WORD + 1, "<u8", text, strides=(1,))
+    starts, left = offsets[:-1].astype(np.int64), np.diff(offsets)
+    hashes, rows, state = np.empty(len(labels), np.uint64), np.arange(len(labels)), left.astype(np.uint64)
+    while len(rows):
+        state = mix(state ^ word_at[starts] & _FIRST_BYTES.take(left, mode="clip"))
+        starts, left = starts + _WORD, left - _WORD
+        if left.min() <= 0:
+            hashes[rows] = state
+            longer = left > 0
+            rows, state, starts, left = rows[longer], state[longer], starts[longer], left[longer]
+    return hashes
+
+
+def spread(hashes: NDArray[np.uint64], n_slices: int) -> NDArray[np.int64]:
+    """Evenly over 0 to below `n_slices`."""
+    return ((hashes >> np.uint64(32)).view(np.int64) * n_slices) >> 32

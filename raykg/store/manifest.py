@@ -1,0 +1,128 @@
+"""The JSON file that makes a folder a store, and the names of the files that it lists. See docs/store.md."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from raykg.graph.partition import HEAD, TAIL
+from raykg.store.folder import Folder, Seal
+
+FORMAT, VERSION = "raykg-store", 1
+MANIFEST = "manifest.json"
+DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
+SPLIT_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+MAX_SHARDS = 1024  # the manifest counts the triples of every pair of shards
+
+CANDIDATES = {HEAD: "neg_heads", TAIL: "neg_tails"}
+
+
+def shard_file(split: str, side: int, shard: int, column: str) -> str:
+    """One column of the triples whose `side`, HEAD or TAIL, is on `shard`."""
+    return f"{split}.by-{'head' if side == HEAD else 'tail'}.{shard:04}.{column}.arrow"
+
+
+def shared_candidates_file(split: str, column: str) -> str:
+    return f"{split}.{column}.arrow"
+
+
+def sharding_file(table: str) -> str:
+    return f"sharding.{table}.arrow"
+
+
+def label_file(kind: str, number: int) -> str:
+    """`kind` is "entity" or "relation"."""
+    return f"{kind}-labels.{number:06}.arrow"
+
+
+@dataclass(frozen=True)
+class Split:
+    counts: list[list[int]]
+    """[head shard, tail shard]"""
+    digests: list[str]
+    """Of each by-head file's triples, for a loader's fingerprint."""
+    candidates: dict[str, int]
+    """The width of `neg_heads` and `neg_tails`, where each triple has its own."""
+    n_duplicates_removed: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    data_folder: str
+    n_entity: int
+    n_relation_type: int
+    type_offsets: dict[str, int] | None
+    seed: int
+    shard_counts: list[int]
+    entity_type_counts: list[list[int]] | None
+    sharding_digest: str
+    splits: dict[str, Split]
+    files: dict[str, Seal]
+
+    @property
+    def checksum(self) -> str:
+        return _checksum(self._content())
+
+    def _content(self) -> dict[str, Any]:
+        files = {name: seal._asdict() for name, seal in sorted(self.files.items())}
+        return {"format": FORMAT, "version": VERSION, **asdict(self), "files": files}
+
+    def publish(self, folder: Folder) -> None:
+        """Turns `folder`, whose data must be complete, into a store in one step."""
+        data = folder / self.data_folder
+        self.check_sizes(folder)
+        with data.writing(MANIFEST) as file:
+            file.write(json.dumps({**self._content(), "checksum": self.checksum}, indent=1).encode() + b"\n")
+        data.sync(MANIFEST)
+        data.sync()
+        folder.move_in(data, MANIFEST)
+
+    def check_sizes(self, folder: Folder) -> None:
+        data = folder / self.data_folder
+        sizes = data.sizes()
+        for name, seal in self.files.items():
+            data.check_size(name, sizes.get(name), seal)
+
+    @classmethod
+    def read(cls, folder: Folder) -> Manifest:
+        content = _parse(folder)
+        if content.pop("checksum", None) != _checksum(content):
+            raise folder.damaged(MANIFEST, "its checksum does not match its content")
+        try:
+            del content["format"], content["version"]
+            splits = {name: Split(**split) for name, split in content.pop("splits").items()}
+            files = {name: Seal(**seal) for name, seal in content.pop("files").items()}
+            manifest = cls(**content, splits=splits, files=files)
+            if not (DATA_FOLDER.fullmatch(manifest.data_folder) and all(map(SPLIT_NAME.fullmatch, splits))):
+                raise TypeError("a name is no plain file name")
+        except (AttributeError, KeyError, TypeError) as error:
+            raise folder.damaged(MANIFEST, f"its fields are not those of version {VERSION} ({error})") from error
+        return manifest
+
+
+def _parse(folder: Folder) -> dict[str, Any]:
+    try:
+        content = json.loads(folder.read(MANIFEST).to_pybytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(
+            f"there is no store at {str(folder)!r}: {folder.describe(MANIFEST)} does not exist. "
+            "`raykg prepare` makes one, and writes that file last"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise folder.damaged(MANIFEST, f"it is no JSON ({error})") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f"{folder.describe(MANIFEST)} is not the manifest of a raykg store")
+    # Before the checksum, which a later version may work out differently.
+    if content.get("version") != VERSION:
+        raise ValueError(
+            f"{folder.describe(MANIFEST)} has format version {content.get('version')!r}, and this raykg reads "
+            f"version {VERSION}; upgrade raykg"
+        )
+    return content
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, separators=(",", ":")).encode()).hexdigest()

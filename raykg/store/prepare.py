@@ -1,0 +1,188 @@
+"""Making a store."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from raykg import checks
+from raykg.graph.dataset import KGDataset
+from raykg.graph.splitting import split_rows
+from raykg.readers.pieces import Input, Skipped, open_input
+from raykg.store.files import StoreFiles
+from raykg.store.folder import Folder
+from raykg.store.manifest import DATA_FOLDER, MANIFEST, MAX_SHARDS, SPLIT_NAME, Manifest, Split
+from raykg.store.preparing.chunks import Graph
+from raykg.store.preparing.datasets import dataset_input
+from raykg.store.preparing.duplicates import without_repeats
+from raykg.store.preparing.labelled import read_labelled
+from raykg.store.preparing.numbered import read_numbered
+from raykg.store.preparing.partitioning import write_split
+from raykg.store.preparing.sharding import write_sharding
+from raykg.store.preparing.splitting import split_train
+from raykg.store.preparing.work import Work
+from raykg.store.store import Store
+
+TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
+
+
+def prepare(
+    source: Any,
+    out: str | os.PathLike[str],
+    n_shard: int,
+    *,
+    seed: int = 0,
+    drop_duplicates: bool = False,
+    split: Sequence[float] | None = None,
+    **options: Any,
+) -> Store:
+    """Numbers, shards and partitions a graph as Ray tasks, writes it as a store, and opens that.
+
+    It uses the running Ray or the job's cluster, and else starts a local one. The store appears whole or not at all.
+
+    Args:
+        source: Whatever `KGDataset.read` takes, or a `KGDataset`.
+        out: A folder that is new or empty, locally or at a URI that pyarrow knows. Every node must be able to reach it.
+        n_shard: As for `Sharding.create`.
+        seed: For the sharding, and for `split`.
+        drop_duplicates: Keep only the first of equal triples within each split.
+        split: Shares for train, valid and test, to split an input that is all train. Every entity and relation keeps
+            a triple in train, so train may get more than its share.
+        options: Those of `KGDataset.read`.
+
+    Raises:
+        FileExistsError: `out` holds a store, or other files.
+        ValueError: The input is bad, as for `KGDataset.read`, or beyond a limit.
+    """
+    preparation = Preparation(source, out, n_shard, seed, drop_duplicates, split, options)
+    import ray
+
+    if not ray.is_initialized():
+        ray.init()
+    return preparation.run()
+
+
+class Preparation:
+    """Refuses whatever it can at construction, before there is a Ray to wait for."""
+
+    def __init__(
+        self,
+        source: Any,
+        out: str | os.PathLike[str],
+        n_shard: int,
+        seed: int,
+        drop_duplicates: bool,
+        split: Sequence[float] | None,
+        options: dict[str, Any],
+    ) -> None:
+        self._n_shard, self._seed = checks.integer("n_shard", n_shard, 1, MAX_SHARDS), checks.integer("seed", seed)
+        self._drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
+        self._folder = Folder.at(out)
+        _leftovers(self._folder)
+        self._source = _open(source, options)
+        self._shares = None if split is None else _checked_shares(split, self._source)
+
+    def run(self) -> Store:
+        skipped = Skipped()
+        with _new_data_folder(self._folder) as name:
+            work, source = Work(self._folder / name, TASK_BYTES), self._source
+            graph = (
+                read_labelled(work, source, skipped)
+                if source.ids is None
+                else read_numbered(work, source, source.ids, skipped)
+            )
+            n_removed = _remove_duplicates(work, graph) if self._drop_duplicates else {}
+            if self._shares is not None:
+                split_train(work, graph, self._shares, self._seed)
+            manifest = self._write(work, name, graph, n_removed)
+            _leftovers(self._folder)  # which also notices a store that has appeared meanwhile
+            manifest.publish(self._folder)
+        for counter, what in ((skipped.rows, "bad rows"), (skipped.literals, "triples with literals")):
+            for path, count in counter.items():
+                warnings.warn(f"{path!r}: skipped {what}: {count:,}", stacklevel=3)
+        return Store(StoreFiles.open(self._folder))
+
+    def _write(self, work: Work, data_folder: str, graph: Graph, n_removed: dict[str, int]) -> Manifest:
+        sharding = write_sharding(work, graph, self._n_shard, self._seed)
+        files, splits = {**graph.files, **sharding.files}, {}
+        for name, chunks in graph.splits.items():
+            written = write_split(work, name, chunks, sharding)
+            splits[name] = Split(written.counts, written.digests, written.candidates, n_removed.get(name, 0))
+            files.update(written.files)
+        graph.scratch.remove()
+        return Manifest(
+            data_folder,
+            graph.n_entity,
+            graph.n_relation_type,
+            graph.type_offsets,
+            self._seed,
+            sharding.shard_counts,
+            sharding.entity_type_counts,
+            sharding.digest,
+            splits,
+            files,
+        )
+
+
+def _open(source: Any, options: dict[str, Any]) -> Input:
+    if not isinstance(source, KGDataset):
+        return open_input(source, **options)
+    if options:
+        raise TypeError(f"{', '.join(options)} cannot apply to a KGDataset, which has been read already")
+    for name in source.triples:
+        if not SPLIT_NAME.fullmatch(name):
+            raise ValueError(f"a stored split's name must be up to 64 ASCII letters, digits, - or _, not {name!r}")
+    return dataset_input(source)
+
+
+def _checked_shares(shares: Sequence[float], source: Input) -> list[float]:
+    split_rows(1_000_000, shares, 0)  # refuses bad shares in the same words as KGDataset
+    others = [name for name, pieces in source.splits.items() if name != "train" and any(p.n_bytes for p in pieces)]
+    if others:
+        raise ValueError(f"split needs an input that is all train, and this one has {' and '.join(others)} already")
+    if source.ids and (source.ids.neg_heads or source.ids.neg_tails):
+        raise ValueError("split cannot apply to an input with candidates, which belong to its own splits")
+    return [float(share) for share in shares]
+
+
+def _remove_duplicates(work: Work, graph: Graph) -> dict[str, int]:
+    """Gives how many each split lost."""
+    before, scratch = graph.splits, work.scratch()
+    graph.replace_chunks({name: without_repeats(work, name, each, scratch) for name, each in before.items()}, scratch)
+    return {name: sum(map(len, before[name])) - sum(map(len, graph.splits[name])) for name in before}
+
+
+def _leftovers(folder: Folder) -> list[str]:
+    """The data folders of preparations that never finished. Anything else there is refused."""
+    names = folder.sizes()
+    if MANIFEST in names:
+        raise FileExistsError(f"{str(folder)!r} holds a store already; remove it first, or choose another folder")
+    for name in names:
+        if not (DATA_FOLDER.fullmatch(name) or name.startswith(".") or name == "lost+found"):
+            raise FileExistsError(f"{str(folder)!r} is not empty: it has {name!r}. Choose a new or empty folder")
+    return list(filter(DATA_FOLDER.fullmatch, names))
+
+
+@contextlib.contextmanager
+def _new_data_folder(folder: Folder) -> Iterator[str]:
+    """Its name is new, so tasks left over from an earlier attempt cannot write into it. On failure it is removed."""
+    for name in _leftovers(folder):
+        (folder / name).remove()
+    name = f"data-{secrets.token_hex(8)}"
+    (folder / name).create()
+    try:
+        yield name
+    except BaseException:
+        with contextlib.suppress(OSError):
+            if not _is_published(folder, name):
+                (folder / name).remove()
+        raise
+
+
+def _is_published(folder: Folder, name: str) -> bool:
+    """An interruption may come just after the manifest has appeared."""
+    return MANIFEST in folder.sizes() and name.encode() in folder.read(MANIFEST).to_pybytes()

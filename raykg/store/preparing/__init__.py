@@ -1,0 +1,1 @@
+"""The stages of `prepare`. They pass data through scratch files, so no task holds more than a small share."""

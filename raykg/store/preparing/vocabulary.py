@@ -1,0 +1,166 @@
+"""Numbering more labels than one process can hold, by the rule in `raykg.readers.pieces`.
+
+Two exchanges do it. The first slices labels by hash, which brings equal ones together whatever they look like. The
+second slices the distinct labels by range, so that sorting each range sorts them all.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from raykg import checks
+from raykg.store.columns import to_batch
+from raykg.store.folder import Folder, Seal
+from raykg.store.hashing import hash_labels, spread
+from raykg.store.manifest import label_file
+from raykg.store.preparing.exchange import Answers, Question, cut, gathered, reply, slice_groups
+from raykg.store.preparing.parcels import Parcel
+from raykg.store.preparing.work import Work
+
+_SAMPLES_PER_GROUP = 64
+_RANGES_PER_TASK = 4  # sorting text is slow, and slower in large pieces
+
+
+class Vocabulary(NamedTuple):
+    size: int
+    type_offsets: dict[str, int] | None
+    ids: Answers
+    files: dict[str, Seal]
+
+
+class _Group(NamedTuple):
+    """What one task found in its slices of the first exchange."""
+
+    labels: Parcel
+    """Each once, with the columns to sort by."""
+    codes: Parcel
+    """Its reply, as rows of `labels`."""
+    sample: pa.Table
+    type_counts: Counter[str]
+
+
+def ask(folder: Folder, labels: pa.Array, n_slices: int, uses: NDArray[np.int32] | None = None) -> Question:
+    """Asks for the ids of `labels`, or of `labels[uses]`. A label is asked for once, so a hub overloads no task."""
+    slices, places = _cut_by_hash(pa.record_batch([labels], names=["label"]), n_slices)
+    encoded = [part["label"].dictionary_encode() for part in slices]
+    firsts = np.cumsum([0, *(len(part.dictionary) for part in encoded)]).tolist()
+    places = np.concatenate([part.indices.to_numpy() + first for part, first in zip(encoded, firsts)]).take(places)
+    distinct = (to_batch({"label": part.dictionary}) for part in encoded)
+    return Question.write(folder, distinct, places if uses is None else places.take(uses))
+
+
+def declare_types(folder: Folder, n_slices: int, pairs: pa.Table) -> Parcel:
+    """`pairs` has the columns `label` and `type`."""
+    (distinct,) = pairs.group_by(["label", "type"], use_threads=False).aggregate([]).combine_chunks().to_batches()
+    return Parcel.write(folder, _cut_by_hash(distinct, n_slices)[0])
+
+
+def number(
+    work: Work, kind: str, folder: Folder, questions: Sequence[Question], types: Sequence[Parcel] | None = None
+) -> Vocabulary:
+    """Writes the labels to the store in order of id, and answers the questions. `kind` is "entity" or "relation"."""
+    title = f"Numbering {kind} labels"
+    slices = slice_groups(work, [question.slices for question in questions])
+    groups = work.run(f"{title} (1/4)", partial(_find_distinct, folder, questions, types), slices)
+    size = checks.integer(f"the number of {kind} labels", sum(len(g.labels) for g in groups), 1, checks.MAX_ID)
+
+    bounds = _bounds(work, groups)
+    by_range = work.run(f"{title} (2/4)", partial(_cut_by_range, folder, bounds), [group.labels for group in groups])
+    ranges = range(len(bounds) + 1)
+    ranked = work.run(f"{title} (3/4)", partial(_rank, work.data, kind, folder, by_range), ranges)
+    ranks = Answers(by_range, [ids for ids, _ in ranked])
+    replies = work.run(f"{title} (4/4)", partial(_reply, folder, ranks), list(enumerate(g.codes for g in groups)))
+
+    counts = sorted(sum((group.type_counts for group in groups), Counter()).items())
+    firsts = np.cumsum([0, *(count for _, count in counts)]).tolist()
+    type_offsets = None if types is None else {name: first for (name, _), first in zip(counts, firsts)}
+    files = {label_file(kind, place): seal for place, (_, seal) in enumerate(ranked)}
+    return Vocabulary(size, type_offsets, Answers(questions, replies), files)
+
+
+def _cut_by_hash(rows: pa.RecordBatch, n_slices: int) -> tuple[list[pa.RecordBatch], NDArray[np.int32]]:
+    rows = rows.cast(pa.schema(dict.fromkeys(rows.schema.names, pa.string())))  # 32-bit offsets make smaller files
+    return cut(rows, spread(hash_labels(rows["label"]), n_slices), n_slices)
+
+
+def _find_distinct(
+    folder: Folder, questions: Sequence[Question], types: Sequence[Parcel] | None, slices: range
+) -> _Group:
+    found, codes, n_found = [], [], 0
+    declared = gathered(types or [], slices)
+    for asked in gathered([question.slices for question in questions], slices):
+        encoded = asked["label"].cast(pa.large_string()).combine_chunks().dictionary_encode()
+        labels = encoded.dictionary
+        kinds = {} if types is None else {"type": _types_of(labels, next(declared, None))}
+        found.append(pa.table({**kinds, "label": labels}))
+        codes.append(encoded.indices.to_numpy() + n_found)
+        n_found += len(labels)
+    table = pa.concat_tables(found)
+    counted = [] if types is None else pc.value_counts(table["type"]).to_pylist()
+    return _Group(
+        Parcel.of(folder, {name: table[name].combine_chunks() for name in table.column_names}),
+        reply(folder, questions, slices, codes),
+        table.take(np.random.default_rng(0).integers(n_found or 1, size=min(n_found, _SAMPLES_PER_GROUP))),
+        Counter({entry["values"]: entry["counts"] for entry in counted}),
+    )
+
+
+def _types_of(labels: pa.Array, declared: pa.Table | None) -> pa.Array:
+    """`declared` is None for a node table without rows."""
+    known, kinds = (
+        pa.array([], pa.large_string()) if declared is None else declared[name].cast(pa.large_string()).combine_chunks()
+        for name in ("label", "type")
+    )
+    first_kinds = kinds.take(pc.index_in(known, known))
+    if (clash := pc.index(pc.not_equal(kinds, first_kinds), True).as_py()) >= 0:
+        label, *names = (column[clash].as_py() for column in (known, first_kinds, kinds))
+        raise ValueError(f"the entity {label!r} has more than one type: {names[0]!r} and {names[1]!r}")
+    found = kinds.take(pc.index_in(labels, known))
+    if found.null_count:
+        raise ValueError(f"there is no type for some entities, such as {labels.filter(found.is_null())[0].as_py()!r}")
+    return found
+
+
+def _order(rows: pa.Table) -> NDArray[np.int64]:
+    return np.asarray(pc.sort_indices(rows, [(name, "ascending") for name in rows.column_names]), np.int64)
+
+
+def _bounds(work: Work, groups: Sequence[_Group]) -> pa.Table:
+    """Labels that cut the vocabulary into ranges of about one size. They decide the files, and never the ids."""
+    sample = pa.concat_tables(group.sample for group in groups)
+    n_bytes = sum(int(group.labels.offsets[-1]) for group in groups)
+    n_ranges = min(n_bytes * _RANGES_PER_TASK // work.task_bytes + 1, len(sample), 2**16)
+    return sample.take(_order(sample)[np.arange(1, n_ranges) * len(sample) // n_ranges])
+
+
+def _cut_by_range(folder: Folder, bounds: pa.Table, labels: Parcel) -> Question:
+    rows = labels.part()
+    order = _order(pa.concat_tables([pa.Table.from_batches([rows]), bounds]))
+    range_of = np.empty(len(order), np.int64)
+    range_of[order] = (order >= len(rows)).cumsum()
+    return Question.write(folder, *cut(rows, range_of[: len(rows)], len(bounds) + 1))
+
+
+def _rank(data: Folder, kind: str, folder: Folder, questions: Sequence[Question], place: int) -> tuple[Parcel, Seal]:
+    own = range(place, place + 1)
+    (rows,) = gathered([question.slices for question in questions], own)
+    rows = rows.combine_chunks()
+    first, order = sum(int(question.slices.lengths[:place].sum()) for question in questions), _order(rows)
+    ids = np.empty(len(rows), np.int32)
+    ids[order] = np.arange(first, first + len(rows))
+    seal = data.write_sealed(label_file(kind, place), to_batch({"label": rows["label"].take(order).combine_chunks()}))
+    return reply(folder, questions, own, [ids]), seal
+
+
+def _reply(folder: Folder, ranks: Answers, group: tuple[int, Parcel]) -> Parcel:
+    place, codes = group
+    ids, parts = ranks.collect(place), codes.parts(range(len(codes.lengths)))
+    return Parcel.write(folder, (to_batch({"answer": ids.take(part["answer"].to_numpy())}) for part in parts))

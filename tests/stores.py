@@ -1,0 +1,61 @@
+"""A graph with everything that a store can hold, and comparisons of a store with the same data in memory."""
+
+import numpy as np
+
+import raykg
+from helpers import random_triples
+
+N_SHARD, SEED = 3, 4
+MODES = ["ht_shardpair", "h_shard", "t_shard"]
+
+
+def rich_dataset():
+    """Labels, types, duplicates, candidates for each triple and shared ones, and an empty split."""
+    sizes = {"train": 600, "valid": 40, "test": 50, "empty": 0}
+    triples = {name: random_triples(size, 61, 4, seed) for seed, (name, size) in enumerate(sizes.items())}
+    triples["train"][-20:] = triples["train"][:20]
+    rng = np.random.default_rng(9)
+    heads, tails = ({"valid": rng.integers(61, size=(1, 7)), "test": rng.integers(61, size=(50, 5))} for _ in range(2))
+    entities, relations = [f"é{i * 7 % 61}" for i in range(61)], list("wxyz")
+    return raykg.KGDataset(61, 4, triples, None, entities, relations, {"b": 0, "a": 2, "c": 30}, heads, tails)
+
+
+def in_memory(dataset, split="train", mode="ht_shardpair", inverse=False, n_shard=N_SHARD, seed=SEED):
+    sharding = raykg.Sharding.create(dataset.n_entity, n_shard, seed, dataset.type_offsets)
+    return raykg.PartitionedTripleSet.create_from_dataset(dataset, split, sharding, mode, inverse)
+
+
+def assert_same_arrays(actual, expected, names):
+    for name in names.split():
+        found, wanted = getattr(actual, name), getattr(expected, name)
+        assert (found is None) == (wanted is None), name
+        if wanted is not None:
+            np.testing.assert_array_equal(np.asarray(found), wanted, name, strict=True)
+
+
+def assert_same_set(actual, expected):
+    assert_same_arrays(
+        actual, expected, "triples triple_counts triple_offsets triple_sort_idx types neg_heads neg_tails"
+    )
+    assert (len(actual), actual.inverse_triples, actual.dummy) == (len(expected), expected.inverse_triples, "none")
+    assert actual._identity == expected._identity
+
+
+def assert_holds(store, dataset, n_shard=N_SHARD, seed=SEED):
+    for name in ("n_entity", "n_relation_type", "entity_dict", "relation_dict"):
+        assert getattr(store, name) == getattr(dataset, name), name
+    assert list((store.type_offsets or {}).items()) == list((dataset.type_offsets or {}).items())
+    assert store.splits == {name: len(triples) for name, triples in dataset.triples.items()}
+    for split in dataset.triples:
+        assert_same_set(store.triples(split), in_memory(dataset, split, n_shard=n_shard, seed=seed))
+
+
+def in_input_order(triples):
+    """[triple, 3] in global ids."""
+    return triples._global_triples()[np.argsort(triples.triple_sort_idx)]
+
+
+def write_rows(path, rows, delimiter="\t"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(delimiter.join(row) + "\n" for row in rows), "utf-8")
+    return path
