@@ -37,7 +37,12 @@ def _header(context: click.Context, flag: click.Parameter, text: str | None) -> 
 
 
 READER_FLAGS = [
-    flags.flag("--format", metavar="NAME", help="tsv or csv. By default, it follows from each file's name."),
+    flags.flag(
+        "--format",
+        metavar="NAME",
+        help="tsv, csv, parquet, arrow, jsonl, ntriples, npy, openke, dglke, libkge, ogb or wikikg90mv2. "
+        "By default, it follows from the files' names.",
+    ),
     flags.flag(
         "--columns", metavar="H,R,T", callback=_columns, help="Head, relation and tail, by name or by position from 0."
     ),
@@ -50,6 +55,15 @@ READER_FLAGS = [
     ),
     flags.flag("--encoding", metavar="NAME", default="utf-8", help="The files' text encoding."),
     flags.switch("--skip-bad-rows", help="Leave out rows with missing, empty or extra fields."),
+    flags.switch("--keep-literals", help="Make entities of RDF literals, whose triples are otherwise left out."),
+    flags.flag("--entity-types", metavar="PATH", help="A node table with each entity's label and type."),
+    flags.flag(
+        "--type-columns",
+        metavar="H,T",
+        callback=_columns,
+        help="The columns with the head's type and the tail's; with --entity-types, its label and type columns.",
+    ),
+    flags.switch("--drop-duplicates", help="Keep only the first of equal triples within each split."),
 ]
 
 
@@ -64,4 +78,7 @@ def read_dataset(data: str | None) -> KGDataset:
     dataset = KGDataset.read(data, **flags.values_of(READER_FLAGS))
     for path, n_rows in dataset.skipped_rows.items():
         warnings.warn(f"{path!r}: skipped {count(n_rows, 'bad row')}", stacklevel=1)
+    for path, n_triples in dataset.skipped_literals.items():
+        left_out = count(n_triples, "triple with a literal", "triples with literals")
+        warnings.warn(f"{path!r}: skipped {left_out}. To keep literals, pass --keep-literals", stacklevel=1)
     return dataset

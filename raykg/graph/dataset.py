@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
-from raykg.graph.frames import triple_table, type_table
+from raykg.graph import findings
+from raykg.graph.assembly import assemble, read_node_table
+from raykg.graph.frames import triple_table
 from raykg.graph.splitting import split_rows
 from raykg.graph.vocabulary import Labels, encode
-from raykg.readers.interface import ROLES
+from raykg.readers.node_tables import open_node_table
 from raykg.readers.pieces import Skipped, open_input
 
 
@@ -33,6 +33,7 @@ class KGDataset:
         neg_heads: For some splits, int32 [1 or triple, candidate]: entities to rank the true head against. Or None.
         neg_tails: The same for tails.
         skipped_rows: For each file in which `read` was allowed to skip bad rows and did, how many.
+        skipped_literals: For each N-Triples file in which `read` left out triples with literals, how many.
     """
 
     def __init__(
@@ -63,11 +64,12 @@ class KGDataset:
         self.neg_heads = self._candidates("neg_heads", neg_heads)
         self.neg_tails = self._candidates("neg_tails", neg_tails)
         self.skipped_rows: dict[str, int] = {}
+        self.skipped_literals: dict[str, int] = {}
 
     @classmethod
     def read(
         cls,
-        path: str | os.PathLike[str],
+        path: Any,
         *,
         format: str | None = None,
         columns: Sequence[str | int] | None = None,
@@ -75,24 +77,36 @@ class KGDataset:
         header: bool | int | None = None,
         encoding: str = "utf-8",
         skip_bad_rows: bool = False,
+        keep_literals: bool = False,
+        entity_types: Any = None,
+        type_columns: Sequence[str | int] | None = None,
+        drop_duplicates: bool = False,
     ) -> KGDataset:
-        """Reads labelled triples, keeping their order. Ids follow the labels' UTF-8 bytes, across all splits.
+        """Reads triples, keeping their order, and any ids that they bring. Labels get ids in order of UTF-8 bytes.
 
         Args:
             path: A file, which is the train split; a folder with files or subfolders named train, valid and test; or
-                a glob. Local, or a URI that pyarrow knows.
-            format: "tsv" or "csv". By default, it follows from each file's name.
+                a glob. Local, or a URI that pyarrow knows. In place of a path: a NumPy array, an Arrow table, a pandas
+                DataFrame, a Ray Dataset or a PyKEEN TriplesFactory; or a dict with any of these for each split.
+            format: "tsv", "csv", "parquet", "arrow", "jsonl", "ntriples", "npy", "openke", "dglke", "libkge", "ogb" or
+                "wikikg90mv2". By default, it follows from the files' names.
             columns: Head, relation and tail, by name or by position counted from 0.
             delimiter: The character between fields. By default a tab for TSV; a comma, semicolon or tab for CSV.
             header: Whether the first row is a header, or the header's line, counted from 1, to skip a title above it.
                 By default, the first row is a header if it has well-known names, or those in `columns`.
             encoding: The files' text encoding.
             skip_bad_rows: Leave out rows with missing, empty or extra fields, and count them in `skipped_rows`.
+            keep_literals: Make entities of RDF literals. By default their triples are counted in `skipped_literals`.
+            entity_types: Every entity's type: a node table, as a path or in memory, or a mapping from label to type.
+            type_columns: The columns with the head's type and the tail's. With `entity_types`, the node table's
+                columns with the label and the type.
+            drop_duplicates: Keep only the first of equal triples within each split.
 
         Raises:
             FileNotFoundError: Nothing is at `path`.
             ValueError: The content is bad or ambiguous. The message gives the file, the line and the remedy.
         """
+        drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
         opened = open_input(
             path,
             format=format,
@@ -101,17 +115,17 @@ class KGDataset:
             header=header,
             encoding=encoding,
             skip_bad_rows=skip_bad_rows,
+            keep_literals=keep_literals,
+            entity_types=entity_types,
+            type_columns=type_columns,
         )
-        skipped, schema = Skipped(), pa.schema([(role, pa.large_string()) for role in ROLES])
-        tables = {
-            part: pa.Table.from_batches([batch for piece in pieces for batch in piece.batches(skipped)], schema)
-            for part, pieces in opened.splits.items()
-        }
-        if not tables["train"]:
-            raise opened.no_training_triples(skipped)
-        triples, entities, relations, _ = encode(tables)
-        dataset = cls(len(entities), len(relations), triples, None, entities, relations)
-        dataset.skipped_rows = dict(skipped.rows)
+        skipped = Skipped()
+        graph = assemble(opened, skipped)
+        if drop_duplicates:
+            counts = (graph.n_entity, graph.n_relation_type)
+            graph = graph.take({part: findings.first_rows(split, *counts) for part, split in graph.triples.items()})
+        dataset = cls(**graph._asdict())
+        dataset.skipped_rows, dataset.skipped_literals = dict(skipped.rows), dict(skipped.literals)
         return dataset
 
     @classmethod
@@ -158,13 +172,22 @@ class KGDataset:
                 contiguous range of ids, recorded in `type_offsets`.
         """
         columns = (head_column, relation_column, tail_column)
-        types = None if entity_types is None else type_table(entity_types)
+        types = None if entity_types is None else read_node_table(open_node_table(entity_types), Skipped())
         if not isinstance(df, Mapping):
             triples, entities, relations, type_offsets = encode({"all": triple_table("df", df, columns)}, types)
             return cls.from_triples(triples["all"], split, seed, entities, relations, type_offsets)
         tables = {part: triple_table(f"df[{part!r}]", frame, columns) for part, frame in df.items()}
         triples, entities, relations, type_offsets = encode(tables, types)
         return cls(len(entities), len(relations), triples, None, entities, relations, type_offsets)
+
+    def audit(self) -> dict[str, dict[str, int]]:
+        """Counts, for each split, what colours a model's scores.
+
+        Every split has `duplicates`, the triples that repeat an earlier one in it. All but train also have
+        `unseen_entities` and `unseen_relations`, the distinct ones that train lacks; `in_train`, the triples that
+        train has too; and `mirror_in_train`, those that train has with head and tail swapped.
+        """
+        return findings.audit(self.triples, self.n_entity, self.n_relation_type)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{part!r}: {len(triples):,}" for part, triples in self.triples.items())

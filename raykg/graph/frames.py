@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykg.graph.vocabulary import as_text
 from raykg.readers.interface import ROLES
+from raykg.readers.tables import as_text, first_bad_row
 
 
 def triple_table(name: str, frame: Any, columns: Sequence[Hashable]) -> pa.Table:
@@ -24,26 +24,12 @@ def triple_table(name: str, frame: Any, columns: Sequence[Hashable]) -> pa.Table
     for role, position in zip(ROLES, positions):
         values = frame.iloc[:, position]
         # Nulls come first, since one of them turns a column of integers into floats.
-        _refuse_gaps(name, frame, role, pa.array(values.isna()))
+        if (row := pc.index(pa.array(values.isna()), True).as_py()) >= 0:
+            raise _bad_row(name, frame, row, f"the {role} is null")
         table[role] = as_text(f"the {role} column of {name}", values, integers=True)
-        _refuse_gaps(name, frame, role, pc.equal(table[role], ""))
+    if bad := first_bad_row(pa.table(table)):
+        raise _bad_row(name, frame, *bad)
     return pa.table(table)
-
-
-def type_table(entity_types: Any) -> pa.Table:
-    """A mapping or Series from entity label to type name, as the text columns `label` and `type`."""
-    if isinstance(entity_types, Mapping):
-        labels, types = list(entity_types), list(entity_types.values())
-    elif hasattr(entity_types, "iloc") and entity_types.ndim == 1:
-        labels, types = entity_types.index, entity_types
-    else:
-        raise TypeError(f"entity_types must be a mapping or a pandas Series, not {type(entity_types).__name__}")
-    return pa.table(
-        {
-            "label": as_text("the keys of entity_types", labels, integers=True),
-            "type": as_text("the values of entity_types", types, integers=True),
-        }
-    )
 
 
 def _position(name: str, names: list[Hashable], role: str, column: Hashable) -> int:
@@ -54,8 +40,6 @@ def _position(name: str, names: list[Hashable], role: str, column: Hashable) -> 
     raise ValueError(f"{role}_column must be the name or position of one column of {name}, {names}, not {column!r}")
 
 
-def _refuse_gaps(name: str, frame: Any, role: str, is_gap: pa.Array) -> None:
-    row = pc.index(is_gap, True).as_py()
-    if row >= 0:
-        index = frame.index[row : row + 1].tolist()[0]
-        raise ValueError(f"{name}, row {row} (counted from 0; index {index!r}): the {role} is null or empty")
+def _bad_row(name: str, frame: Any, row: int, problem: str) -> ValueError:
+    index = frame.index[row : row + 1].tolist()[0]
+    return ValueError(f"{name}, row {row} (counted from 0; index {index!r}): {problem}")

@@ -11,6 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raykg.readers.messages import shorten
+from raykg.readers.tables import as_text
+
 _LABELS_AT_A_TIME = 65_536
 _LABELS_IN_REPR = 5
 
@@ -110,21 +113,6 @@ def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None) -> Enc
     )
 
 
-def as_text(name: str, values: Any, integers: bool = False) -> pa.LargeStringArray | pa.ChunkedArray:
-    """`values` as large_string, with nulls kept. Integers, if allowed, become their digits; floats have no one text."""
-    expected = f"{name} must hold only str{' or only integers' if integers else ''}"
-    try:
-        array = values if isinstance(values, (pa.Array, pa.ChunkedArray)) else pa.array(values, from_pandas=True)
-    except (TypeError, OverflowError, pa.ArrowException) as error:
-        raise TypeError(f"{expected}: {error}") from None
-    if array.null_count == len(array):
-        return pa.nulls(len(array), pa.large_string())
-    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-    if kind not in (pa.string(), pa.large_string()) and not (integers and pa.types.is_integer(kind)):
-        raise TypeError(f"{expected}, not {kind}")
-    return array.cast(kind).cast(pa.large_string())
-
-
 def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
     """The distinct labels, and each value's position among them."""
     chunks = column.dictionary_encode().chunks
@@ -139,14 +127,19 @@ def _ranks(order: pa.Array) -> NDArray[np.int32]:
 
 def _by_type(entities: pa.Array, types: pa.Table) -> tuple[pa.Array, dict[str, int]]:
     """The order of the entities by type and then by label, and where each type starts in it."""
+    types = types.filter(pc.is_in(types["label"], entities))
     labels, names = types["label"], types["type"]
     clashes = labels.filter(pc.not_equal(names, names.take(pc.index_in(labels, labels))))
     if len(clashes):
-        raise ValueError(f"entity_types gives {clashes[0].as_py()!r} more than one type")
+        given = sorted(pc.unique(names.filter(pc.equal(labels, clashes[0]))).to_pylist())
+        raise ValueError(
+            f"the input gives {shorten(clashes[0].as_py())} more than one type: {shorten(given)}. "
+            "An entity's label must be its own among all types"
+        )
     kinds = names.take(pc.index_in(entities, labels))
     if kinds.null_count:
-        example = entities.filter(kinds.is_null())[0].as_py()
-        raise ValueError(f"entity_types has no type for {kinds.null_count} of the entities, such as {example!r}")
+        example = shorten(entities.filter(kinds.is_null())[0].as_py())
+        raise ValueError(f"entity_types has no type for {kinds.null_count} of the entities, such as {example}")
     keys = pa.table({"type": kinds, "label": entities})
     order = pc.sort_indices(keys, [("type", "ascending"), ("label", "ascending")])
     runs = pc.value_counts(kinds.take(order))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import io
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from raykg.readers.interface import Piece
 
 BLOCK_CHARS = 8 << 20
 MAX_LINE_BYTES = 16 << 20
+N_TOP_ROWS = 100
+TOP_CHARS = 1 << 14
 
 _BOM = "\ufeff"
 _LINE_END = re.compile(rb"\r?\n|\r(?=[^\n])")
@@ -57,14 +60,17 @@ class Span:
     start: int = 0
     stop: int | None = None
 
-    def split(self) -> list[Span]:
-        """The file in spans of about the size of a piece, if reading can start in its middle."""
-        step = interface.PIECE_BYTES
-        if self.file.size <= step or self.file.codec or codecs.lookup(self.encoding).name not in _SPLITTABLE:
+    def split(self, n_top_lines: int = 0) -> list[Span]:
+        """The file in spans of about a piece, if reading can start in its middle. The first has the top lines."""
+        step, size = interface.PIECE_BYTES, self.file.size
+        if size <= step or self.file.codec or codecs.lookup(self.encoding).name not in _SPLITTABLE:
             return [self]
         with self.file.open_seekable() as source:
-            starts = sorted({0, *(_line_start(source, offset) for offset in range(step, self.file.size, step))})
-        return [replace(self, start=start, stop=stop) for start, stop in zip(starts, [*starts[1:], self.file.size])]
+            top = 0
+            for _ in range(n_top_lines):
+                top = _next_line(source, top)
+            cuts = sorted({0, *(_next_line(source, offset) for offset in range(top + step, size, step)), size})
+        return [replace(self, start=start, stop=stop) for start, stop in zip(cuts, cuts[1:])]
 
     def blocks(self, whole: Callable[[bytes], int] = whole_lines, n_chars: int | None = None) -> Iterator[Block]:
         """The text, in blocks of about `n_chars`. `whole` says how much of some text is whole rows.
@@ -73,28 +79,38 @@ class Span:
         """
         line, rest = 1, b""
         with self._open() as stream:
-            for chunk in self._chunks(stream, n_chars or BLOCK_CHARS):
+            # Reading as much again as is left over keeps the time linear when a row does not end.
+            while len(rest) <= MAX_LINE_BYTES and (chunk := self._read(stream, max(n_chars or BLOCK_CHARS, len(rest)))):
                 data = rest + self._encode(chunk, line + count_lines(rest), starts_line=not rest)
                 end = whole(data)
                 data, rest = data[:end], data[end:]
                 if data:
                     yield Block(self, line, data)
                     line += count_lines(data)
-                if len(rest) > MAX_LINE_BYTES:
-                    break
-        if rest and len(rest) <= MAX_LINE_BYTES and whole(rest + b"\n") > len(rest):
-            yield Block(self, line, rest + b"\n")
-        elif whole_lines(rest) or 0 < len(rest) <= MAX_LINE_BYTES:
-            raise UnfinishedRow(line)
-        elif rest:
+        if len(rest) > MAX_LINE_BYTES and not whole_lines(rest):
             raise self.error(f"this line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB", line)
+        if len(rest) > MAX_LINE_BYTES or (rest and whole(rest + b"\n") <= len(rest)):
+            raise UnfinishedRow(line)
+        if rest:
+            yield Block(self, line, rest + b"\n")
+
+    def top_lines(self) -> list[str]:
+        """The lines, blank ones too, up to about `N_TOP_ROWS` after the first that is not."""
+        lines = (line.decode() for block in self.blocks(n_chars=TOP_CHARS) for line in block.data.splitlines())
+        top = []
+        for line in lines:
+            top.append(line)
+            if line.strip():
+                break
+        return top + list(itertools.islice(lines, N_TOP_ROWS))
 
     def error(self, problem: str, line: int) -> ValueError:
         """An error at a line of this span. Only now are the lines before the span counted."""
         n_before = 0
         if self.start:
             with replace(self, start=0, stop=self.start, encoding="latin-1")._open() as stream:
-                n_before = sum(count_lines(chunk.encode("latin-1")) for chunk in self._chunks(stream, BLOCK_CHARS))
+                while chunk := self._read(stream, BLOCK_CHARS):
+                    n_before += count_lines(chunk.encode("latin-1"))
         return self.file.error(problem, n_before + line)
 
     @contextlib.contextmanager
@@ -104,14 +120,14 @@ class Span:
             # Undecodable bytes become surrogates, so that `_encode` can say on which line they are.
             yield io.TextIOWrapper(stream, self.encoding, errors="surrogateescape", newline="\n")
 
-    def _chunks(self, stream: io.TextIOWrapper, n_chars: int) -> Iterator[str]:
+    def _read(self, stream: io.TextIOWrapper, n_chars: int) -> str:
         try:
-            while chunk := stream.read(n_chars):
-                while chunk[-1] == "\r" and (more := stream.read(1)):  # Keeps a CRLF in one chunk.
-                    chunk += more
-                yield chunk
+            chunk = stream.read(n_chars)
+            while chunk.endswith("\r") and (more := stream.read(1)):  # Keeps a CRLF in one chunk.
+                chunk += more
         except UnicodeError:
             raise self.file.error(self._wrong_encoding()) from None
+        return chunk
 
     def _encode(self, chunk: str, line: int, starts_line: bool) -> bytes:
         # Files that were joined end to end have byte-order marks further down too.
@@ -151,10 +167,10 @@ class TextPiece(Piece):
         return (self.span.file.size if self.span.stop is None else self.span.stop) - self.span.start
 
 
-def _line_start(source: pa.NativeFile, offset: int) -> int:
-    """Where the first line after `offset` starts, or 0 if none does within the longest line's length."""
+def _next_line(source: pa.NativeFile, offset: int) -> int:
+    """Where the first line after `offset` starts, or the file's size if none does within the limit of a line."""
     for position in range(offset, min(offset + MAX_LINE_BYTES, source.size()), _PROBE_BYTES):
         # One byte of overlap shows whether a carriage return has a line feed after it.
         if found := _LINE_END.search(source.read_at(_PROBE_BYTES + 1, position)):
             return position + found.end()
-    return 0
+    return int(source.size())

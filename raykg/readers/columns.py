@@ -1,49 +1,78 @@
-"""Which columns of a table are the head, the relation and the tail."""
+"""Which columns of a table are the head, the relation and the tail, and their types."""
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from raykg.readers.files import Entry
-from raykg.readers.interface import ROLES
+from raykg.readers.interface import NODE_ROLES, ROLES
+from raykg.readers.messages import shorten
+from raykg.readers.options import Options
 
-KNOWN_HEADERS = (
-    ROLES,
-    ("subject", "predicate", "object"),
-    ("subject", "relation", "object"),
-    ("source", "relation", "target"),
-    ("source", "metaedge", "target"),
-    ("node1", "label", "node2"),
-)
+KNOWN_HEADERS: dict[tuple[str, ...], Sequence[tuple[str, ...]]] = {
+    ROLES: (
+        ROLES,
+        ("subject", "predicate", "object"),
+        ("subject", "relation", "object"),
+        ("source", "relation", "target"),
+        ("source", "metaedge", "target"),
+        ("node1", "label", "node2"),
+        ("x_index", "relation", "y_index"),  # PrimeKG, whose x_id is unique only within a type
+    ),
+    NODE_ROLES: tuple(
+        itertools.product(
+            ("id", "node", "node_index", "entity", "label"), ("type", "kind", "category", "node_type", "entity_type")
+        )
+    ),
+}
 
 # Words that hint at a role. They only ever lead to a question for the user, never to a guess.
 _HINTS = (
-    {"head", "subject", "subj", "source", "src", "from", "node1"},
+    {"head", "subject", "subj", "source", "src", "from", "start", "node1", "entity1"},
     {"relation", "relationship", "rel", "predicate", "pred", "property", "edge", "metaedge", "type", "label"},
-    {"tail", "object", "obj", "target", "dst", "destination", "to", "node2"},
+    {"tail", "object", "obj", "target", "dst", "destination", "to", "end", "node2", "entity2"},
 )
 _INITIALS = ("hrt", "spo")
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Where one file has the head, the relation and the tail."""
+def find_by_name(names: Sequence[str], options: Options) -> tuple[int, ...] | None:
+    """The positions of the columns that the options name, or else of a known header's. None unless all are there."""
+    if options.columns and options.names_columns:
+        return _positions(names, options.columns)
+    folded = [name.lower() for name in names]
+    return next(filter(None, (_positions(folded, known) for known in KNOWN_HEADERS[options.roles])), None)
 
-    positions: tuple[int, ...]
-    header: tuple[str, ...] | None = None
-    by_name: bool = False
+
+def by_position(options: Options) -> tuple[int, ...]:
+    return tuple(map(int, options.columns or range(len(options.roles))))
 
 
-def find_by_name(names: Sequence[str], wanted: Sequence[str | int] | None = None) -> tuple[int, ...] | None:
-    """The positions of the wanted columns, or else of a known header's. None unless each name is there once."""
-    if wanted is None:
-        folded = [name.lower() for name in names]
-        return next(filter(None, (find_by_name(folded, known) for known in KNOWN_HEADERS)), None)
-    if any(isinstance(column, str) and names.count(column) != 1 for column in wanted):
-        return None
-    return tuple(names.index(column) if isinstance(column, str) else column for column in wanted)
+def with_types(positions: tuple[int, ...], names: Sequence[str], options: Options) -> tuple[int, ...]:
+    """The positions of all the roles, once it is clear that they are different ones among `names`."""
+    types = _positions(names, options.type_columns or ())
+    if len(set(positions)) < len(positions) or max(positions) >= len(names):
+        number = "three" if options.roles == ROLES else "two"
+        given = f"{options.columns_keyword}={options.columns}"
+        raise ValueError(f"{given} must pick {number} different columns of {shorten(list(names))}")
+    if types is None or len({*positions, *types}) < len(options.all_roles) or max(positions + types) >= len(names):
+        raise ValueError(f"type_columns={options.type_columns} must pick two more columns of {shorten(list(names))}")
+    return positions + types
+
+
+def pick(names: Sequence[str], options: Options) -> tuple[int, ...]:
+    """The positions of all the roles in a table whose columns have `names`. Their order alone is never trusted."""
+    unnamed = list(names) == [str(position) for position in range(len(options.roles))]
+    if options.names_columns or not (options.columns or unnamed):
+        positions = find_by_name(names, options)
+    else:
+        positions = by_position(options)
+    if positions:
+        return with_types(positions, names, options)
+    if options.columns:
+        given = f"{options.columns_keyword}={options.columns}"
+        raise ValueError(f"the columns {shorten(list(names))} must have each of {given} once")
+    raise ValueError(f"the columns {shorten(list(names))} have no known names. {options.pass_columns}")
 
 
 def hinted_roles(names: Sequence[str]) -> dict[int, int]:
@@ -55,18 +84,7 @@ def hinted_roles(names: Sequence[str]) -> dict[int, int]:
     return {position: role for position, word in enumerate(words) for role in range(3) if word in _HINTS[role]}
 
 
-def check_agreement(found: Mapping[Entry, Columns]) -> None:
-    """Refuses a file whose columns were taken by position when another file's header casts doubt on that."""
-    headed = {columns: file for file, columns in found.items() if columns.header}
-    for file, columns in found.items():
-        for other, other_file in () if columns.by_name else headed.items():
-            if columns.header and columns.header != other.header:
-                raise file.error(
-                    f"its header would be {columns.header}, but that of {other_file.path!r} is {other.header}. "
-                    "With header= set, every file needs the same header"
-                )
-            if columns.positions != other.positions:
-                raise file.error(
-                    f"it has no header, and {other_file.path!r} has the columns {other.header}, so its order is "
-                    f"unclear. Add a header, or pass columns={other.positions} if the order is the same"
-                )
+def _positions(names: Sequence[str], wanted: Sequence[str | int]) -> tuple[int, ...] | None:
+    if any(isinstance(column, str) and names.count(column) != 1 for column in wanted):
+        return None
+    return tuple(names.index(column) if isinstance(column, str) else column for column in wanted)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from raykg.readers.blocks import Block, Span, TextPiece
-from raykg.readers.columns import check_agreement
+from raykg.readers.blocks import N_TOP_ROWS, Block, Span, TextPiece
 from raykg.readers.files import Entry
-from raykg.readers.interface import MAX_LABEL_BYTES, ROLES, Nothing, Piece, Skipped
-from raykg.readers.layout import Layout, doubtful_header, find_layout
+from raykg.readers.interface import Nothing, Piece, Skipped
+from raykg.readers.layout import Layout, find_layout
+from raykg.readers.messages import TO_SKIP
 from raykg.readers.options import Options
-from raykg.readers.text import N_TOP_ROWS, PADDING, Dialect, Row, choose_delimiter
+from raykg.readers.tables import has_labels
+from raykg.readers.text import PADDING, Dialect, Row, choose_delimiter
 
 
 def open_tsv(file: Entry, options: Options) -> list[Piece]:
@@ -28,23 +29,23 @@ def open_csv(file: Entry, options: Options) -> list[Piece]:
     return _open(file, options, ",;\t", quoting=True)
 
 
-def check_headers(pieces: Sequence[Piece], options: Options) -> None:
-    """Refuses what only shows when the files of an input are seen together."""
-    firsts = [piece for piece in pieces if isinstance(piece, DelimitedPiece) and piece.span.start == 0]
-    check_agreement({piece.span.file: piece.layout.columns for piece in firsts})
-    for piece in firsts:
-        if options.header is None and not piece.layout.columns.header:
-            batch = next(piece.batches(), None)
-            if batch and _first_is_odd(batch):
-                first = next(row for row in piece.dialect.top_rows(piece.span) if not piece.layout.problem(row))
-                raise doubtful_header(piece.span.file, first, "no other row has any of its labels")
-
-
 @dataclass(frozen=True)
 class DelimitedPiece(TextPiece):
     dialect: Dialect
     layout: Layout
     skip_bad_rows: bool
+
+    def top_triples(self) -> list[Row]:
+        """The good rows among the first few."""
+        rows = itertools.islice(self.dialect.top_rows(self.span), N_TOP_ROWS)
+        return [row for row in rows if row.line > self.layout.n_skipped_lines and not self.layout.problem(row)]
+
+    def line_with(self, role: str, label: str) -> int:
+        """The first line of the span on which a good row has `label` as its `role`."""
+        position = self.layout.positions[self.layout.roles.index(role)]
+        blocks = (self._below_header(block) for block in self.dialect.blocks(self.span) if label.encode() in block.data)
+        rows = (row for block in blocks for row in self.dialect.rows(block) if not self.layout.problem(row))
+        return next(row.line for row in rows if row.fields[position] == label)
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
         for block in self.dialect.blocks(self.span):
@@ -93,12 +94,12 @@ class DelimitedPiece(TextPiece):
         row, problem = next((row, problem) for row in self.dialect.rows(block) if (problem := self.layout.problem(row)))
         at_top = row.line == 1 and not self.span.start
         title = " If it is a title above a header, pass the header's line as header=." if at_top else ""
-        return self.span.error(f"{problem}: {row}.{title} To leave out bad rows, pass skip_bad_rows=True", row.line)
+        return self.span.error(f"{problem}: {row}.{title} {TO_SKIP}", row.line)
 
 
 def _open(file: Entry, options: Options, delimiters: str, quoting: bool) -> list[Piece]:
     whole = Span(file, options.encoding)
-    dialect = Dialect(options.delimiter or choose_delimiter(whole, delimiters), quoting)
+    dialect = Dialect(options.delimiter or choose_delimiter(whole, delimiters, len(options.roles)), quoting)
     top = _top_rows(whole, dialect, options.header)
     if not top:
         return [Nothing(file.path)]
@@ -110,7 +111,7 @@ def _open(file: Entry, options: Options, delimiters: str, quoting: bool) -> list
         )
     layout = find_layout(file, top, options)
     # A line end may be inside quotes, so only a reader that starts at the top knows where a quoted file's rows end.
-    spans = [whole] if quoting else whole.split()
+    spans = [whole] if quoting else whole.split(layout.n_skipped_lines)
     return [DelimitedPiece(span, dialect, layout, options.skip_bad_rows) for span in spans]
 
 
@@ -130,28 +131,14 @@ def _is_all_quoted(row: Row) -> bool:
 
 def _select(fields: list[pa.ChunkedArray], layout: Layout) -> tuple[pa.Table, int]:
     """The triples, and the number of rows that are neither triples nor blank. `Layout.problem` says why."""
-    lengths = [pc.binary_length(field) for field in fields]
-    filled = [pc.greater(length, 0) for length in lengths]
-    positions, header = layout.columns.positions, layout.columns.header
-    demands = [pc.and_(filled[at], pc.less_equal(lengths[at], MAX_LABEL_BYTES)) for at in positions]
-    demands += [pc.invert(spare) for spare in filled[layout.n_column :]]
-    if header:
-        demands.append(functools.reduce(pc.or_, (pc.not_equal(fields[at], header[at]) for at in positions)))
+    table = pa.table([fields[position] for position in layout.positions], names=layout.roles)
+    filled = [pc.not_equal(field, "") for field in fields]
+    demands = [has_labels(table), *map(pc.invert, filled[layout.n_column :])]
+    if header := layout.header:
+        demands.append(functools.reduce(pc.or_, (pc.not_equal(fields[at], header[at]) for at in layout.positions)))
     good = functools.reduce(pc.and_, demands)
-    table = pa.table([fields[position] for position in positions], names=ROLES)
     n_good = _count(good)
     return table if n_good == len(table) else table.filter(good), _count(functools.reduce(pc.or_, filled)) - n_good
-
-
-def _first_is_odd(table: pa.RecordBatch) -> bool:
-    """Whether the first row shares no label with the rest, in a graph where nine rows in ten share a relation."""
-    head, relation, tail = table.columns
-    if _count(pc.equal(relation, relation[0])) > 1:
-        return False
-    entities = pa.array([head[0].as_py(), tail[0].as_py()], head.type)
-    if _count(pc.is_in(head[1:], entities)) or _count(pc.is_in(tail[1:], entities)):
-        return False
-    return 10 * _count(pc.equal(pc.value_counts(relation).field("counts"), 1)) <= len(table)
 
 
 def _count(mask: pa.ChunkedArray) -> int:

@@ -1,4 +1,4 @@
-"""The formats that can be read, and the way from a path to the pieces of each split."""
+"""The formats that can be read, and which of them a path is in."""
 
 from __future__ import annotations
 
@@ -6,53 +6,72 @@ import fnmatch
 from collections.abc import Callable
 from typing import NamedTuple
 
-from raykg import checks
-from raykg.readers import delimited
-from raykg.readers.files import Entry, find_splits, locate
+from raykg.readers import arrow, delimited, dglke, json_lines, libkge, npy, ntriples, ogb, openke, parquet, wikikg90m
+from raykg.readers.files import Entry, glob
 from raykg.readers.interface import Input, Piece
 from raykg.readers.options import Options
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
+    """A format in which each file stands alone. It `takes` some of the options that only some formats do."""
+
     suffixes: tuple[str, ...]
     open: Callable[[Entry, Options], list[Piece]]
+    takes: tuple[str, ...]
 
 
-FORMATS = {
-    "tsv": Format((".tsv", ".txt"), delimited.open_tsv),
-    "csv": Format((".csv",), delimited.open_csv),
+class FolderFormat(NamedTuple):
+    """A folder of files that belong together, known by any of its `markers`: patterns of paths below it."""
+
+    markers: tuple[str, ...]
+    open: Callable[[Entry, Options], Input]
+    takes: tuple[str, ...] = ()
+
+
+TABLE_OPTIONS = ("columns", "type_columns")
+_TEXT_OPTIONS = ("columns", "delimiter", "header", "encoding")
+
+FILE_FORMATS = {
+    "tsv": FileFormat((".tsv", ".txt", ".sif"), delimited.open_tsv, (*_TEXT_OPTIONS, "type_columns")),
+    "csv": FileFormat((".csv",), delimited.open_csv, (*_TEXT_OPTIONS, "type_columns")),
+    "parquet": FileFormat((".parquet", ".pq"), parquet.open_parquet, TABLE_OPTIONS),
+    "arrow": FileFormat((".arrow", ".arrows", ".feather", ".ipc"), arrow.open_arrow, TABLE_OPTIONS),
+    "jsonl": FileFormat((".jsonl", ".ndjson", ".json"), json_lines.open_json_lines, (*TABLE_OPTIONS, "encoding")),
+    "ntriples": FileFormat((".nt",), ntriples.open_ntriples, ("keep_literals", "encoding")),
+    "npy": FileFormat((".npy",), npy.open_npy, ("columns",)),
 }
-
-# These layouts bring their own ids or column order, so reading their text files as TSV would give another graph.
-_LAYOUTS_WITH_IDS = {"*2id.txt": "OpenKE", "entities.dict": "DGL-KE", "relations.dict": "DGL-KE", "*.del": "LibKGE"}
-
-
-def open_path(path: str, options: Options) -> Input:
-    given = None if options.format is None else FORMATS[checks.choice("format", options.format, FORMATS)]
-    root, patterns = locate(path)
-    if given is None and not patterns:
-        for entry in root.children():
-            _refuse_layout_with_ids(entry)
-    splits = find_splits(root, patterns)
-    formats = {file: given or _format_of(file) for files in splits.values() for file in files}
-    pieces = {part: [p for file in files for p in formats[file].open(file, options)] for part, files in splits.items()}
-    delimited.check_headers([piece for split in pieces.values() for piece in split], options)
-    return Input(path, {"train": [], **pieces})
+FOLDER_FORMATS = {
+    "openke": FolderFormat(openke.MARKERS, openke.open_openke, ("encoding",)),
+    "dglke": FolderFormat(("entities.dict", "relations.dict"), dglke.open_dglke, _TEXT_OPTIONS),
+    "libkge": FolderFormat(("*.del",), libkge.open_libkge, ("encoding",)),
+    "ogb": FolderFormat(("split/*/train.pt",), ogb.open_ogb),
+    "wikikg90mv2": FolderFormat(("processed/train_hrt.npy", "train_hrt.npy"), wikikg90m.open_wikikg90m),
+}
+FORMATS = (*FILE_FORMATS, *FOLDER_FORMATS)
 
 
-def _refuse_layout_with_ids(entry: Entry) -> None:
-    for pattern, layout in _LAYOUTS_WITH_IDS.items():
-        if fnmatch.fnmatchcase(entry.plain_name, pattern):
-            raise entry.error(
-                f"this belongs to the {layout} layout, which is not supported. To read labelled splits as plain text "
-                "and give them new ids, pass format='tsv', and columns= unless the order is head, relation, tail"
-            )
+def folder_format_of(root: Entry) -> str | None:
+    """The folder format that `root` is in, or that it is a file of."""
+    names = [name for name, format in FOLDER_FORMATS.items() if any(_marks(each, root) for each in format.markers)]
+    if len(names) > 1:
+        raise root.error(f"it has files of more than one layout. Pass {' or '.join(f'format={n!r}' for n in names)}")
+    return names[0] if names else None
 
 
-def _format_of(file: Entry) -> Format:
-    _refuse_layout_with_ids(file)
-    for candidate in FORMATS.values():
-        if file.plain_name.endswith(candidate.suffixes):
-            return candidate
-    known = " or ".join(f"format={name!r} ({', '.join(each.suffixes)})" for name, each in FORMATS.items())
-    raise file.error(f"the name is not that of a supported format. Convert the file, or if it is one, pass {known}")
+def file_format_of(file: Entry) -> str:
+    # Read alone, as TSV, such a file would give a graph with other ids, or with tails for relations.
+    if layout := folder_format_of(file):
+        raise file.error(f"this belongs to a folder with format={layout!r}. Pass that folder, or another format=")
+    for name, format in FILE_FORMATS.items():
+        if file.plain_name.endswith(format.suffixes):
+            return name
+    known = ", ".join(f"{name!r} ({', '.join(format.suffixes)})" for name, format in FILE_FORMATS.items())
+    raise file.error(f"the name is not that of a supported format. Convert the file, or pass format= one of {known}")
+
+
+def _marks(marker: str, root: Entry) -> bool:
+    *folders, name = marker.split("/")
+    if not root.is_folder:
+        return not folders and fnmatch.fnmatchcase(root.plain_name, name)
+    files = glob(root, [*folders, "*"]) if folders else root.children()
+    return any(fnmatch.fnmatchcase(file.plain_name, name) for file in files)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +35,9 @@ class Skipped:
 
 class Piece(ABC):
     """A part of the input that any process can read by itself. It pickles, and is small unless it is data in memory."""
+
+    # Whether a file or an object that stands alone holds ids. For a whole input, see `Input.ids`.
+    has_ids: ClassVar[bool] = False
 
     @property
     @abstractmethod

@@ -1,59 +1,88 @@
-"""What a caller can say about the files to read."""
+"""What a caller can say about the input to read."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from raykg import checks
+from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES
+
+_ONLY_FOR_SOME_FORMATS = ("columns", "delimiter", "header", "encoding", "type_columns", "keep_literals")
 
 
+@dataclass(frozen=True)
 class Options:
-    """The keywords of `KGDataset.read`. All are checked here but `format`, which the registry of formats checks."""
+    """The keywords of `KGDataset.read`, and the `roles` of the columns to read: a triple's, or a node table's."""
 
-    def __init__(
-        self,
-        format: str | None,
-        columns: Sequence[str | int] | None,
-        delimiter: str | None,
-        header: bool | int | None,
-        encoding: str,
-        skip_bad_rows: bool,
-    ) -> None:
-        self.format = format
-        self.columns = None if columns is None else _columns(columns)
-        self.delimiter = None if delimiter is None else _delimiter(delimiter)
-        self.header = header if header is None or isinstance(header, bool) else _header_line(header)
-        self.encoding = _encoding(encoding)
-        self.skip_bad_rows = checks.flag("skip_bad_rows", skip_bad_rows)
-        self.names_columns = any(isinstance(column, str) for column in self.columns or ())
-        if self.names_columns and header is False:
+    format: str | None = None
+    columns: tuple[str | int, ...] | None = None
+    delimiter: str | None = None
+    header: bool | int | None = None
+    encoding: str = "utf-8"
+    skip_bad_rows: bool = False
+    type_columns: tuple[str | int, ...] | None = None
+    keep_literals: bool = False
+    roles: tuple[str, ...] = ROLES
+
+    def __post_init__(self) -> None:
+        if self.names_columns and self.header is False:
             raise ValueError("with header=False, columns must be positions counted from 0, not names")
 
+    @property
+    def names_columns(self) -> bool:
+        return any(isinstance(column, str) for column in self.columns or ())
 
-def _columns(columns: Any) -> tuple[str | int, ...]:
+    @property
+    def all_roles(self) -> tuple[str, ...]:
+        return self.roles + TYPE_ROLES if self.type_columns else self.roles
+
+    @property
+    def columns_keyword(self) -> str:
+        """The keyword by which the user gives `columns`."""
+        return "type_columns" if self.roles == NODE_ROLES else "columns"
+
+    @property
+    def pass_columns(self) -> str:
+        return f"Pass {self.columns_keyword}=({', '.join(self.roles)}), as names or as positions counted from 0"
+
+    def refuse_all_but(self, taken: Collection[str], what: str) -> None:
+        """Fails if an option was given that would be ignored in silence."""
+        for name in _ONLY_FOR_SOME_FORMATS:
+            if name not in taken and getattr(self, name) != getattr(Options, name):
+                raise ValueError(f"{name}={getattr(self, name)!r} does not apply to {what}")
+
+
+def check_columns(name: str, columns: Any, roles: Sequence[str]) -> tuple[str | int, ...] | None:
+    if columns is None:
+        return None
     if isinstance(columns, (str, bytes)) or not isinstance(columns, Sequence):
-        raise TypeError(f"columns must be a list or tuple of three names or positions, not {columns!r}")
-    if len(columns) != 3:
-        raise ValueError(f"columns must give three columns (head, relation, tail), not {columns!r}")
-    return tuple(c if isinstance(c, str) else checks.integer("a position in columns", c) for c in columns)
+        raise TypeError(f"{name} must be a list or tuple of names or positions, not {columns!r}")
+    if len(columns) != len(roles):
+        raise ValueError(f"{name} must give {len(roles)} columns ({', '.join(roles)}), not {columns!r}")
+    return tuple(c if isinstance(c, str) else checks.integer(f"a position in {name}", c) for c in columns)
 
 
-def _delimiter(delimiter: str) -> str:
+def check_delimiter(delimiter: str | None) -> str | None:
+    if delimiter is None:
+        return None
     checks.instance("delimiter", delimiter, str)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '\0\r\n"':
         raise ValueError(f"delimiter must be one ASCII character, and no quote or line end, not {delimiter!r}")
     return delimiter
 
 
-def _header_line(header: Any) -> int:
+def check_header(header: Any) -> bool | int | None:
+    if header is None or isinstance(header, bool):
+        return header
     # To pandas, 0 means that the first line is a header. Taking it for False would turn that line into a triple.
     if header == 0:
         raise ValueError("header must be True, False or the header's line, counted from 1, not 0")
     return checks.integer("header", header, 1)
 
 
-def _encoding(encoding: str) -> str:
+def check_encoding(encoding: str) -> str:
     try:
         "".encode(checks.instance("encoding", encoding, str))
     except LookupError:

@@ -16,12 +16,18 @@ they read by one rule, so that ids depend on neither file order nor chunking nor
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from raykg.readers.formats import open_path
-from raykg.readers.interface import Ids, Input, Piece, Skipped
-from raykg.readers.options import Options
+from raykg import checks
+from raykg.readers import memory
+from raykg.readers.files import SPLITS, Entry, all_files, find_splits, is_path, locate
+from raykg.readers.formats import FILE_FORMATS, FOLDER_FORMATS, FORMATS, TABLE_OPTIONS, file_format_of, folder_format_of
+from raykg.readers.headers import check_headers
+from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, Ids, Input, Nothing, Piece, Skipped
+from raykg.readers.node_tables import open_node_table
+from raykg.readers.options import Options, check_columns, check_delimiter, check_encoding, check_header
 
 __all__ = ["Ids", "Input", "Piece", "Skipped", "open_input"]
 
@@ -35,6 +41,84 @@ def open_input(
     header: bool | int | None = None,
     encoding: str = "utf-8",
     skip_bad_rows: bool = False,
+    keep_literals: bool = False,
+    entity_types: Any = None,
+    type_columns: Sequence[str | int] | None = None,
 ) -> Input:
     """The arguments are those of `KGDataset.read`."""
-    return open_path(os.fsdecode(path), Options(format, columns, delimiter, header, encoding, skip_bad_rows))
+    type_columns = check_columns("type_columns", type_columns, TYPE_ROLES if entity_types is None else NODE_ROLES)
+    options = Options(
+        format=None if format is None else checks.choice("format", format, FORMATS),
+        columns=check_columns("columns", columns, ROLES),
+        delimiter=check_delimiter(delimiter),
+        header=check_header(header),
+        encoding=check_encoding(encoding),
+        skip_bad_rows=checks.flag("skip_bad_rows", skip_bad_rows),
+        type_columns=type_columns if entity_types is None else None,
+        keep_literals=checks.flag("keep_literals", keep_literals),
+    )
+    opened = _open_path(os.fsdecode(path), options) if is_path(path) else _open_objects(path, options)
+    if opened.ids and (entity_types is not None or type_columns):
+        raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")
+    if entity_types is None:
+        return replace(opened, type_columns=bool(type_columns))
+    return replace(opened, node_table=open_node_table(entity_types, type_columns, encoding, skip_bad_rows))
+
+
+def _open_path(path: str, options: Options) -> Input:
+    root, patterns = locate(path)
+    format = options.format or (None if patterns else folder_format_of(root))
+    if format not in FOLDER_FORMATS or patterns:
+        return _open_sources(path, find_splits(root, patterns), options)
+    options.refuse_all_but(FOLDER_FORMATS[format].takes, f"the {format} format")
+    return FOLDER_FORMATS[format].open(root, options)
+
+
+def _open_objects(data: Any, options: Options) -> Input:
+    """Data in memory, or a dict with data or a path for each split."""
+    given = data if isinstance(data, Mapping) else {"train": data}
+    splits = {SPLITS[checks.choice("a split's name", part, SPLITS)]: source for part, source in given.items()}
+    if "train" not in splits or len(splits) < len(given):
+        raise ValueError(f"the splits must be train and at most one valid and one test, not {list(given)}")
+    sources = {part: all_files(source) if is_path(source) else [source] for part, source in splits.items()}
+    opened = _open_sources("the input", sources, options)
+    factories = [source for source in splits.values() if memory.is_factory(source)]
+    if not factories:
+        return opened
+    if len(factories) < len(splits) or not all(memory.factories_agree(factories[0], each) for each in factories):
+        raise ValueError("if one split is a TriplesFactory, all must be, with the same entity_to_id and relation_to_id")
+    return replace(opened, ids=memory.ids_of_factory(factories[0]))
+
+
+def _open_sources(name: str, sources: Mapping[str, Sequence[Any]], options: Options) -> Input:
+    """Each split's sources are files that stand alone, or objects in memory."""
+    if options.format in FOLDER_FORMATS:
+        raise ValueError(f"format={options.format!r} needs the path of a folder")
+    flat = [source for split in sources.values() for source in split]
+    formats = {file: options.format or file_format_of(file) for file in flat if isinstance(file, Entry)}
+    if options.format and flat and not formats:
+        raise ValueError(f"format={options.format!r} does not apply to data in memory")
+    kinds = {f"the {format} format": FILE_FORMATS[format].takes for format in formats.values()}
+    if not all(isinstance(source, Entry) for source in flat):
+        kinds["data in memory"] = TABLE_OPTIONS
+    for kind, takes in kinds.items():
+        # Types must come with every triple. Any other option may be meant for just some of the files.
+        meant_for_others = {option for each in kinds.values() for option in each} - {"type_columns"}
+        options.refuse_all_but({*takes, *meant_for_others}, kind)
+
+    def open_one(part: str, source: Any) -> list[Piece]:
+        if isinstance(source, Entry):
+            return FILE_FORMATS[formats[source]].open(source, options)
+        return memory.open_data(f"the {part} data", source, options)
+
+    splits = {
+        part: [piece for source in sources.get(part, ()) for piece in open_one(part, source)]
+        for part in ("train", "valid", "test")
+        if part in sources or part == "train"
+    }
+    pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, Nothing)]
+    check_headers(pieces, options)
+    examples = {piece.has_ids: piece.name for piece in pieces}
+    if len(examples) > 1:
+        raise ValueError(f"{examples[True]!r} holds ids, but {examples[False]!r} holds labels")
+    return Input(name, splits, Ids() if True in examples else None)

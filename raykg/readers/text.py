@@ -5,7 +5,6 @@ Going row by row is slow, so it is only for the top of a file, and for the block
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,12 +13,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykg.readers.blocks import Block, Span, UnfinishedRow, count_lines, whole_lines
+from raykg.readers.blocks import TOP_CHARS, Block, Span, UnfinishedRow, count_lines, whole_lines
+from raykg.readers.messages import shorten
 
 PADDING = " \t"
-N_TOP_ROWS = 100
 
-_TOP_CHARS = 1 << 14
 _QUOTED = '"[^"]*(?:""[^"]*)*"'
 _EXCEL_DELIMITER = re.compile(r'"?sep=([\t -~])"?[,;\s]*')
 
@@ -40,12 +38,6 @@ class Row(NamedTuple):
         return shorten(list(self.fields))
 
 
-def shorten(value: object) -> str:
-    """`value` for a message: inert in a terminal, and no longer than a few lines."""
-    text = repr(value)
-    return text if len(text) <= 200 else f"{text[:200]}..."
-
-
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
@@ -64,7 +56,7 @@ class Dialect:
 
     def top_rows(self, span: Span) -> Iterator[Row]:
         """The rows of a span, read in small steps for a caller that wants only the first few."""
-        return (row for block in self.blocks(span, _TOP_CHARS) for row in self.rows(block))
+        return (row for block in self.blocks(span, TOP_CHARS) for row in self.rows(block))
 
     def rows(self, block: Block) -> Iterator[Row]:
         """The rows that are not blank."""
@@ -94,14 +86,13 @@ class Dialect:
         return len(data) - int(pc.binary_length(rest)[0].as_py())
 
 
-def choose_delimiter(span: Span, candidates: str) -> str:
-    """The delimiter that Excel declared, or else the candidate that splits most of the top rows into triples."""
-    lines = (line.decode() for block in span.blocks(n_chars=_TOP_CHARS) for line in block.data.splitlines())
-    top = list(itertools.islice(lines, N_TOP_ROWS))
+def choose_delimiter(span: Span, candidates: str, n_field: int) -> str:
+    """The delimiter that Excel declared, or else the candidate that splits most of the top rows into `n_field`."""
+    top = span.top_lines()
     if top and (declared := _EXCEL_DELIMITER.fullmatch(top[0])):
         return declared[1]
     unquoted = [line for line in re.sub(_QUOTED, "_", "\n".join(top)).split("\n") if line.strip(f"{candidates} ")]
-    votes = {candidate: sum(line.count(candidate) >= 2 for line in unquoted) for candidate in candidates}
+    votes = {candidate: sum(line.count(candidate) >= n_field - 1 for line in unquoted) for candidate in candidates}
     best, *tied = (candidate for candidate in candidates if votes[candidate] == max(votes.values()))
     if tied and votes[best]:
         raise span.file.error(f"both {best!r} and {tied[0]!r} could separate its fields. Say which with delimiter=")

@@ -9,23 +9,11 @@ import pyarrow as pa
 import pytest
 
 from raykg.graph.dataset import KGDataset
+from raykg.readers.blocks import MAX_LINE_BYTES
+from raykg.readers.interface import MAX_LABEL_BYTES
+from readers.graphs import AB, labelled
 
-AB = [("a", "r", "b"), ("b", "s", "c")]
 MANY = "".join(f"e{n},r{n % 3},e{n + 1}\n" for n in range(150))
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(name, content, **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return KGDataset.read(tmp_path / name, **options)
-
-    return load
-
-
-def labelled(dataset):
-    entities, relations = list(dataset.entity_dict), list(dataset.relation_dict)
-    return [(entities[h], relations[r], entities[t]) for h, r, t in dataset.triples["train"].tolist()]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +36,8 @@ def test_labels_are_kept_as_written(load, triples):
     [
         ("g.tsv", "\ufeffa\tr\tb\r\n\r\nb\ts\tc", {}),
         ("g.tsv", "\ufeff\r\n\r\nhead\trelation\ttail\r\na\tr\tb\r\nb\ts\tc", {}),
+        ("g.tsv", "\ufeffa\tr\tb\n\ufeffb\ts\tc\n", {}),
+        ("g.sif", "source\tmetaedge\ttarget\na\tr\tb\nb\ts\tc\n", {}),
         ("g.tsv", "a\tr\tb\rb\ts\tc\r", {}),
         ("g.tsv", "\t\t\n  \na\tr\tb\n\t\n \t \t \n\t\t\t\t\nb\ts\tc\n", {}),
         ("g.tsv", "a\tr\tb\t\nb\ts\tc\t\n", {}),
@@ -128,6 +118,12 @@ def test_reads_as_the_clean_file(load, name, content, options):
         ("g.csv", MANY + '"a,r,b\n"b",s,c\n', {}, "line 151: a quote is unclosed"),
         ("g.csv", MANY + '"a,r,b\nb,s,c\n', {"skip_bad_rows": True}, "line 151: a quote is unclosed"),
         ("g.csv", MANY + 'a,r,"b\n' + MANY * 2000, {}, "line 151: a quote is unclosed"),
+        ("g.csv", MANY + '"Weird Al" Yankovic,r,b\n', {}, "line 151: .*text follows a closing quote"),
+        ("g.csv", MANY + 'a,r,"b" \n', {"skip_bad_rows": True}, "line 151: .*text follows a closing quote"),
+        ("g.csv", "drug,effect,disease\na,r,b\nb,s,c\n", {}, "line 1: .*header=True"),
+        ("g.csv", "0,1,2\na,r,b\nc,r,d\n", {}, "line 1: .*header=True"),
+        ("g.csv", "drug,effect,disease\na,r,b\ndrug,effect,disease\nb,s,c\n", {}, "line 1: .*header=True"),
+        ("g.tsv", "a\tr\tb\n" * 200 + "a\tr\tb\0\n", {}, "line 201: .*encoding="),
         ("g.csv", MANY + 'a, "r", "b"\n', {}, "line 151: .*a space comes before"),
     ],
     ids=lambda value: repr(value)[-40:],
@@ -140,6 +136,44 @@ def test_refusals_name_the_file_and_the_cause(load, name, content, options, mess
 def test_header_false_keeps_a_triple_that_looks_like_one(load):
     assert labelled(load("g.csv", "head,relation,tail\n", header=False)) == [("head", "relation", "tail")]
     assert len(labelled(load("g.csv", "x,y,z\n" + MANY, header=False))) == 151
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,r,b\nc,s,d\n",
+        "Q1,P1,Q2\nQ3,P2,Q4\nQ4,P2,Q5\n",
+        "ex:a,ex:r,ex:b\nex:c,ex:s,ex:d\nex:d,ex:s,ex:e\n",
+        "alice,knows,bob\n" + MANY + "carol,knows,dave\n",
+    ],
+)
+def test_a_lonely_first_row_that_looks_like_the_others_is_a_triple(load, content):
+    assert len(labelled(load("g.csv", content))) == content.count("\n")
+
+
+def test_other_files_show_that_a_first_row_is_a_triple(write):
+    folder = write({"train.csv": MANY + "al,knows,bo\n", "test.csv": "cy,knows,di\ne1,r1,e2\ne2,r1,e3\n"})
+    assert labelled(KGDataset.read(folder), "test")[0] == ("cy", "knows", "di")
+
+
+def test_a_first_row_that_nothing_tells_from_a_header_is_kept_with_a_warning(load):
+    with pytest.warns(UserWarning, match="g.csv', line 1: .*may be a header"):
+        assert len(labelled(load("g.csv", "drug,effect,disease\naspirin,treats,pain\n"))) == 2
+
+
+def test_a_quote_inside_a_csv_field_is_kept(load):
+    assert labelled(load("g.csv", MANY + 'a 9" nail,r,"b"\n'))[-1] == ('a 9" nail', "r", "b")
+
+
+def test_limits_of_a_label_and_a_line(load):
+    longest = "é" * (MAX_LABEL_BYTES // 2)
+    assert labelled(load("g.tsv", f"a\tr\tb\na\tr\t{longest}\n"))[1][2] == longest
+    with pytest.raises(ValueError, match="line 2: the tail is longer than the limit of 1 MiB") as caught:
+        load("g.tsv", f"a\tr\tb\na\tr\t{longest}x\n")
+    assert len(str(caught.value)) < 500
+    with pytest.raises(ValueError, match="line 201: this line is longer than the limit of 16 MiB"):
+        load("g.tsv", "a\tr\tb\n" * 200 + "x" * 2 * MAX_LINE_BYTES)
 
 
 def test_format_tsv_keeps_quotes_around_every_field(load):
@@ -176,7 +210,7 @@ def test_reads_what_a_csv_writer_wrote(tmp_path, seed):
 @pytest.mark.parametrize(
     ("options", "error"),
     [
-        ({"format": "parquet"}, ValueError),
+        ({"format": "xlsx"}, ValueError),
         ({"columns": "hrt"}, TypeError),
         ({"columns": (0, 1)}, ValueError),
         ({"columns": (0, 1, -1)}, ValueError),
@@ -186,6 +220,10 @@ def test_reads_what_a_csv_writer_wrote(tmp_path, seed):
         ({"header": "infer"}, TypeError),
         ({"encoding": "utf-9"}, ValueError),
         ({"skip_bad_rows": "yes"}, TypeError),
+        ({"keep_literals": True}, ValueError),
+        ({"type_columns": (3,)}, ValueError),
+        ({"entity_types": 5}, TypeError),
+        ({"drop_duplicates": "yes"}, TypeError),
     ],
 )
 def test_bad_options_are_named(load, options, error):

@@ -8,14 +8,8 @@ ROW = "a\tr\tb\n"
 
 
 @pytest.fixture
-def folder(tmp_path):
-    def folder(files):
-        for name, content in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(ROW * content if isinstance(content, int) else content)
-        return tmp_path
-
-    return folder
+def folder(write):
+    return lambda files: write({name: ROW * rows if isinstance(rows, int) else rows for name, rows in files.items()})
 
 
 @pytest.mark.parametrize(
@@ -27,6 +21,9 @@ def folder(tmp_path):
         ({"TRAIN.TSV": 3, "Dev.tsv": 0, "test.csv": "a,r,b"}, "", {"train": 3, "valid": 0, "test": 1}),
         ({"train/0.tsv": 1, "train/x/1.tsv": 2, "train/_SUCCESS": 0, "val/0.tsv": 1}, "", {"train": 3, "valid": 1}),
         ({"train.tsv": "head\trelation\ttail\n" + ROW, "test.tsv": 2}, "", {"train": 1, "test": 2}),
+        ({"train-0-of-2.tsv": 1, "train-1-of-2.tsv": 2, "validation-0-of-1.tsv": 1}, "", {"train": 3, "valid": 1}),
+        ({"train-0.tsv": 1, "train-1.tsv": 2, "test-0.tsv": 1}, "*.tsv", {"train": 3, "test": 1}),
+        ({"train.txt": 3, "word2id.txt": "x"}, "", {"train": 3}),
         ({"part-0.tsv": 1, "part-1.tsv": 2, "other.tsv": 9}, "part-*.tsv", {"train": 3}),
         ({"a.tsv": 1, "x/y/b.tsv": 2, "x/c.csv": 9}, "**/*.tsv", {"train": 3}),
         ({"train.tsv": 3, "test.tsv": 1, "train.csv": 9}, "*.tsv", {"train": 3, "test": 1}),
@@ -48,12 +45,13 @@ def test_finds_splits(folder, files, path, sizes):
         ({"wn_train.txt": 1, "wn_test.txt": 1}, "*.txt", "different splits"),
         ({"train.txt": 1, "valid.txt": 1, "valid_negatives.txt": 1}, "*.txt", "valid_negatives.*different splits"),
         ({"train.tsv": "tail\trelation\thead\n" + ROW, "test.tsv": 1}, "", r"test\.tsv.*columns=\(2, 1, 0\)"),
-        ({"train2id.txt": "1\n0 1 0\n"}, "", "OpenKE"),
-        ({"train2id.txt": "0\t1\t0\n"}, "train2id.txt", "OpenKE"),
-        ({"train.txt": 1, "entities.dict": "0\tb\n1\ta\n"}, "", "DGL-KE"),
-        ({"train.del": "0\t0\t1\n"}, "", "LibKGE"),
-        ({"train.tsv": 1, "test.parquet": "PAR1"}, "", r"test\.parquet.*supported format"),
-        ({"g.nt": "<a> <r> <b> .\n"}, "g.nt", "supported format"),
+        ({"train.tsv": 1, "train-0.tsv": 1}, "", "could both be the train split"),
+        ({"train-0.tsv": 1, "train-0.txt": 1}, "", "could both be the train split"),
+        ({"train2id.txt": "1\n0 1 0\n"}, "*.txt", "belongs to a folder with format='openke'"),
+        ({"train.txt": 1, "entity2id.txt": "1\na\t0\n"}, "", "found no train2id.txt.*format='tsv', and columns="),
+        ({"train.txt": 1, "entities.dict": "0\tb\n1\ta\n"}, "", "found no relations.dict"),
+        ({"train.del": "0\t0\t1\n", "train2id.txt": ""}, "", "format='openke' or format='libkge'"),
+        ({"train.tsv": 1, "test.xlsx": "PK"}, "", r"test\.xlsx.*supported format"),
         ({"train.tsv": 1, "test.tsv.xz": "x"}, "", r"test\.tsv\.xz.*unpack"),
     ],
 )
@@ -88,3 +86,15 @@ def test_files_are_read_in_order_of_name_with_one_vocabulary(folder):
     assert dataset.entity_dict == ["a", "b", "c", "d"]
     assert dataset.triples["train"].tolist() == [[3, 1, 0], [0, 0, 1]]
     assert dataset.triples["test"].tolist() == [[2, 0, 0]]
+
+
+def test_a_dict_names_the_splits_of_files_with_other_names(folder):
+    path = folder({"wn_train.txt": 3, "held/0.tsv": 1, "held/1.tsv": 1})
+    dataset = KGDataset.read({"dev": path / "held", "train": str(path / "*_train.txt")})
+    assert [(part, len(triples)) for part, triples in dataset.triples.items()] == [("train", 3), ("valid", 2)]
+
+
+@pytest.mark.parametrize("names", [["test"], ["train", "holdout"], ["train", "dev", "valid"]])
+def test_a_dict_has_the_usual_splits(folder, names):
+    with pytest.raises(ValueError, match="split"):
+        KGDataset.read(dict.fromkeys(names, folder({"g.tsv": 1}) / "g.tsv"))

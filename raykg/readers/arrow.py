@@ -1,0 +1,53 @@
+"""Arrow's IPC formats: the file, also known as Feather, and the stream, which Hugging Face's datasets write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from raykg.readers.columns import pick
+from raykg.readers.files import Entry
+from raykg.readers.interface import Piece
+from raykg.readers.messages import blaming
+from raykg.readers.options import Options
+from raykg.readers.tables import TablePiece, reading_as
+
+_FILE_MAGIC = b"ARROW1"
+
+
+def open_arrow(file: Entry, options: Options) -> list[Piece]:
+    with reading_as("Arrow", file), file.open_seekable() as source:
+        names = _reader(source).schema.names
+    with blaming(file.path):
+        return [ArrowFile(options, 0, file, pick(names, options))]
+
+
+@dataclass(frozen=True)
+class ArrowFile(TablePiece):
+    file: Entry
+    positions: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return self.file.path
+
+    @property
+    def n_bytes(self) -> int:
+        return self.file.size
+
+    def _columns(self) -> Iterator[Sequence[pa.Array]]:
+        with reading_as("Arrow", self.file), self.file.open_seekable() as source:
+            reader = _reader(source)
+            is_file = isinstance(reader, pa.RecordBatchFileReader)
+            for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+                wanted = batch.select(self.positions)
+                wanted.validate(full=True)  # A damaged offset would crash the first kernel that followed it.
+                yield wanted.columns
+
+
+def _reader(source: pa.NativeFile) -> pa.RecordBatchFileReader | pa.RecordBatchStreamReader:
+    is_file = source.read(len(_FILE_MAGIC)) == _FILE_MAGIC
+    source.seek(0)
+    return pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)

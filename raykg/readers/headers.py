@@ -1,0 +1,93 @@
+"""Faults in headers that show only when the TSV and CSV files of an input are seen together."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from typing import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raykg.readers.delimited import DelimitedPiece
+from raykg.readers.interface import ROLES, Piece
+from raykg.readers.layout import doubt_about_header
+from raykg.readers.options import Options
+
+Triple = Sequence[str]
+
+_BATCHES_TO_SEARCH = 16
+_ROWS_TO_BE_SURE = 10
+_COLUMN_NAME = re.compile(r"[^\W\d][\w .()-]*|[012]")
+
+
+def check_headers(pieces: Iterable[Piece], options: Options) -> None:
+    delimited = [piece for piece in pieces if isinstance(piece, DelimitedPiece)]
+    starts = [piece for piece in delimited if piece.span.start == 0]
+    _check_agreement(starts)
+    if options.header is None and not all(piece.layout.header for piece in starts):
+        _check_first_rows(starts, delimited)
+
+
+def _check_agreement(files: Sequence[DelimitedPiece]) -> None:
+    """Refuses a file whose columns were taken by position when another file's header casts doubt on that."""
+    headed = {(file.layout.header, file.layout.positions): file.name for file in files if file.layout.header}
+    for file in files:
+        for (header, positions), other in () if file.layout.by_name else headed.items():
+            if file.layout.header and file.layout.header != header:
+                raise file.span.file.error(
+                    f"its header would be {file.layout.header}, but that of {other!r} is {header}. "
+                    "With header= set, every file needs the same header"
+                )
+            if file.layout.positions != positions:
+                raise file.span.file.error(
+                    f"it has no header, and {other!r} has the columns {header}, so its order is unclear. "
+                    f"Add a header, or pass columns={positions[:3]} if the order is the same"
+                )
+
+
+def _check_first_rows(files: Sequence[DelimitedPiece], pieces: Sequence[DelimitedPiece]) -> None:
+    """A header with unknown names gives itself away by sharing no label with the triples."""
+    tops = {file: file.top_triples() for file in files}
+    sample = [file.layout.labels(row)[:3] for file, rows in tops.items() for row in rows]
+    for file, rows in tops.items():
+        if file.layout.header or not rows:
+            continue
+        first = file.layout.labels(rows[0])[:3]
+        # Rows with only these labels are no evidence: they may be the same header, further down or in another file.
+        labels = set(first)
+        if any(0 < sum(label in labels for label in triple) < 3 for triple in sample):
+            continue
+        others = [triple for triple in sample if labels.isdisjoint(triple)]
+        if not others or _pattern(first) in map(_pattern, others) or _shared_further_down(first, pieces):
+            continue
+        doubt = file.span.error(doubt_about_header(rows[0], "no other row has any of its labels"), rows[0].line)
+        like_names = all(map(_COLUMN_NAME.fullmatch, first))
+        if _hang_together(others) and (like_names or len(others) >= _ROWS_TO_BE_SURE):
+            raise doubt
+        if like_names and min(map(len, first)) > 1:
+            warnings.warn(str(doubt), stacklevel=1)
+
+
+def _pattern(triple: Triple) -> list[str]:
+    """What `Q1 P31 Q5` has in common with `Q42 P19 Q350`."""
+    return [re.sub(r"\d+", "0", label) for label in triple]
+
+
+def _shared_further_down(triple: Triple, pieces: Sequence[Piece]) -> bool:
+    labels = pa.array(triple, pa.large_string())
+    for batch in itertools.islice((batch for piece in pieces for batch in piece.batches()), _BATCHES_TO_SEARCH):
+        n_shared = np.sum([pc.is_in(batch[role], labels).to_numpy(zero_copy_only=False) for role in ROLES], axis=0)
+        if (n_shared % 3).any():
+            return True
+    return False
+
+
+def _hang_together(triples: Sequence[Triple]) -> bool:
+    """Whether nine in ten share a label with another, so that one which does not is remarkable."""
+    counts = Counter(label for triple in triples for label in set(triple))
+    return 10 * sum(all(counts[label] == 1 for label in triple) for triple in triples) <= len(triples)

@@ -1,0 +1,110 @@
+"""Text files of ids, as OpenKE, DGL-KE and LibKGE keep them: fields between spaces or tabs, perhaps below a count."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from raykg.readers.blocks import Span, TextPiece
+from raykg.readers.ids import Limits, check_count, id_table, labels_by_id
+from raykg.readers.interface import ROLES, Ids, Skipped
+from raykg.readers.messages import TO_SKIP, blaming, shorten
+from raykg.readers.tables import first_bad_row
+
+# Up to 18 digits fit in an int64, from which an id that is too big can be reported as it was written.
+_INTEGER = r"-?\d{1,18}"
+_GAP = "[ \t]+"
+
+
+@dataclass(frozen=True)
+class IdTriples(TextPiece):
+    """Lines of three integers, which have the roles in `order`."""
+
+    order: tuple[str, ...]
+    has_count: bool
+    limits: Limits
+    skip_bad_rows: bool
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        for lines, numbers in _lines(self.span, self.has_count):
+            good = pc.match_substring_regex(lines, f"^{_GAP.join([_INTEGER] * 3)}$")
+            if good.false_count:
+                if not self.skip_bad_rows:
+                    row = pc.index(good, False).as_py()
+                    expected = f"expected three integers ({', '.join(self.order)})"
+                    raise self.span.error(f"{expected}, found {shorten(lines[row].as_py())}. {TO_SKIP}", numbers[row])
+                skipped.rows[self.name] += good.false_count
+                lines, numbers = lines.filter(good), numbers[good.to_numpy(zero_copy_only=False)]
+            yield self._parse(lines, numbers)
+
+    def _parse(self, lines: pa.Array, numbers: NDArray[np.int64]) -> pa.Table:
+        ids = pc.ascii_split_whitespace(lines).flatten().cast(pa.int64()).to_numpy().reshape(-1, 3)
+        columns = [ids[:, self.order.index(role)] for role in ROLES]
+        return id_table(columns, self.limits, lambda problem, row: self.span.error(problem, numbers[row]))
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """Lines that each give an id its label. Calling it reads the labels by id."""
+
+    span: Span
+    label_first: bool = False
+    has_count: bool = False
+
+    def count(self) -> int:
+        if self.has_count:
+            count = _declared_count(self.span)
+        else:
+            count = sum(len(lines) for lines, _ in _lines(self.span, has_count=False))
+        with blaming(self.span.file.path):
+            return check_count(count, "labels")
+
+    def __call__(self) -> pa.LargeStringArray:
+        blocks, line_numbers = zip(*_lines(self.span, self.has_count))
+        lines, numbers = pa.chunked_array(blocks), np.concatenate(line_numbers)
+
+        def blame(problem: str, row: int) -> ValueError:
+            return self.span.error(problem, numbers[row])
+
+        parts = [f"(?P<id>{_INTEGER})", "(?P<label>.*[^ \t])"]
+        fields = pc.extract_regex(lines, f"^{_GAP.join(reversed(parts) if self.label_first else parts)}$")
+        if fields.null_count:
+            row = pc.index(fields.is_null(), True).as_py()
+            expected = "a label and then its id" if self.label_first else "an id and then its label"
+            raise blame(f"expected {expected}, found {shorten(lines[row].as_py())}", row)
+        ids, labels = pc.struct_field(fields, "id"), pc.struct_field(fields, "label")
+        if bad := first_bad_row(pa.table({"label": labels})):
+            raise blame(bad[1], bad[0])
+        return labels_by_id(ids.cast(pa.int64()).to_numpy(), labels, blame)
+
+
+def ids_of(entities: LabelFile | None, relations: LabelFile | None) -> Ids:
+    return Ids(entities.count() if entities else None, relations.count() if relations else None, entities, relations)
+
+
+def _declared_count(span: Span) -> int:
+    number, line = next(((n, line.strip()) for n, line in enumerate(span.top_lines(), 1) if line.strip()), (1, "0"))
+    if not re.fullmatch("[0-9]{1,18}", line):
+        raise span.error(f"expected the number of rows that follow, found {shorten(line)}", number)
+    return int(line)
+
+
+def _lines(span: Span, has_count: bool) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
+    """For each block, the lines that are neither blank nor the count, without padding; and their numbers."""
+    declared = _declared_count(span) if has_count else None
+    n_found, n_to_drop = 0, int(has_count)
+    for block in span.blocks():
+        data = block.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = pc.ascii_trim(pc.split_pattern(pa.array([data], pa.large_string()), "\n").flatten(), " \t")
+        filled = np.flatnonzero(pc.binary_length(lines).to_numpy())
+        filled, n_to_drop = filled[n_to_drop:], max(n_to_drop - len(filled), 0)
+        n_found += len(filled)
+        yield lines.take(filled), block.line + filled
+    if declared is not None and declared != n_found:
+        raise span.error(f"the count of rows is wrong: {declared} declared, {n_found} found", 1)

@@ -1,0 +1,65 @@
+"""What formats share in which each line is a record that stands alone."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from raykg.readers.blocks import Block, TextPiece
+from raykg.readers.interface import Skipped
+from raykg.readers.messages import TO_SKIP, label_problem, shorten
+from raykg.readers.options import Options
+from raykg.readers.tables import first_bad_row
+
+
+@dataclass(frozen=True)
+class LinePiece(TextPiece):
+    """Parses a block at once, and if anything is wrong with it, a line at a time to find out where."""
+
+    options: Options
+
+    @abstractmethod
+    def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
+        """The rows, and the number of literals left out. Raises ValueError if the block needs a closer look."""
+
+    @abstractmethod
+    def _parse_line(self, line: bytes) -> tuple[Sequence[Sequence[str | None]], int]:
+        """The same for one line. Raises ValueError, with the reason, if the line is bad."""
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        for block in self.span.blocks():
+            try:
+                table, n_literals = self._parse_block(block.data)
+                is_clean = first_bad_row(table) is None
+            except ValueError:
+                is_clean = False
+            if not is_clean:
+                table, n_literals = self._line_by_line(block, skipped)
+            if n_literals:
+                skipped.literals[self.name] += n_literals
+            yield table
+
+    def _line_by_line(self, block: Block, skipped: Skipped) -> tuple[pa.Table, int]:
+        good: list[Sequence[str | None]] = []
+        n_literals = 0
+        for n_before, line in enumerate(block.data.splitlines()):
+            try:
+                rows, n_left_out = self._parse_line(line) if line.strip() else ([], 0)
+                for row in rows:
+                    if problem := next(filter(None, map(label_problem, self.options.all_roles, row)), None):
+                        raise ValueError(problem)
+            except ValueError as error:
+                if not self.options.skip_bad_rows:
+                    raise block.error(f"{error}: {shorten(line.decode())}. {TO_SKIP}", n_before) from None
+                skipped.rows[self.name] += 1
+            else:
+                good += rows
+                n_literals += n_left_out
+        return self._table(good), n_literals
+
+    def _table(self, rows: Sequence[Sequence[str | None]]) -> pa.Table:
+        roles = self.options.all_roles
+        return pa.table([pa.array([row[at] for row in rows], pa.large_string()) for at in range(len(roles))], roles)

@@ -1,0 +1,175 @@
+"""Data in memory. pandas, Ray Data and PyKEEN are optional, so their objects are recognised without importing them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raykg.readers import interface
+from raykg.readers.columns import pick
+from raykg.readers.ids import Limits, id_table, limits
+from raykg.readers.interface import Ids, Nothing, Piece, Skipped
+from raykg.readers.messages import blaming, content_error
+from raykg.readers.options import Options
+from raykg.readers.tables import TablePiece, as_text
+
+
+def open_data(name: str, data: Any, options: Options) -> list[Piece]:
+    """The pieces of one table or array, which messages call `name`."""
+    if _is(data, "ray.data", "Dataset"):
+        return _ray_blocks(name, data, options)
+    if is_factory(data):
+        return _id_arrays(name, data.mapped_triples.cpu().numpy(), options, limits(ids_of_factory(data)))
+    if _is(data, "pandas", "DataFrame"):
+        return _tables(name, [column for _, column in data.items()], list(map(str, data.columns)), options)
+    if isinstance(data, (pa.Table, pa.RecordBatch, pa.RecordBatchReader)):
+        table = pa.table(data)
+        return _tables(name, table.columns, table.column_names, options)
+    if not (isinstance(data, np.ndarray) or _is(data, "torch", "Tensor")):
+        raise TypeError(
+            f"{name} must be a path, a dict, a NumPy array, an Arrow table, a pandas DataFrame, a Ray Dataset or a "
+            f"PyKEEN TriplesFactory, not {type(data).__name__}"
+        )
+    array = np.asarray(data)
+    if array.ndim != 2:
+        raise ValueError(f"{name} must have a row for each triple, but its shape is {list(array.shape)}")
+    if array.dtype.kind in "iu":
+        return _id_arrays(name, array, options, limits(Ids()))
+    return _tables(name, list(array.T), _numbered(array), options)
+
+
+def is_factory(data: Any) -> bool:
+    return _is(data, "pykeen.triples", "CoreTriplesFactory")
+
+
+def ids_of_factory(factory: Any) -> Ids:
+    # With inverse triples, `num_relations` counts the inverses too, but `mapped_triples` has none.
+    counts = (factory.num_entities, factory.real_num_relations)
+    if not hasattr(factory, "entity_id_to_label"):
+        return Ids(*counts)
+    labellings = (factory.entity_id_to_label, factory.relation_id_to_label)
+    entities, relations = (partial(_labels, labels, count) for labels, count in zip(labellings, counts))
+    return Ids(*counts, entities, relations)
+
+
+def factories_agree(one: Any, other: Any) -> bool:
+    names = ("num_entities", "real_num_relations", "entity_to_id", "relation_to_id")
+    return all(getattr(one, name, None) == getattr(other, name, None) for name in names)
+
+
+@dataclass(frozen=True)
+class _Labelled(TablePiece):
+    title: str
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+    @property
+    def n_bytes(self) -> int:
+        return self.size
+
+
+@dataclass(frozen=True, eq=False)
+class Table(_Labelled):
+    table: pa.Table
+
+    def _columns(self) -> Iterator[Sequence[pa.ChunkedArray]]:
+        yield self.table.columns
+
+
+@dataclass(frozen=True)
+class RayBlock(_Labelled):
+    """A block in Ray's object store. Only Ray can pickle it."""
+
+    block: Any
+
+    def _columns(self) -> Iterator[Sequence[pa.ChunkedArray]]:
+        import ray
+
+        table = ray.get(self.block)
+        if len(table):  # An empty block may have no columns at all.
+            with blaming(self.name):
+                positions = pick(table.column_names, self.options)
+            yield table.select(positions).columns
+
+
+@dataclass(frozen=True, eq=False)
+class IdArray(Piece):
+    has_ids = True
+
+    title: str
+    first_row: int
+    columns: Sequence[NDArray[Any]]
+    limits: Limits
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(column.nbytes for column in self.columns)
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        yield id_table(self.columns, self.limits, self._blame)
+
+    def _blame(self, problem: str, row: int) -> ValueError:
+        return content_error(self.name, problem, self.first_row + row + 1, "row")
+
+
+def _is(data: Any, module: str, kind: str) -> bool:
+    return module in sys.modules and isinstance(data, getattr(sys.modules[module], kind))
+
+
+def _numbered(array: NDArray[Any]) -> list[str]:
+    return [str(position) for position in range(array.shape[1])]
+
+
+def _runs(n_row: int, n_bytes: int) -> list[slice]:
+    step = max(n_row * interface.PIECE_BYTES // max(n_bytes, 1), 1)
+    return [slice(start, start + step) for start in range(0, n_row, step)]
+
+
+def _id_arrays(name: str, array: NDArray[Any], options: Options, ends: Limits) -> list[Piece]:
+    with blaming(name):
+        positions = pick(_numbered(array), options)
+    runs = _runs(len(array), array.nbytes)
+    return [IdArray(name, run.start, [array[run, at] for at in positions], ends) for run in runs] or [Nothing(name)]
+
+
+def _tables(name: str, columns: Sequence[Any], names: Sequence[str], options: Options) -> list[Piece]:
+    with blaming(name):
+        roles = zip(options.all_roles, pick(names, options))
+        table = pa.table({role: as_text(f"the {role} column", columns[at], integers=True) for role, at in roles})
+    runs = _runs(len(table), table.nbytes)
+    # A slice would pickle with all the bytes of its table.
+    parts = [table] if len(runs) == 1 else [table.take(np.arange(len(table))[run]) for run in runs]
+    return [Table(options, run.start, name, part.nbytes, part) for run, part in zip(runs, parts)] or [Nothing(name)]
+
+
+def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:
+    # By default, Ray Data hands out blocks in the order in which they happen to be finished.
+    execution = dataset.context.execution_options
+    before, execution.preserve_order = execution.preserve_order, True
+    try:
+        materialized = dataset.materialize()
+        blocks = materialized.to_arrow_refs()
+    finally:
+        execution.preserve_order = before
+    size = (materialized.size_bytes() or 0) // max(len(blocks), 1)
+    return [RayBlock(options, 0, f"{name}, block {number}", size, block) for number, block in enumerate(blocks, 1)]
+
+
+def _labels(by_id: dict[int, str], count: int) -> pa.LargeStringArray:
+    if sorted(by_id) != list(range(count)):
+        raise ValueError(f"a TriplesFactory must have a label for each of its {count} ids, and no other")
+    return pa.array([by_id[number] for number in range(count)], pa.large_string())

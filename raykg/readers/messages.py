@@ -1,0 +1,38 @@
+"""The parts that errors about content share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from raykg.readers.interface import MAX_LABEL_BYTES
+
+TO_SKIP = "To leave out bad rows, pass skip_bad_rows=True"
+
+
+def content_error(name: str, problem: str, number: int | None = None, unit: str = "line") -> ValueError:
+    """Names the file, then the line or row, counted from 1."""
+    return ValueError(f"{name!r}{'' if number is None else f', {unit} {number}'}: {problem}")
+
+
+@contextlib.contextmanager
+def blaming(name: str, line: int | None = None) -> Iterator[None]:
+    """Adds the file's name to a complaint from code that does not know it."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise content_error(name, str(error), line) from None
+
+
+def label_problem(role: str, label: str | None) -> str | None:
+    if not label:
+        return f"the {role} is {'null' if label is None else 'empty'}"
+    if len(label.encode()) > MAX_LABEL_BYTES:
+        return f"the {role} is longer than the limit of {MAX_LABEL_BYTES >> 20} MiB"
+    return None
+
+
+def shorten(value: object) -> str:
+    """`value` for a message: inert in a terminal, and no longer than a few lines."""
+    text = repr(value)
+    return text if len(text) <= 200 else f"{text[:200]}..."

@@ -1,0 +1,65 @@
+"""Parquet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raykg.readers import interface
+from raykg.readers.columns import pick
+from raykg.readers.files import Entry
+from raykg.readers.interface import BATCH_ROWS, Nothing, Piece
+from raykg.readers.messages import blaming
+from raykg.readers.options import Options
+from raykg.readers.tables import TablePiece, reading_as
+
+# A column of repeated labels takes next to no space in the file, so bytes alone would let a piece grow far too long.
+_MIN_BYTES_A_ROW = 16
+_READ_BYTES = 1 << 20
+
+
+def open_parquet(file: Entry, options: Options) -> list[Piece]:
+    with reading_as("Parquet", file), file.open_seekable() as source:
+        parquet = pq.ParquetFile(source)
+        names, metadata = parquet.schema_arrow.names, parquet.metadata
+    if not metadata.num_rows:
+        return [Nothing(file.path)]
+    with blaming(file.path):
+        columns = tuple(names[position] for position in pick(names, options))
+
+    pieces: list[Piece] = []
+    first_group = first_row = n_row = n_bytes = 0
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        n_row += group.num_rows
+        n_bytes += max(group.total_byte_size, group.num_rows * _MIN_BYTES_A_ROW)
+        if n_bytes >= interface.PIECE_BYTES or number + 1 == metadata.num_row_groups:
+            size = file.size * n_row // metadata.num_rows
+            pieces.append(RowGroups(options, first_row, file, range(first_group, number + 1), columns, size))
+            first_group, first_row, n_row, n_bytes = number + 1, first_row + n_row, 0, 0
+    return pieces
+
+
+@dataclass(frozen=True)
+class RowGroups(TablePiece):
+    file: Entry
+    groups: range
+    columns: tuple[str, ...]
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.file.path
+
+    @property
+    def n_bytes(self) -> int:
+        return self.size
+
+    def _columns(self) -> Iterator[Sequence[pa.Array]]:
+        with reading_as("Parquet", self.file), self.file.open_seekable() as source:
+            parquet = pq.ParquetFile(source, buffer_size=_READ_BYTES, pre_buffer=False)
+            for batch in parquet.iter_batches(BATCH_ROWS, list(self.groups), list(self.columns)):
+                yield [batch[column] for column in self.columns]

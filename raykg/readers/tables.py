@@ -1,0 +1,90 @@
+"""Columns of any type as labels, for the formats that hold tables and not lines of text."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raykg.readers.files import Entry
+from raykg.readers.interface import MAX_LABEL_BYTES, Piece, Skipped
+from raykg.readers.messages import TO_SKIP, blaming, content_error, label_problem
+from raykg.readers.options import Options
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def as_text(name: str, values: Any, integers: bool = False) -> pa.LargeStringArray | pa.ChunkedArray:
+    """`values` as large_string, with nulls kept. Integers, if allowed, become their digits; floats have no one text."""
+    expected = f"{name} must hold only str{' or only integers' if integers else ''}"
+    try:
+        array = values if isinstance(values, (pa.Array, pa.ChunkedArray)) else pa.array(values, from_pandas=True)
+    except (TypeError, OverflowError, pa.ArrowException) as error:
+        raise TypeError(f"{expected}: {error}") from None
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.large_string())
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if kind not in _TEXT and not (integers and pa.types.is_integer(kind)):
+        raise TypeError(f"{expected}, not {kind}")
+    return array.cast(pa.large_string())
+
+
+def has_labels(table: pa.Table) -> pa.ChunkedArray:
+    """For each row, whether no label is null, empty or too long. `label_problem` says the same in words."""
+    lengths = (pc.binary_length(column) for column in table.columns)
+    fits = (pc.and_(pc.greater(length, 0), pc.less_equal(length, MAX_LABEL_BYTES)) for length in lengths)
+    return functools.reduce(pc.and_, fits).fill_null(False)
+
+
+def first_bad_row(table: pa.Table) -> tuple[int, str] | None:
+    """The first row that `has_labels` rejects, counted from 0, and why."""
+    row: int = pc.index(has_labels(table), False).as_py()
+    if row < 0:
+        return None
+    labels = [column[row].as_py() for column in table.columns]
+    return row, next(filter(None, map(label_problem, table.column_names, labels)))
+
+
+@contextlib.contextmanager
+def reading_as(format: str, file: Entry) -> Iterator[None]:
+    """Adds the file's name to pyarrow's complaints about its bytes."""
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) is not None:
+            raise
+        raise file.error(f"could not be read as {format}: {error}") from error
+
+
+@dataclass(frozen=True)
+class TablePiece(Piece):
+    """A piece whose errors name a row, counted from 1. It starts after `first_row` others."""
+
+    options: Options
+    first_row: int
+
+    @abstractmethod
+    def _columns(self) -> Iterator[Sequence[Any]]:
+        """Runs of rows, each as one array for each role."""
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        n_before, roles = self.first_row, self.options.all_roles
+        for columns in self._columns():
+            with blaming(self.name):
+                texts = [as_text(f"the {role} column", column, integers=True) for role, column in zip(roles, columns)]
+                table = pa.table(texts, names=roles)
+                table.validate(full=True)  # Readers take a file's word for it that its text is UTF-8.
+            n_row = len(table)
+            if bad := first_bad_row(table):
+                if not self.options.skip_bad_rows:
+                    raise content_error(self.name, f"{bad[1]}. {TO_SKIP}", n_before + bad[0] + 1, "row")
+                table = table.filter(has_labels(table))
+                skipped.rows[self.name] += n_row - len(table)
+            n_before += n_row
+            yield table

@@ -1,0 +1,39 @@
+"""OGB's WikiKG90Mv2. Its test sets have no tails, so they are no splits."""
+
+from __future__ import annotations
+
+from raykg.readers.files import Entry
+from raykg.readers.ids import check_count, limits
+from raykg.readers.interface import Ids, Input
+from raykg.readers.messages import blaming
+from raykg.readers.npy import NpyFile, row_ranges
+from raykg.readers.options import Options
+from raykg.readers.pickles import load_dict
+
+_COUNTS = ("num_entities", "num_relations")
+
+
+def open_wikikg90m(root: Entry, options: Options) -> Input:
+    processed = root.find("processed") or root.folder
+    ids = Ids()
+    if meta := processed.parent.find("meta.pt"):
+        saved = load_dict(meta, _COUNTS)
+        with blaming(meta.path):
+            ids = Ids(check_count(saved.get(_COUNTS[0]), "entities"), check_count(saved.get(_COUNTS[1]), "relations"))
+
+    splits = {"train": [_array(processed.require("train_hrt.npy") if root.is_folder else root, 3)]}
+    if root.is_folder and (processed.find("val_hr.npy") or processed.find("val_t.npy")):
+        queries, tails = splits["valid"] = [
+            _array(processed.require("val_hr.npy"), 2),
+            _array(processed.require("val_t.npy"), 1),
+        ]
+        if queries.n_row != tails.n_row:
+            raise tails.file.error(f"found {tails.n_row} tails for the {queries.n_row} rows of val_hr.npy")
+    return Input(root.path, {part: row_ranges(arrays, range(3), limits(ids)) for part, arrays in splits.items()}, ids)
+
+
+def _array(file: Entry, n_column: int) -> NpyFile:
+    array = NpyFile.open(file)
+    if array.n_column != n_column:
+        raise file.error(f"expected {n_column} columns, found {array.n_column}")
+    return array

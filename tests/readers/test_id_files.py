@@ -1,0 +1,93 @@
+"""OpenKE, DGL-KE and LibKGE."""
+
+import pytest
+
+from raykg.graph.dataset import KGDataset
+from readers.graphs import gzipped
+
+# In each layout, ids are in neither the labels' order nor the file's, and one label is in no triple.
+OPENKE = {
+    "entity2id.txt": "4\r\nNew York 2\t1\r\n007 2\r\nz\t0\r\nunused\t3",
+    "relation2id.txt": "2\ns\t0\nr\t1\n",
+    "train2id.txt": "\ufeff2\n0 2 1\n\n2\t1  0 \n",
+    "valid2id.txt": "",
+    "test2id.txt.gz": gzipped("1\n1 0 1\n"),
+    "test2id_all.txt": "1\n0\t1 0 1\n",
+    "train.txt": "labels\tin any\torder\n",
+}
+ENTITIES, RELATIONS = "1\tNew York 2\n2\t007\n0\tz\n3\tunused\n", "0\ts\n1\tr\n"
+DGLKE = {
+    "entities.dict": ENTITIES,
+    "relations.dict": RELATIONS,
+    "train.txt": "z\tr\t007\n007\ts\tNew York 2\n",
+    "valid.txt": "",
+    "test.txt": "New York 2\tr\tz\n",
+}
+LIBKGE = {
+    "entity_ids.del": ENTITIES,
+    "relation_ids.del": RELATIONS,
+    "train.del": "0\t1\t2\n2\t0\t1\n",
+    "train_sample.del": "0\t1\t2\n",
+    "valid.del": "",
+    "test.del": "1\t1\t0\n",
+    "train.txt": DGLKE["train.txt"],
+}
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+@pytest.mark.parametrize(("format", "files"), [("openke", OPENKE), ("dglke", DGLKE), ("libkge", LIBKGE)])
+def test_ids_are_kept(write, format, files, is_named):
+    dataset = KGDataset.read(write(files), format=format if is_named else None)
+    triples = {part: split.tolist() for part, split in dataset.triples.items()}
+    assert triples == {"train": [[0, 1, 2], [2, 0, 1]], "valid": [], "test": [[1, 1, 0]]}
+    assert (dataset.entity_dict, dataset.relation_dict) == (["z", "New York 2", "007", "unused"], ["s", "r"])
+
+
+def test_one_file_is_the_train_split_with_the_labels_beside_it(write):
+    dataset = KGDataset.read(write(OPENKE) / "test2id.txt.gz")
+    assert (dataset.triples["train"].tolist(), list(dataset.triples), dataset.n_entity) == ([[1, 1, 0]], ["train"], 4)
+
+
+def test_without_labels_the_highest_ids_give_the_counts(write):
+    dataset = KGDataset.read(write({"train2id.txt": "1\n0 7 2\n", "test2id.txt": "1\n9 0 0\n"}))
+    assert (dataset.n_entity, dataset.n_relation_type, dataset.entity_dict) == (10, 3, None)
+
+
+def test_skipped_rows_count_towards_the_declared_number(write):
+    dataset = KGDataset.read(write({**OPENKE, "train2id.txt": "2\n0 1\n0 2 1\n"}), skip_bad_rows=True)
+    assert (dataset.triples["train"].tolist(), list(dataset.skipped_rows.values())) == ([[0, 1, 2]], [1])
+
+
+@pytest.mark.parametrize(
+    ("files", "name", "content", "message"),
+    [
+        ({}, "train2id.txt", "5\n0 1 0", "line 1: .*5 declared, 1 found"),
+        ({}, "train2id.txt", "0 1 0\n", "line 1: expected the number of rows"),
+        ({}, "train2id.txt", "1\n0 2147483647 0\n", "line 2: the tail is 2147483647, but ids run from 0 to 2147483646"),
+        ({}, "train.del", f"0 0 0\n{2**32} 0 0\n", "line 2: the head is 4294967296"),
+        ({}, "train.del", f"{2**64} 0 0\n", "line 1: expected three integers"),
+        (OPENKE, "train2id.txt", "2\n0 1 0\n\n-1 1 0\n", "line 4: the head is -1"),
+        (OPENKE, "train2id.txt", "1\n0 1 2\n", "line 2: the relation is 2, but ids run from 0 to 1"),
+        (OPENKE, "train2id.txt", "1\n0 1 1.0\n", r"line 2: expected three integers \(head, tail, relation\)"),
+        (OPENKE, "train2id.txt", "0\n", None),
+        (OPENKE, "relation2id.txt", "3\ns\t0\nr\t1\n", "line 1: .*3 declared, 2 found"),
+        (OPENKE, "relation2id.txt", "2\n0\ts\n1\tr\n", "line 2: expected a label and then its id"),
+        (OPENKE, "relation2id.txt", "2\ns\t1\nr\t1\n", "line 3: the id 1 already has a label"),
+        (OPENKE, "entity2id.txt", f"{2**31}\n", "must be from 1 to 2147483647"),
+        (LIBKGE, "test.del", "0\t0\t4\n", "line 1: the tail is 4, but ids run from 0 to 3"),
+        (LIBKGE, "relation_ids.del", "1\ts\n2\tr\n", "line 2: the id is 2, but ids run from 0 to 1"),
+        (DGLKE, "test.txt", "z\tr\tz\n\nz\tr\tr\n", "line 3: the tail 'r' is not in entities.dict"),
+        (DGLKE, "relations.dict", "0\ts\n1\tr\n2\ts\n", "the label 's' has more than one id"),
+        (DGLKE, "relations.dict", "s\t0\nr\t1\n", "line 1: expected an id and then its label"),
+    ],
+    ids=lambda value: "" if isinstance(value, dict) else None,
+)
+def test_refusals(write, files, name, content, message):
+    with pytest.raises(ValueError, match=f"{name}'.*{message}" if message else f"no training triples.*{name}"):
+        KGDataset.read(write({**files, name: content}))
+
+
+@pytest.mark.parametrize("options", [{"columns": (0, 2, 1)}, {"entity_types": {"z": "letter"}}])
+def test_options_that_would_be_ignored_are_refused(write, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        KGDataset.read(write(OPENKE), **options)

@@ -1,0 +1,108 @@
+"""Parquet, Arrow and JSON Lines."""
+
+import pyarrow as pa
+import pytest
+
+from raykg.graph.dataset import KGDataset
+from readers.graphs import AB, ROLES, arrow, json_lines, labelled, parquet, table
+
+ROW = '{"head": "a", "relation": "r", "tail": "b"}\n'
+SAVERS = {
+    "g.parquet": lambda rows, names: parquet(table(rows, names)),
+    "g.arrow": lambda rows, names: arrow(table(rows, names)),
+    "g.jsonl": json_lines,
+}
+
+
+@pytest.fixture(params=SAVERS)
+def load_rows(request, load):
+    return lambda rows, names=ROLES, **options: load(request.param, SAVERS[request.param](rows, names), **options)
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (["Object", "score", "Subject", "Predicate"], {}),
+        (["y", "score", "x", "kind"], {"columns": ("x", "kind", "y")}),
+        (["y", "score", "x", "kind"], {"columns": (2, 3, 0)}),
+    ],
+)
+def test_columns_by_name_or_position(load_rows, names, options):
+    assert labelled(load_rows([(t, 0.5, h, r) for h, r, t in AB], names, **options)) == AB
+
+
+def test_labels_are_text_as_written(load_rows):
+    assert labelled(load_rows([(" nan ", 7, "2020-01-01"), ("007", 10, "2020-01-02")])) == [
+        (" nan ", "7", "2020-01-01"),
+        ("007", "10", "2020-01-02"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "names", "options", "message"),
+    [
+        (AB, "xyz", {}, r"\['x', 'y', 'z'\] have no known names. Pass columns="),
+        (AB, "xyz", {"columns": ("x", "y", "w")}, "must have each of columns="),
+        (AB, "xyz", {"columns": (0, 1, 3)}, "three different columns"),
+        ([*AB, ("a", None, "b")], ROLES, {}, "(row|line) 3: the relation is null"),
+        ([("a", "r", 1.0)], ROLES, {}, "tail.* integer"),
+        ([("a", "r", True)], ROLES, {}, "tail.* integer"),
+        ([("a", "r", "x" * (2**20 + 1))], ROLES, {}, "(row|line) 1: the tail is longer than the limit"),
+    ],
+)
+def test_refusals(load_rows, rows, names, options, message):
+    with pytest.raises(ValueError, match=rf"g\.\w+'.*{message}"):
+        load_rows(rows, names, **options)
+
+
+def test_an_option_for_text_is_not_ignored(load_rows):
+    with pytest.raises(ValueError, match="delimiter=';' does not apply"):
+        load_rows(AB, delimiter=";")
+
+
+@pytest.mark.parametrize(("name", "save"), [("g.parquet", parquet), ("g.arrow", arrow)])
+class TestBinary:
+    def test_dictionaries_and_large_strings(self, load, name, save):
+        head, relation, tail = table(AB).columns
+        columns = [head.cast(pa.large_string()), relation.dictionary_encode(), tail]
+        assert labelled(load(name, save(pa.table(columns, names=ROLES)))) == AB
+
+    def test_a_truncated_file_is_named(self, load, name, save):
+        with pytest.raises(ValueError, match=f"{name}': could not be read as"):
+            load(name, save(table(AB))[:-9])
+
+    def test_text_that_is_not_utf_8_is_refused(self, load, name, save):
+        bad = table(AB).set_column(0, "head", pa.array([b"a", b"\xe9"]).view(pa.string()))
+        with pytest.raises(ValueError, match=f"{name}'.*UTF8"):
+            load(name, save(bad))
+
+    def test_an_empty_test_split_is_fine(self, write, name, save):
+        folder = write({f"train/{name}": save(table(AB)), f"test/{name}": save(table(AB)[:0])})
+        assert labelled(KGDataset.read(folder), "test") == []
+
+
+def test_a_parquet_folder_is_one_table(write):
+    files = {f"g.parquet/part-{n}.snappy.parquet": parquet(table([row])) for n, row in enumerate(AB)}
+    assert labelled(KGDataset.read(write({**files, "g.parquet/_SUCCESS": ""}) / "g.parquet")) == AB
+
+
+def test_json_as_people_write_it(load):
+    content = "\ufeff\r\n" + ROW + '\n {"tail": 7, "x": [{}], "head": "\\u00e9", "relation": "r"}'
+    assert labelled(load("g.jsonl", content)) == [("a", "r", "b"), ("é", "r", "7")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"[\n{ROW[:-1]},\n]", "line 1: JSON Lines has one whole object on each line"),
+        (ROW + '\n{"head": "a", "relation": "r"}', "line 3: there is no 'tail'"),
+        (ROW + '{"head": "a", "relation": "r", "tail', "line 2: this is not JSON"),
+        (ROW + '["a", "r", "b"]', "line 2: this is no JSON object"),
+        ("null\n" + ROW, "line 1: this is no JSON object"),
+        (ROW + "null\n", "line 2: this is no JSON object"),
+        (ROW + ROW.replace('"b"', '"\\udc00"'), "line 2: .*surrogate"),
+    ],
+)
+def test_bad_json(load, content, message):
+    with pytest.raises(ValueError, match=f"g.jsonl', {message}"):
+        load("g.jsonl", content)
