@@ -22,10 +22,11 @@ class RangePartitionBook:
     """
 
     def __init__(self, partition_ranges: Sequence[int], partition_idx: int) -> None:
-        ends = [checks.integer("each of partition_ranges", end) for end in np.asarray(partition_ranges).tolist()]
-        if not ends or ends != sorted(ends):
+        ends = np.asarray(partition_ranges).tolist()
+        is_list = np.ndim(ends) == 1 and len(ends) > 0
+        if not is_list or ends != sorted(checks.integer("each of partition_ranges", end) for end in ends):
             raise ValueError(f"partition_ranges must list each rank's exclusive end in ascending order, not {ends}")
-        self.partition_ranges = ends
+        self.partition_ranges: list[int] = ends
         self.partition_idx = checks.integer("partition_idx", partition_idx, maximum=len(ends) - 1)
 
     def __getitem__(self, ids: Any) -> Any:

@@ -51,6 +51,7 @@ class Sharding:
             np.array_equal(table[shard, index], np.arange(len(shard)))
             and np.array_equal(counts, self.shard_counts)
             and (index < counts[shard]).all()
+            and np.count_nonzero(table < len(shard)) == len(shard)
         ):
             raise ValueError("the sharding's arrays contradict each other; make one with Sharding.create")
         checked = [n_shard, shard, index, table, checks.frozen(counts), *self._checked_types(counts)]
@@ -61,10 +62,10 @@ class Sharding:
         if self.entity_type_counts is None and self.entity_type_offsets is None:
             return []
         counts = checks.ids("entity_type_counts", self.entity_type_counts, (self.n_shard, "type"), 2**31)
-        ends = counts.cumsum(1, dtype=np.int64)
-        offsets = ends - counts
+        offsets = counts.cumsum(1, dtype=np.int64) - counts
         if not (
-            np.array_equal(ends[:, -1], shard_counts) and np.array_equal(offsets, np.asarray(self.entity_type_offsets))
+            np.array_equal(counts.sum(1), shard_counts)
+            and np.array_equal(offsets, np.asarray(self.entity_type_offsets))
         ):
             raise ValueError("the sharding's type counts and offsets do not add up to its shard counts")
         return [checks.frozen(counts.astype(np.int64)), checks.frozen(offsets)]
@@ -123,7 +124,8 @@ class Sharding:
         if tuple(table.shape[:1]) != (self.n_entity,):
             raise ValueError(f"table must have one row for each of {self.n_entity} entities, not {list(table.shape)}")
         padding = self.shard_and_idx_to_entity >= self.n_entity
-        shards = table[np.where(padding, 0, self.shard_and_idx_to_entity).astype(np.int64)]
+        # Without the ellipsis, torch 2.0 reads a short array as one index for each axis.
+        shards = table[np.where(padding, 0, self.shard_and_idx_to_entity).astype(np.int64), ...]
         shards[np.nonzero(padding)] = 0
         return shards
 

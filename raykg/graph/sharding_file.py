@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import zipfile
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 
 # The version is the archive's comment, so that the members are exactly the ones that besskge reads and writes.
 _FORMAT = b"raykg sharding 1"
+# A spoilt header can also claim encryption or an unknown compression (RuntimeError), or a bad offset (OSError).
+_SIGNS_OF_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError
 
 
 def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
@@ -28,13 +31,21 @@ def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
 
 def read(path: str | os.PathLike[str], names: Iterable[str]) -> dict[str, Any]:
     """Those of `names` that the file holds."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.comment not in (_FORMAT, b""):
-                raise ValueError(f"its format is {archive.comment!r}, and this raykg reads {_FORMAT!r}; upgrade raykg")
-            return {name: _member(archive, f"{name}.npy") for name in names if f"{name}.npy" in archive.namelist()}
-    except (zipfile.BadZipFile, EOFError) as error:
-        raise ValueError(f"it is damaged, or no .npz file ({error})") from error
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _members(archive, names)
+        except _SIGNS_OF_DAMAGE as error:
+            raise ValueError(f"it is damaged, or no .npz file ({error})") from error
+
+
+def _members(archive: zipfile.ZipFile, names: Iterable[str]) -> dict[str, Any]:
+    if archive.comment not in (_FORMAT, b""):
+        raise ValueError(f"its format is {archive.comment!r}, and this raykg reads {_FORMAT!r}; upgrade raykg")
+    # A spoilt length turns the next entries into a comment or part of a name, and the types would just seem absent.
+    if any(member.comment or not member.filename.endswith(".npy") for member in archive.infolist()):
+        raise zipfile.BadZipFile("its directory is spoilt")
+    return {name: _member(archive, f"{name}.npy") for name in names if f"{name}.npy" in archive.namelist()}
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> Any:
