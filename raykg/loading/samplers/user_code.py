@@ -87,7 +87,9 @@ class UserCode:
         shape = (*front, grid.n_shard, rows, "negative")
         ids = checks.ids(f"{who}'s negative_entities", result["negative_entities"], shape, checks.MAX_ID)
         checks.integer(f"the last axis of {who}'s negative_entities", ids.shape[-1], 1)
-        given, limits = {"_negative": ids.copy()}, self._shard_counts[:, None, None, None]
+        limits = self._shard_counts[:, None, None, None]
+        # A masked id past its shard's end would become a padding id, which no table of the global layout has.
+        given = {"_negative": np.where(ids < limits, ids, np.int32(0))}
         if "negative_mask" in result:
             mask = _checked_mask("negative_mask", result["negative_mask"], (*front, rows, grid.n_shard, ids.shape[-1]))
             usable = mask.transpose((0, 1, 3, 2, 4) if negatives.local_sampling else (0, 3, 1, 2, 4))
