@@ -25,6 +25,7 @@ os.environ.update(
     RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    RAY_metrics_report_interval_ms="2000",
     GLOO_SOCKET_IFNAME="lo",
 )
 

@@ -11,6 +11,8 @@ from raykg_actors.plans import Plan, Run, Worker, loaded
 from raykg_actors.ring import Ring
 from raykg_actors.slots import Output, SlotLayout
 
+SHARED_MEMORY, OBJECT_STORE = "shared memory", "object store"
+
 
 class ChannelLostError(Exception):
     """A call did not succeed. It may yet write, so the slots that were in flight must never be used again."""

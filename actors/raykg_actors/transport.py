@@ -14,12 +14,10 @@ from numpy.typing import NDArray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from raykg_actors.actor import Assignment
-from raykg_actors.channels import ChannelLostError
+from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, ChannelLostError
 from raykg_actors.plans import Run
 from raykg_actors.ring import RingAddress
 from raykg_actors.slots import SlotLayout
-
-SHARED_MEMORY, OBJECT_STORE = "shared memory", "object store"
 
 _RETRY_SECONDS = 0.1
 # Ray reports an actor's death once for the calls in flight. Only one that will not restart fails call after call so.

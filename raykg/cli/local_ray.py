@@ -103,9 +103,11 @@ def _throwaway_home() -> str:
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     # Without this file, a head node asks the cloud metadata addresses where it runs, even with usage statistics off.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-    # Ray would make a token itself, but not quietly. Only this user can enter the folder.
-    Path(home, ".ray").mkdir()
-    Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
+    # Ray would make a token itself, but not quietly.
+    token = Path(home, ".ray", "auth_token")
+    token.parent.mkdir(0o700)
+    token.touch(0o600)
+    token.write_text(secrets.token_hex(32))
     return home
 
 

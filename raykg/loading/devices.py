@@ -11,7 +11,8 @@ from typing import Any, Dict, NamedTuple
 
 import torch
 
-from raykg.loading.merging import Feed, StepStream
+from raykg.loading.feed import Feed
+from raykg.loading.merging import StepStream
 from raykg.loading.state import Position
 from raykg.sampling.kernel import Array
 from raykg_actors.channels import Deployment

@@ -15,7 +15,8 @@ from raykg.graph.books import build_partition_book
 from raykg.loading import ipu
 from raykg.loading import state as states
 from raykg.loading.devices import DeviceStream, checked_device
-from raykg.loading.merging import Feed, StepStream
+from raykg.loading.feed import Feed
+from raykg.loading.merging import StepStream
 from raykg.loading.plans.job import StepSampler
 from raykg.loading.pool import PartitionPool, on_release
 from raykg.loading.sample_list import SampleList

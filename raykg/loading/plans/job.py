@@ -27,6 +27,10 @@ class StepPlan(Plan, Protocol):
     def batches_per_step(self) -> int: ...
 
     @property
+    def kind(self) -> str:
+        """A word for these batches, to tag metrics with."""
+
+    @property
     def counters(self) -> tuple[str, ...]: ...
 
     def fields(self, shards: range) -> dict[str, Field]:

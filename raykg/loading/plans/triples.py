@@ -36,6 +36,7 @@ class TriplePlan:
     mask_on_gather: bool
     filtered: bool
 
+    kind: ClassVar[str] = "triples"
     counters: ClassVar[tuple[str, ...]] = ("triples", "bytes")
 
     @property

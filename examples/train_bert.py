@@ -1,0 +1,88 @@
+"""Trains a small BERT on the text of a graph's triples, to fill in masked tokens and to spot corrupted triples."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import statistics
+from collections.abc import Iterable
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+import raykg
+from raykg.cli.local_ray import joined_or_local_ray
+from raykg.graph.generated import generated_graph
+
+MAX_LENGTH = 64
+
+
+class SmallBert(nn.Module):
+    def __init__(self, vocab_size: int, dim: int = 128) -> None:
+        super().__init__()
+        sizes = {"hidden_size": dim, "intermediate_size": 4 * dim, "num_hidden_layers": 2, "num_attention_heads": 2}
+        self.bert = transformers.BertModel(transformers.BertConfig(vocab_size=vocab_size, **sizes))
+        self.token_head, self.corruption_head = nn.Linear(dim, vocab_size), nn.Linear(dim, 2)
+
+    def forward(self, batch: raykg.SampleList) -> Tensor:
+        # Selecting the real samples also turns [step, shard, sample] into one axis.
+        rows = raykg.SampleList({name: tensor[batch.sample_mask] for name, tensor in batch.items()})
+        out = self.bert(rows.text, attention_mask=rows.attention_mask, token_type_ids=rows.types)
+        # Scoring the whole vocabulary is the costly part, so only the masked tokens are scored.
+        guesses, truth = self.token_head(out.last_hidden_state[rows.loss_mask]), rows.labels[rows.loss_mask].long()
+        token_loss = nn.functional.cross_entropy(guesses, truth, reduction="sum") / max(len(truth), 1)
+        return token_loss + nn.functional.cross_entropy(self.corruption_head(out.pooler_output), rows.is_random.long())
+
+
+def readable(labels: Iterable[str]) -> list[str]:
+    return [label.replace("_", " ") for label in labels]
+
+
+def text_sampler(graph: raykg.KGDataset, tokenizer: transformers.PreTrainedTokenizerBase) -> raykg.PaddedBatchSampler:
+    if graph.entity_dict is None or graph.relation_dict is None:
+        raise SystemExit("this graph has ids but no labels, so there is no text to train on")
+    sharding = raykg.Sharding.create(graph.n_entity, n_shard=2, seed=0)
+    text = raykg.TripleText(
+        raykg.PartitionedTripleSet.create_from_dataset(graph, "train", sharding),
+        raykg.tokenize_labels(readable(graph.entity_dict), tokenizer),
+        raykg.tokenize_labels(readable(graph.relation_dict), tokenizer),
+        mask_probability=0.15,
+        corruption_probability=0.5,
+    )
+    return raykg.PaddedBatchSampler(text, shard_bs=32, batches_per_step=1, seed=0, read_ahead=32, max_length=MAX_LENGTH)
+
+
+def train(model: SmallBert, loader: raykg.Loader, n_steps: int) -> None:
+    optimizer, losses = torch.optim.AdamW(model.parameters(), lr=1e-3), []
+    epochs = itertools.chain.from_iterable(itertools.repeat(loader))
+    for step, batch in enumerate(itertools.islice(epochs, n_steps), 1):
+        loss = model(batch)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        if step % max(n_steps // 10, 1) == 0:
+            print(f"step {step:4}  loss {statistics.mean(losses):.3f}", flush=True)
+            losses.clear()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", help="a labelled graph's file or folder (default: a generated one)")
+    parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased", help="a name or a folder")
+    parser.add_argument("--steps", type=int, default=300)
+    args = parser.parse_args()
+
+    graph = raykg.KGDataset.read(args.data) if args.data else generated_graph()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(args.tokenizer)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.manual_seed(0)
+    with joined_or_local_ray(), raykg.Loader(text_sampler(graph, tokenizer), device=device) as loader:
+        train(SmallBert(len(tokenizer)).to(device), loader, args.steps)
+        stats = loader.stats()
+    print(f"{stats['samples']:,} samples, {stats['padding_share']:.0%} padding, {stats['truncated_samples']} cut short")
+
+
+if __name__ == "__main__":
+    main()

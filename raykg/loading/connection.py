@@ -1,0 +1,114 @@
+"""A ring, and the calls that keep it full.
+
+A slot is free, in flight, or lent. A lent slot comes back when the last view of it is dropped. The ring never lends
+its last few slots: a consumer that holds on to batches gets copies, so there is always somewhere to write.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any, ContextManager, NamedTuple
+
+from raykg.loading.feed import Feed
+from raykg.loading.state import Position
+from raykg.sampling.kernel import Array
+from raykg_actors.channels import Deployment
+from raykg_actors.plans import Run
+from raykg_actors.ring import Ring
+
+
+class _Order(NamedTuple):
+    slot: int
+    run: Run
+    ticket: Any
+
+
+class Connection:
+    """One ring and the calls that fill it. After any failure it is closed whole, and another takes over."""
+
+    def __init__(self, feed: Feed, deployment: Deployment, totals: dict[str, float]) -> None:
+        self._feed, self._totals = feed, totals
+        writers = feed.plan.writers(feed.shards)
+        self._n_actors = n_actors = deployment.count_actors(writers)
+        self._layout, n_slots = feed.lay_out_ring(n_actors)
+        self._ring = Ring(n_slots, self._layout.nbytes, shared=n_actors > 0)
+        self.channel = deployment.channel(writers, feed.shards, self._layout, self._ring)
+        self._free = list(range(n_slots))
+        self._orders: deque[_Order] = deque()
+        self._lent: dict[int, weakref.ref[Array]] = {}
+        self._next, self._run_length = Position(-1, 0), 1
+        self._locks = contextlib.ExitStack()
+
+    def lock_ring(self, locked: Callable[[Array], ContextManager[Any]]) -> None:
+        self._locks.enter_context(locked(self._ring.all_slots()))
+
+    def take(self, position: Position, deadline: float) -> tuple[dict[str, Array], int, bool]:
+        """The slot's arrays for a run that starts at `position`, its length, and whether the consumer may keep them."""
+        for slot in [slot for slot, lease in self._lent.items() if lease() is None]:
+            del self._lent[slot]
+            self._free.append(slot)
+        if position != (self._orders[0].run[:2] if self._orders else self._next):
+            self._seek(position, deadline)
+        self._order()
+        slot, run, ticket = self._orders.popleft()
+        memory = self._ring.slot(slot)
+        arrays = self._layout.carve(memory, run.n_steps)
+        self.channel.collect(ticket, slot, arrays, deadline)
+        self._lent[slot] = weakref.ref(memory)
+        n_slots = self._ring.n_slots
+        return arrays, run.n_steps, len(self._lent) <= n_slots - max(n_slots // 4, 1)
+
+    def _seek(self, position: Position, deadline: float) -> None:
+        for slot, _, ticket in self._orders:
+            self.channel.abandon(ticket, deadline)
+            self._free.append(slot)
+        self._orders.clear()
+        # Runs start short and double, so that the first batch comes soon and a second seek wastes little.
+        self._next, self._run_length = position, 1
+
+    def _order(self) -> None:
+        """Puts free slots in flight: one alone if the consumer is waiting for it, and then in growing groups."""
+        while self._n_actors or not self._orders:
+            size = max(min(len(self._orders), self._ring.n_slots // 4), 1)
+            runs = self._next_runs(size) if len(self._free) >= size else []
+            if not runs:
+                return
+            slots = {self._free.pop(): run for run in runs}
+            ticket = self.channel.submit(slots)
+            self._orders.extend(_Order(slot, run, ticket) for slot, run in slots.items())
+            self._totals["calls"] += self._n_actors
+
+    def _next_runs(self, count: int) -> list[Run]:
+        feed = self._feed
+        runs: list[Run] = []
+        while len(runs) < count:
+            run = Run(*self._next, min(self._run_length, feed.plan.n_steps - self._next.step), feed.shuffle)
+            try:
+                runs.append(run._replace(given=feed.user_code(run)) if feed.user_code else run)
+            except Exception:
+                # The steps before the faulty one are good, so the error waits until the consumer gets there.
+                if run.n_steps > 1:
+                    self._run_length = 1
+                    continue
+                if self._orders:
+                    break
+                raise
+            self._next = self._next.after(run.n_steps, feed.plan.n_steps)
+            self._run_length = min(2 * self._run_length, self._layout.capacity)
+        return runs
+
+    def stats(self) -> dict[str, Any]:
+        return {
+            "ring_slots": self._ring.n_slots,
+            "ring_bytes": self._ring.n_slots * self._layout.nbytes,
+            "ring_filled": self.channel.count_ready(order.ticket for order in self._orders),
+            "transports": dict(self.channel.transports),
+        }
+
+    def close(self) -> None:
+        self.channel.close()
+        self._locks.close()
+        self._ring.close([slot for slot, lease in self._lent.items() if lease() is not None])

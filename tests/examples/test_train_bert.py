@@ -1,0 +1,22 @@
+import runpy
+from pathlib import Path
+
+import pytest
+import transformers
+
+from raykg.graph.generated import generated_graph
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train_bert.py"
+
+
+@pytest.mark.usefixtures("cluster")
+def test_the_loss_falls(tmp_path, monkeypatch, capsys):
+    graph = generated_graph()
+    words = sorted({word for label in (*graph.entity_dict, *graph.relation_dict) for word in label.lower().split()})
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    transformers.BertTokenizer(vocab={word: i for i, word in enumerate(vocabulary)}).save_pretrained(tmp_path)
+    monkeypatch.setattr("sys.argv", [str(EXAMPLE), "--tokenizer", str(tmp_path), "--steps", "40"])
+    runpy.run_path(str(EXAMPLE), run_name="__main__")
+    losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines() if line.startswith("step")]
+    assert len(losses) == 10
+    assert losses[-1] < 0.8 * losses[0]
