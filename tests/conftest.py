@@ -27,6 +27,7 @@ os.environ.update(
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
     RAY_metrics_report_interval_ms="2000",
     GLOO_SOCKET_IFNAME="lo",
+    OMP_NUM_THREADS="1",  # torch's threads spin, and would fight the actors for the cores
 )
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
