@@ -46,7 +46,6 @@ class Split:
     """Of each by-head file's triples, for a loader's fingerprint."""
     candidates: dict[str, int]
     """The width of `neg_heads` and `neg_tails`, where each triple has its own."""
-    n_duplicates_removed: int
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,7 @@ class Manifest:
     n_relation_type: int
     type_offsets: dict[str, int] | None
     seed: int
+    n_duplicates_removed: int
     shard_counts: list[int]
     entity_type_counts: list[list[int]] | None
     sharding_digest: str

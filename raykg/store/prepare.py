@@ -12,6 +12,7 @@ from typing import Any
 from raykg import checks
 from raykg.graph.dataset import KGDataset
 from raykg.graph.splitting import split_rows
+from raykg.readers.files import is_path
 from raykg.readers.pieces import Input, Skipped, open_input
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
@@ -25,7 +26,7 @@ from raykg.store.preparing.partitioning import write_split
 from raykg.store.preparing.sharding import write_sharding
 from raykg.store.preparing.splitting import split_train
 from raykg.store.preparing.work import Work
-from raykg.store.store import Store
+from raykg.store.store import Store, looks_like_store
 
 TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
 
@@ -58,7 +59,7 @@ def prepare(
         FileExistsError: `out` holds a store, or other files.
         ValueError: The input is bad, as for `KGDataset.read`, or beyond a limit.
     """
-    preparation = Preparation(source, out, n_shard, seed, drop_duplicates, split, options)
+    preparation = Preparation(source, out, n_shard, seed, drop_duplicates, split, **options)
     import ray
 
     if not ray.is_initialized():
@@ -77,7 +78,7 @@ class Preparation:
         seed: int,
         drop_duplicates: bool,
         split: Sequence[float] | None,
-        options: dict[str, Any],
+        **options: Any,
     ) -> None:
         self._n_shard, self._seed = checks.integer("n_shard", n_shard, 1, MAX_SHARDS), checks.integer("seed", seed)
         self._drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
@@ -95,7 +96,7 @@ class Preparation:
                 if source.ids is None
                 else read_numbered(work, source, source.ids, skipped)
             )
-            n_removed = _remove_duplicates(work, graph) if self._drop_duplicates else {}
+            n_removed = _remove_duplicates(work, graph) if self._drop_duplicates else 0
             if self._shares is not None:
                 split_train(work, graph, self._shares, self._seed)
             manifest = self._write(work, name, graph, n_removed)
@@ -106,12 +107,12 @@ class Preparation:
                 warnings.warn(f"{path!r}: skipped {what}: {count:,}", stacklevel=3)
         return Store(StoreFiles.open(self._folder))
 
-    def _write(self, work: Work, data_folder: str, graph: Graph, n_removed: dict[str, int]) -> Manifest:
+    def _write(self, work: Work, data_folder: str, graph: Graph, n_removed: int) -> Manifest:
         sharding = write_sharding(work, graph, self._n_shard, self._seed)
         files, splits = {**graph.files, **sharding.files}, {}
         for name, chunks in graph.splits.items():
             written = write_split(work, name, chunks, sharding)
-            splits[name] = Split(written.counts, written.digests, written.candidates, n_removed.get(name, 0))
+            splits[name] = Split(written.counts, written.digests, written.candidates)
             files.update(written.files)
         graph.scratch.remove()
         return Manifest(
@@ -120,6 +121,7 @@ class Preparation:
             graph.n_relation_type,
             graph.type_offsets,
             self._seed,
+            n_removed,
             sharding.shard_counts,
             sharding.entity_type_counts,
             sharding.digest,
@@ -129,6 +131,8 @@ class Preparation:
 
 
 def _open(source: Any, options: dict[str, Any]) -> Input:
+    if is_path(source) and looks_like_store(os.fsdecode(source)):
+        raise ValueError(f"{str(Folder.at(source))!r} is a store; prepare from the files that it was made of")
     if not isinstance(source, KGDataset):
         return open_input(source, **options)
     if options:
@@ -149,11 +153,11 @@ def _checked_shares(shares: Sequence[float], source: Input) -> list[float]:
     return [float(share) for share in shares]
 
 
-def _remove_duplicates(work: Work, graph: Graph) -> dict[str, int]:
-    """Gives how many each split lost."""
+def _remove_duplicates(work: Work, graph: Graph) -> int:
+    """Gives how many there were."""
     before, scratch = graph.splits, work.scratch()
     graph.replace_chunks({name: without_repeats(work, name, each, scratch) for name, each in before.items()}, scratch)
-    return {name: sum(map(len, before[name])) - sum(map(len, graph.splits[name])) for name in before}
+    return sum(sum(map(len, before[name])) - sum(map(len, graph.splits[name])) for name in before)
 
 
 def _leftovers(folder: Folder) -> list[str]:

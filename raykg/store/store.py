@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from raykg.graph.vocabulary import Labels
 from raykg.store.blocks import Blocks
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
-from raykg.store.manifest import label_file
+from raykg.store.manifest import DATA_FOLDER, label_file
 from raykg.store.sharding import StoredSharding
 from raykg.store.triples import StoredTripleSet
 
@@ -33,6 +33,14 @@ def open_store(path: str | os.PathLike[str]) -> Store:
         ValueError: A file is damaged, or from a newer raykg. The message names it.
     """
     return Store(StoreFiles.open(Folder.at(path)))
+
+
+def looks_like_store(path: str) -> bool:
+    """Also if it is unfinished or damaged, so that `open_store` gets to say so."""
+    try:
+        return any(map(DATA_FOLDER.fullmatch, Folder.at(path).sizes()))
+    except OSError:
+        return False
 
 
 class Store:
@@ -89,6 +97,14 @@ class Store:
     def _labels(self, kind: str) -> Labels | None:
         parts = list(self._label_parts(kind))
         return Labels(pa.chunked_array(parts)) if parts else None
+
+    def _entity_labels(self, ids: Sequence[int]) -> dict[int, str]:
+        """A few labels, without holding them all."""
+        found, first = {}, 0
+        for part in self._label_parts("entity"):
+            found.update({entity: part[entity - first].as_py() for entity in ids if 0 <= entity - first < len(part)})
+            first += len(part)
+        return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self._files,)

@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 import raykg
 from stores import N_SHARD, SEED, rich_dataset
+
+# Set at collection, so that the shared Ray's workers inherit it. pyarrow's S3 client then asks no metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture

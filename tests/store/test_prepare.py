@@ -15,6 +15,7 @@ import raykg
 from helpers import random_triples
 from raykg.store import prepare as preparing
 from raykg.store.folder import Folder
+from readers.test_ogb import biokg
 from stores import N_SHARD, SEED, assert_holds, in_input_order, write_rows
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -64,6 +65,43 @@ def test_the_store_is_the_dataset_however_the_input_was_cut(tmp_path):
         assert len(list(store._label_parts("entity"))) > 1
 
 
+@pytest.mark.usefixtures("small_tasks")
+@pytest.mark.parametrize("from_columns", [False, True])
+def test_types_order_the_entities_as_in_memory(tmp_path, out, from_columns):
+    kinds = {label: ["b", "a b", "a", "é"][place % 4] for place, label in enumerate(ENTITIES)}
+    file = write_rows(tmp_path / "g.tsv", [(h, r, t, kinds[h], kinds[t]) for h, r, t in labelled(300)])
+    types = {"type_columns": (3, 4)} if from_columns else {"entity_types": {**kinds, "no entity": "unused"}}
+    options = {"columns": (0, 1, 2), "header": False, **types}
+    store = raykg.prepare(file, out, N_SHARD, seed=SEED, **options)
+    assert list(store.type_offsets) == ["a", "a b", "b", "é"]
+    assert_holds(store, raykg.KGDataset.read(file, **options))
+
+
+@pytest.mark.parametrize(
+    ("types", "message"),
+    [
+        ({"type_columns": (3, 4)}, r"'b' more than one type: \['x', 'y'\]"),
+        ({"entity_types": {"a": "x"}}, "no type for some of the entities, such as 'b'"),
+    ],
+)
+def test_an_entity_needs_exactly_one_type(tmp_path, out, types, message):
+    file = write_rows(tmp_path / "g.tsv", ["arbxy", "braxx"])
+    with pytest.raises(ValueError, match=message):
+        raykg.prepare(file, out, 1, columns=(0, 1, 2), header=False, **types)
+
+
+def test_a_format_keeps_its_own_ids_types_and_candidates(tmp_path, out):
+    for name, content in biokg().items():
+        (tmp_path / "biokg" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "biokg" / name).write_bytes(content)
+    assert_holds(raykg.prepare(tmp_path / "biokg", out, N_SHARD, seed=SEED), raykg.KGDataset.read(tmp_path / "biokg"))
+
+
+def test_ids_without_counts_run_to_the_highest(out):
+    splits = {"train": np.array([[0, 1, 2]]), "test": np.array([[7, 0, 1]])}
+    assert_holds(raykg.prepare(splits, out, N_SHARD, seed=SEED), raykg.KGDataset(8, 2, splits))
+
+
 def test_a_store_has_only_what_its_manifest_lists(store_path):
     manifest = json.loads((store_path / "manifest.json").read_text())
     data = store_path / manifest["data_folder"]
@@ -88,7 +126,7 @@ def test_duplicates_are_dropped_within_a_split_with_their_candidates(out):
     expected = raykg.KGDataset(9, 3, kept, neg_tails={"test": tails[firsts["test"]]})
     store = raykg.prepare(dataset, out, N_SHARD, seed=SEED, drop_duplicates=True)
     assert_holds(store, expected)
-    assert store._files.manifest.splits["train"].n_duplicates_removed == 700 - len(kept["train"]) > 0
+    assert store._files.manifest.n_duplicates_removed == 790 - sum(map(len, kept.values())) > 0
 
 
 @pytest.mark.usefixtures("small_tasks")

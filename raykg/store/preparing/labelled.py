@@ -55,7 +55,7 @@ def _ask(folder: Folder, n_slices: int, has_types: bool, rows: pa.Table) -> _Chu
         types.append(vocabulary.declare_types(folder, n_slices, pa.table([entities, kinds], names=NODE_ROLES)))
     return _Chunk(
         vocabulary.ask(folder, entities, n_slices),
-        vocabulary.ask(folder, relations.dictionary, 1, relations.indices.to_numpy()),
+        vocabulary.ask(folder, relations.dictionary, n_slices, relations.indices.to_numpy()),
         types,
     )
 

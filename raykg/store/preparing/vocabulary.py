@@ -17,6 +17,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.readers.interface import NODE_ROLES
+from raykg.readers.messages import shorten
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder, Seal
 from raykg.store.hashing import hash_labels, spread
@@ -115,17 +117,17 @@ def _find_distinct(
 
 def _types_of(labels: pa.Array, declared: pa.Table | None) -> pa.Array:
     """`declared` is None for a node table without rows."""
-    known, kinds = (
-        pa.array([], pa.large_string()) if declared is None else declared[name].cast(pa.large_string()).combine_chunks()
-        for name in ("label", "type")
-    )
+    schema = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string()))
+    declared = schema.empty_table() if declared is None else declared.cast(schema)
+    known, kinds = declared.filter(pc.is_in(declared["label"], labels)).columns
     first_kinds = kinds.take(pc.index_in(known, known))
     if (clash := pc.index(pc.not_equal(kinds, first_kinds), True).as_py()) >= 0:
         label, *names = (column[clash].as_py() for column in (known, first_kinds, kinds))
-        raise ValueError(f"the entity {label!r} has more than one type: {names[0]!r} and {names[1]!r}")
-    found = kinds.take(pc.index_in(labels, known))
+        raise ValueError(f"the input gives {shorten(label)} more than one type: {shorten(sorted(names))}")
+    found = kinds.take(pc.index_in(labels, known)).combine_chunks()
     if found.null_count:
-        raise ValueError(f"there is no type for some entities, such as {labels.filter(found.is_null())[0].as_py()!r}")
+        example = shorten(labels.filter(found.is_null())[0].as_py())
+        raise ValueError(f"entity_types has no type for some of the entities, such as {example}")
     return found
 
 
