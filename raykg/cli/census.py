@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from raykg.graph.deferred import opened
+from raykg.store.hashing import hash_triples
 
 if TYPE_CHECKING:
     from raykg.graph.dataset import KGDataset
@@ -22,32 +27,15 @@ class Difference(NamedTuple):
     """Triples that the input lacks, or has fewer times."""
 
 
-class Census:
-    """Compares batches with a split of the dataset, as multisets. `triples` gives only the sharding and settings."""
-
-    def __init__(self, dataset: KGDataset, part: str, triples: PartitionedTripleSet, layout: str) -> None:
+class Check(ABC):
+    def __init__(self, triples: PartitionedTripleSet, layout: str) -> None:
         self._table = triples.sharding.shard_and_idx_to_entity
         self._local_fields = () if layout == "global" else _LOCAL_FIELDS[triples.partition_mode]
         self._merged_axes = layout == "ipu"
-        self._limits = dataset.n_entity, dataset.n_relation_type * (1 + triples.inverse_triples), dataset.n_entity
-        head, relation, tail = dataset.triples[part].T
-        keys = [pack([head, relation, tail], self._limits)]
-        if triples.inverse_triples:
-            keys.append(pack([tail, relation + dataset.n_relation_type, head], self._limits))
-        self._expected = np.concatenate(keys)
-        self._expected.sort()
 
-    def compare(self, batches: Iterable[Mapping[str, Any]]) -> Difference:
-        keys, n_impossible = [self._expected[:0]], 0
-        for batch in batches:
-            columns = self._real_triples(batch)
-            possible = np.all([(ids >= 0) & (ids < limit) for ids, limit in zip(columns, self._limits)], axis=0)
-            n_impossible += int(np.count_nonzero(~possible))
-            keys.append(pack([ids[possible] for ids in columns], self._limits))
-        found = np.concatenate(keys)
-        found.sort()
-        n_shared = _count_shared(self._expected, found)
-        return Difference(len(self._expected) - n_shared, len(found) - n_shared + n_impossible)
+    @abstractmethod
+    def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
+        """What is wrong with an epoch, if anything."""
 
     def _real_triples(self, batch: Mapping[str, Any]) -> list[NDArray[Any]]:
         """Heads, relations and tails, each [triple] in global ids."""
@@ -67,6 +55,62 @@ class Census:
         shard = np.arange(n_shard).reshape(-1, *[1] * (local.ndim - 2))
         rows = local.clip(0, n_row - 1)
         return np.where(rows == local, self._table[shard, rows], -1)
+
+
+class Census(Check):
+    """Compares batches with a split of the dataset, as multisets. `triples` gives only the sharding and settings."""
+
+    def __init__(self, dataset: KGDataset, part: str, triples: PartitionedTripleSet, layout: str) -> None:
+        super().__init__(triples, layout)
+        self._limits = dataset.n_entity, dataset.n_relation_type * (1 + triples.inverse_triples), dataset.n_entity
+        head, relation, tail = dataset.triples[part].T
+        keys = [pack([head, relation, tail], self._limits)]
+        if triples.inverse_triples:
+            keys.append(pack([tail, relation + dataset.n_relation_type, head], self._limits))
+        self._expected = np.concatenate(keys)
+        self._expected.sort()
+
+    def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
+        missing, extra = self.compare(batches)
+        return f"{missing:,} missing, {extra:,} extra" if missing or extra else None
+
+    def compare(self, batches: Iterable[Mapping[str, Any]]) -> Difference:
+        keys, n_impossible = [self._expected[:0]], 0
+        for batch in batches:
+            columns = self._real_triples(batch)
+            possible = np.all([(ids >= 0) & (ids < limit) for ids, limit in zip(columns, self._limits)], axis=0)
+            n_impossible += int(np.count_nonzero(~possible))
+            keys.append(pack([ids[possible] for ids in columns], self._limits))
+        found = np.concatenate(keys)
+        found.sort()
+        n_shared = _count_shared(self._expected, found)
+        return Difference(len(self._expected) - n_shared, len(found) - n_shared + n_impossible)
+
+
+class HashCensus(Check):
+    """For a store, which need not fit in this process: compares the number of triples and the sum of their hashes."""
+
+    def __init__(self, triples: PartitionedTripleSet, layout: str) -> None:
+        super().__init__(triples, layout)
+        self._n_triple = len(triples)
+        self._sum = sum(triples._map_shards(partial(_sum_of_row, triples._in_blocks())))
+
+    def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
+        n_triple, total = 0, 0
+        for batch in batches:
+            triples = np.column_stack(self._real_triples(batch))
+            n_triple, total = n_triple + len(triples), total + int(hash_triples(triples).sum())
+        if n_triple != self._n_triple:
+            return f"it had {n_triple:,} triples, not {self._n_triple:,}"
+        return "some of its triples are not the store's" if (total - self._sum) % 2**64 else None
+
+
+def _sum_of_row(blocks: PartitionedTripleSet, shard: int) -> int:
+    entities, total = blocks.sharding.shard_and_idx_to_entity, 0
+    row = np.split(opened(blocks._partition(shard)).row, blocks.triple_counts[shard].cumsum()[:-1])
+    for tails, (head, relation, tail) in zip(entities, map(np.transpose, row)):
+        total += int(hash_triples(np.column_stack([entities[shard][head], relation, tails[tail]])).sum())
+    return total
 
 
 def pack(columns: list[NDArray[Any]], limits: tuple[int, ...]) -> NDArray[Any]:

@@ -12,12 +12,16 @@ import click
 
 from raykg import __version__
 from raykg.cli import terminal
+from raykg.cli.inspect import inspect
+from raykg.cli.prepare import prepare
 from raykg.cli.run import run
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
 
-@click.group(commands=[run], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    commands=[run, prepare, inspect], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def commands() -> None:
     """A data loader for knowledge-graph-embedding training, on Ray."""

@@ -5,24 +5,28 @@ from __future__ import annotations
 import collections
 import contextlib
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import raykg
 from raykg.cli import flags
-from raykg.cli.local_ray import joined_or_local_ray
-from raykg.cli.reading import READER_FLAGS, read_dataset
+from raykg.cli.cluster import reported_ray
+from raykg.cli.graphs import Graph, ShardedDataset, describe, display_name, open_graph
+from raykg.cli.reading import READER_FLAGS
 from raykg.cli.sampling import SAMPLER_FLAGS, build_sampler
 from raykg.cli.terminal import count, progress, report
 
 if TYPE_CHECKING:
-    from raykg.cli.census import Census
-    from raykg.graph.dataset import KGDataset
+    from raykg.cli.census import Check
+    from raykg.graph.partitioned import PartitionedTripleSet
     from raykg.loading.loader import Loader
 
 _EPOCHS = flags.number("--epochs", default=1, help="Epochs to serve.")
+RING_FLAGS = [
+    flags.number("--buffer-size", default=16, help="Slots in the ring."),
+    flags.number("--buffer-bytes", default=1 << 30, help="The most memory that the ring may take."),
+]
 _LOADER_FLAGS = [
     flags.number(
         "--actors",
@@ -32,8 +36,7 @@ _LOADER_FLAGS = [
     ),
     flags.choice("--layout", of=["bess", "global", "ipu"], help="For sharded tables, one whole table, or PopTorch."),
     flags.flag("--shuffle/--no-shuffle", default=True, help="Take the triples in a new order each epoch."),
-    flags.number("--buffer-size", default=16, help="Slots in the ring."),
-    flags.number("--buffer-bytes", default=1 << 30, help="The most memory that the ring may take."),
+    *RING_FLAGS,
     flags.flag("--timeout", metavar="SECONDS", default=300.0, help="How long to wait for a step."),
 ]
 
@@ -41,26 +44,28 @@ _LOADER_FLAGS = [
 @click.command(
     params=[click.Argument(["data"], required=False), _EPOCHS, *SAMPLER_FLAGS, *_LOADER_FLAGS, *READER_FLAGS]
 )
-def run(data: str | None, epochs: int, split: str, sampler: str, num_actors: int | None, layout: str, **_: Any) -> None:
+def run(
+    data: str | None, epochs: int, split: str, sampler: str, num_actors: int | None, layout: str, **given: Any
+) -> None:
     """Serve epochs from Ray actors, check them and time them.
 
-    DATA is a TSV or CSV file of triples, a folder with train, valid and test files, or a glob. Without it, a small
-    generated graph is served.
+    DATA is a store, a file of triples, a folder with train, valid and test, or a glob. Without it, a small generated
+    graph is served.
     """
-    from raykg.cli.census import Census
-
-    dataset = read_dataset(data)
-    batch_sampler = build_sampler(dataset)
-    triples = batch_sampler.partitioned_triple_set
-    _report_graph(data, dataset)
-    with _ray(wanted=num_actors != 0):
+    graph = open_graph(data, given["n_shard"], given["seed"])
+    # Bad flags should not wait for Ray. A store's sampler must, so that tasks do any reading that it needs.
+    ready = build_sampler(graph) if isinstance(graph, ShardedDataset) else None
+    report("Graph", f"{display_name(data)}: {describe(graph)}")
+    with contextlib.nullcontext() if num_actors == 0 else reported_ray():
+        batch_sampler = ready or build_sampler(graph)
+        triples = batch_sampler.partitioned_triple_set
         started = time.perf_counter()
         with raykg.Loader(batch_sampler, **flags.values_of(_LOADER_FLAGS)) as loader:
             served = f"{count(len(triples), 'triple')} of {split}{' and its inverses' * triples.inverse_triples}"
             report("Epoch", f"{served}, on {count(batch_sampler.n_shard, 'shard')}, in {count(len(loader), 'step')}")
             _report_first_batch(loader, started)
             # The check has a pass of its own. Actors work ahead while it computes, which would flatter the rate.
-            census = Census(dataset, split, triples, layout) if sampler == "rigid" else None
+            census = _census(graph, split, triples, layout) if sampler == "rigid" else None
             fault = _first_fault(loader, epochs, census) if census else None
             _report_rate(loader, epochs)
     if census is None:
@@ -73,22 +78,14 @@ def run(data: str | None, epochs: int, split: str, sampler: str, num_actors: int
         raise click.ClickException(fault)
 
 
-@contextlib.contextmanager
-def _ray(wanted: bool) -> Iterator[None]:
-    if not wanted:
-        yield
-        return
-    started = time.perf_counter()
-    with joined_or_local_ray() as address:
-        action = f"joined {address}" if address else "started on this machine, loopback only,"
-        report("Ray", f"{action} in {time.perf_counter() - started:.1f} s")
-        yield
+def _census(graph: Graph, split: str, triples: PartitionedTripleSet, layout: str) -> Check:
+    from raykg.cli.census import Census, HashCensus
 
-
-def _report_graph(data: str | None, dataset: KGDataset) -> None:
-    types = f" of {count(len(dataset.type_offsets), 'type')}" if dataset.type_offsets else ""
-    sizes = f"{count(dataset.n_entity, 'entity', 'entities')}{types}, {count(dataset.n_relation_type, 'relation')}"
-    report("Graph", f"{'generated' if data is None else data}: {sizes}")
+    return (
+        Census(graph.dataset, split, triples, layout)
+        if isinstance(graph, ShardedDataset)
+        else HashCensus(triples, layout)
+    )
 
 
 def _report_first_batch(loader: Loader, started: float) -> None:
@@ -104,13 +101,13 @@ def _report_first_batch(loader: Loader, started: float) -> None:
         report("Transport", "none: batches are made in this process")
 
 
-def _first_fault(loader: Loader, epochs: int, census: Census) -> str | None:
+def _first_fault(loader: Loader, epochs: int, census: Check) -> str | None:
     loader.set_epoch(0)
     for epoch in range(1, epochs + 1):
         with progress(loader, f"Checking epoch {epoch} of {epochs}") as batches:
-            missing, extra = census.compare(batches)
-        if missing or extra:
-            return f"epoch {epoch} of {epochs} did not hold every triple once: {missing:,} missing, {extra:,} extra"
+            fault = census.fault(batches)
+        if fault:
+            return f"epoch {epoch} of {epochs} did not hold every triple once: {fault}"
     return None
 
 

@@ -1,4 +1,4 @@
-"""From a dataset and the samplers' flags to a batch sampler."""
+"""From a graph and the samplers' flags to a batch sampler."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import click
 
 import raykg
 from raykg.cli import flags
+from raykg.cli.graphs import SHARDS, Graph
 
 if TYPE_CHECKING:
-    from raykg.graph.dataset import KGDataset
     from raykg.graph.partitioned import PartitionedTripleSet
     from raykg.loading.samplers.batch import ShardedBatchSampler
     from raykg.loading.samplers.negative import ShardedNegativeSampler
@@ -26,7 +26,7 @@ _DRAWING_FLAGS = [
 
 SAMPLER_FLAGS = [
     flags.flag("--split", metavar="NAME", default="train", help="The split to serve."),
-    flags.number("--shards", "n_shard", default=4, help="Devices that the entities are split over."),
+    SHARDS,
     flags.choice("--partition-mode", of=["ht_shardpair", "h_shard", "t_shard"], help="Whose shards group the triples."),
     flags.switch("--add-inverse-triples", help="Serve each triple's inverse too."),
     flags.choice("--sampler", of=["rigid", "random"], help="Every triple once an epoch, or draws with replacement."),
@@ -40,20 +40,17 @@ SAMPLER_FLAGS = [
     ),
     flags.choice("--corruption-scheme", of=["t", "h", "ht"], help="Replace tails, heads, or half of each."),
     *_DRAWING_FLAGS,
-    flags.number("--seed", minimum=0, default=0, help="For the sharding, the order and the negatives."),
+    flags.number("--seed", minimum=0, default=0, help="For the order, the negatives, and the sharding of raw files."),
 ]
 
 
-def build_sampler(dataset: KGDataset) -> ShardedBatchSampler:
+def build_sampler(graph: Graph) -> ShardedBatchSampler:
     """The sampler that the running command's flags describe."""
     given = SimpleNamespace(**flags.values_of(SAMPLER_FLAGS))
-    if not len(dataset.triples.get(given.split, ())):
-        splits = ", ".join(repr(name) for name, triples in dataset.triples.items() if len(triples))
+    if not graph.splits.get(given.split):
+        splits = ", ".join(repr(name) for name, n_triple in graph.splits.items() if n_triple)
         raise click.UsageError(f"--split must name a split with triples ({splits}), not {given.split!r}")
-    sharding = raykg.Sharding.create(dataset.n_entity, given.n_shard, given.seed, dataset.type_offsets)
-    triples = raykg.PartitionedTripleSet.create_from_dataset(
-        dataset, given.split, sharding, given.partition_mode, given.add_inverse_triples
-    )
+    triples = graph.triples(given.split, given.partition_mode, given.add_inverse_triples)
     negatives = _negative_sampler(triples, given)
     if given.filter:
         negatives = raykg.FilteredNegativeSampler(negatives)

@@ -20,6 +20,12 @@ def inert(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
+def shortened(label: object, width: int = 70) -> str:
+    """Inert, and no longer than `width`. The middle goes, since paths and IRIs differ most at their ends."""
+    text = inert(str(label))
+    return text if len(text) <= width else f"{text[: width // 2 - 3]}...{text[-(width // 2) :]}"
+
+
 def report(title: str, *lines: str, colour: str | None = None) -> None:
     """One entry of a two-column report."""
     for line in lines:
@@ -29,6 +35,13 @@ def report(title: str, *lines: str, colour: str | None = None) -> None:
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def in_units(n_bytes: int) -> str:
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if n_bytes >= size:
+            return f"{n_bytes / size:.{0 if n_bytes >= 10 * size else 1}f} {unit}"
+    return f"{n_bytes} B"
 
 
 def progress(steps: Iterable[T], title: str, total: int | None = None) -> tqdm[T]:

@@ -198,7 +198,9 @@ def test_names_and_contents_of_files_cannot_act_on_the_terminal(run, write):
         assert text.replace("\n", "").isprintable()
 
 
-@pytest.mark.parametrize("arguments", [[], ["--help"], ["run", "--help"], ["--version"]])
+@pytest.mark.parametrize(
+    "arguments", [[], ["--help"], ["run", "--help"], ["prepare", "--help"], ["inspect", "--help"], ["--version"]]
+)
 def test_help_imports_nothing_slow(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "raykg", *arguments]
     child = subprocess.run(command, capture_output=True, text=True, check=True)

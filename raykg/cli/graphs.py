@@ -1,0 +1,70 @@
+"""From DATA to a sharded graph, whether it names a store or raw files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Union
+
+import raykg
+from raykg.cli import flags
+from raykg.cli.reading import READER_FLAGS, read_dataset
+from raykg.cli.terminal import count
+
+if TYPE_CHECKING:
+    from raykg.graph.dataset import KGDataset
+    from raykg.graph.partitioned import PartitionedTripleSet
+    from raykg.store.store import Store
+
+SHARDS = flags.number("--shards", "n_shard", default=4, help="Devices to split the entities over. A store has its own.")
+
+
+class ShardedDataset:
+    """A dataset in memory, with the members of a `Store`."""
+
+    def __init__(self, dataset: KGDataset, n_shard: int, seed: int) -> None:
+        self.dataset, self.type_offsets = dataset, dataset.type_offsets
+        self.n_entity, self.n_relation_type = dataset.n_entity, dataset.n_relation_type
+        self.splits = {name: len(triples) for name, triples in dataset.triples.items()}
+        self.sharding = raykg.Sharding.create(dataset.n_entity, n_shard, seed, dataset.type_offsets)
+
+    def triples(
+        self, split: str, partition_mode: str = "ht_shardpair", add_inverse_triples: bool = False
+    ) -> PartitionedTripleSet:
+        create = raykg.PartitionedTripleSet.create_from_dataset
+        triples: PartitionedTripleSet = create(self.dataset, split, self.sharding, partition_mode, add_inverse_triples)
+        return triples
+
+    def _entity_labels(self, ids: Sequence[int]) -> dict[int, str]:
+        labels = self.dataset.entity_dict
+        return {} if labels is None else {entity: labels[entity] for entity in ids}
+
+
+Graph = Union[ShardedDataset, "Store"]
+
+
+def open_graph(data: str | None, n_shard: int, seed: int) -> Graph:
+    from raykg.store.store import looks_like_store, open_store
+
+    if data is None or not looks_like_store(data):
+        return ShardedDataset(read_dataset(data), n_shard, seed)
+    flags.refuse(READER_FLAGS, "to a store, whose files have been read already")
+    store = open_store(data)
+    if n_shard != store.sharding.n_shard:
+        flags.refuse([SHARDS], f"to a store, and this one has {store.sharding.n_shard}; prepare another to change it")
+    return store
+
+
+def display_name(data: str | None) -> str:
+    """Without a URI's keys and options."""
+    from raykg.store.folder import Folder
+
+    return "generated" if data is None else str(Folder.at(data)) if "://" in data else data
+
+
+def describe(graph: Graph) -> str:
+    types = f" of {count(len(graph.type_offsets), 'type')}" if graph.type_offsets else ""
+    return f"{count(graph.n_entity, 'entity', 'entities')}{types}, {count(graph.n_relation_type, 'relation')}"
+
+
+def describe_splits(graph: Graph) -> str:
+    return ", ".join(f"{name} {n_triple:,}" for name, n_triple in graph.splits.items())
