@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raykg.graph.distinct import distinct, many_distinct
 from raykg.readers.messages import shorten
 from raykg.readers.tables import as_text
 
@@ -90,14 +91,14 @@ class Encoded(NamedTuple):
 def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None) -> Encoded:
     """Numbers the labels of all splits in the order of their UTF-8 bytes, so that ids depend on nothing else.
 
-    Each split has the text columns `head`, `relation` and `tail`. With `types`, which has the text columns `label`
-    and `type`, entities are ordered by type first.
+    Each split has the text columns `head`, `relation` and `tail`, with no null or empty label. With `types`, which
+    has the text columns `label` and `type`, entities are ordered by type first.
     """
     if not any(map(len, splits.values())):
         raise ValueError("there are no triples in any split")
     table = pa.concat_tables(splits.values())
-    entities, entity_codes = _distinct(pa.chunked_array(table["head"].chunks + table["tail"].chunks))
-    relations, relation_codes = _distinct(table["relation"])
+    entities, entity_codes = many_distinct(pa.chunked_array(table["head"].chunks + table["tail"].chunks))
+    relations, relation_codes = distinct(table["relation"])
     entity_order, type_offsets = (pc.sort_indices(entities), None) if types is None else _by_type(entities, types)
     relation_order = pc.sort_indices(relations)
 
@@ -111,12 +112,6 @@ def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None) -> Enc
         Labels(relations.take(relation_order)),
         type_offsets,
     )
-
-
-def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
-    """The distinct labels, and each value's position among them."""
-    chunks = column.dictionary_encode().chunks
-    return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
 
 
 def _ranks(order: pa.Array) -> NDArray[np.int32]:

@@ -134,12 +134,12 @@ class Span:
         chunk = (chunk.lstrip(_BOM) if starts_line else chunk).replace("\n" + _BOM, "\n")
         try:
             data = chunk.encode()
-            if b"\0" not in data:
-                return data
-            fault = chunk.index("\0")
         except UnicodeEncodeError as error:
-            fault = error.start
-        raise self.error(self._wrong_encoding(), line + count_lines(chunk[:fault].encode()))
+            raise self.error(self._wrong_encoding(), line + count_lines(chunk[: error.start].encode())) from None
+        if (at := data.find(b"\0")) >= 0:
+            problem = "found a NUL character. Remove it, or if the file is UTF-16, pass encoding='utf-16'"
+            raise self.error(problem, line + count_lines(data[:at]))
+        return data
 
     def _wrong_encoding(self) -> str:
         return f"this is not {self.encoding} text. Pass the file's own encoding, such as encoding='utf-16' or 'latin-1'"

@@ -77,7 +77,8 @@ def pick(names: Sequence[str], options: Options) -> tuple[int, ...]:
 
 def hinted_roles(names: Sequence[str]) -> dict[int, int]:
     """For each position whose name suggests a role, that role's place in `ROLES`."""
-    words = [re.sub(r"^[#:\s]+|[\s_-]?(id|name|entity)$|[\s_-](label|type)$", "", name.lower()) for name in names]
+    bare = (name.lower().strip("\"'") for name in names)
+    words = [re.sub(r"^[#:\s]+|[\s_-]?(id|name|entity)$|[\s_-](label|type)$", "", name) for name in bare]
     for initials in _INITIALS:
         if sorted(words) == sorted(initials):
             return {position: initials.index(word) for position, word in enumerate(words)}

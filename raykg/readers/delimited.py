@@ -92,9 +92,12 @@ class DelimitedPiece(TextPiece):
 
     def _first_fault(self, block: Block) -> ValueError:
         row, problem = next((row, problem) for row in self.dialect.rows(block) if (problem := self.layout.problem(row)))
-        at_top = row.line == 1 and not self.span.start
-        title = " If it is a title above a header, pass the header's line as header=." if at_top else ""
-        return self.span.error(f"{problem}: {row}.{title} {TO_SKIP}", row.line)
+        hint = ""
+        if row.line == 1 and not self.span.start:
+            hint = " If it is a title above a header, pass the header's line as header=."
+        elif not self.dialect.quoting and any(field.startswith('"') for field in row.fields):
+            hint = " If quotes enclose its fields, pass format='csv'."
+        return self.span.error(f"{problem}: {row}.{hint} {TO_SKIP}", row.line)
 
 
 def _open(file: Entry, options: Options, delimiters: str, quoting: bool) -> list[Piece]:

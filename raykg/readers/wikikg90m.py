@@ -16,7 +16,7 @@ _COUNTS = ("num_entities", "num_relations")
 def open_wikikg90m(root: Entry, options: Options) -> Input:
     processed = root.find("processed") or root.folder
     ids = Ids()
-    if meta := processed.parent.find("meta.pt"):
+    if meta := (processed.parent if processed.plain_name == "processed" else processed).find("meta.pt"):
         saved = load_dict(meta, _COUNTS)
         with blaming(meta.path):
             ids = Ids(check_count(saved.get(_COUNTS[0]), "entities"), check_count(saved.get(_COUNTS[1]), "relations"))

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from raykg.graph.distinct import many_distinct
 from raykg.graph.vocabulary import Labels, encode
 
 WORDS = ["b", "007", "é", "b", "nan"]
@@ -69,3 +70,11 @@ def test_ids_follow_utf8_bytes_whatever_the_order_and_chunks(seed):
     assert relations == sorted({row[1] for row in rows}, key=str.encode)
     for part, expected in splits.items():
         assert [[entities[h], relations[r], entities[t]] for h, r, t in triples[part]] == expected
+
+
+def test_many_distinct_undoes_to_the_column():
+    numbers = pa.array(np.random.default_rng(0).zipf(1.2, 600_000)).cast(pa.large_string())
+    column = pa.chunked_array([numbers[7:], numbers[:0], numbers[:7]])
+    labels, positions = many_distinct(column)
+    assert len(labels) == len(numbers.unique())
+    assert labels.take(positions).equals(column.combine_chunks())

@@ -13,6 +13,7 @@ from readers.graphs import AB, ROLES, labelled, table
     [
         (table(AB), {}),
         (table(AB).to_batches()[0], {}),
+        (table(AB).to_reader(), {}),
         (table(AB).to_pandas()[["tail", "head", "relation"]].assign(unused=[1, "mixed"]), {}),
         (table(AB, "xyz").to_pandas().astype("category"), {"columns": ("x", "y", "z")}),
         (pd.DataFrame(AB), {}),

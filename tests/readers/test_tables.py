@@ -86,6 +86,11 @@ def test_a_parquet_folder_is_one_table(write):
     assert labelled(KGDataset.read(write({**files, "g.parquet/_SUCCESS": ""}) / "g.parquet")) == AB
 
 
+def test_json_strings_among_integers_stay_as_written(load):
+    rows = [("007", 1, 2**70), *[(7, 1, 2)] * 150]
+    assert labelled(load("g.jsonl", json_lines(rows)))[:2] == [("007", "1", str(2**70)), ("7", "1", "2")]
+
+
 def test_json_as_people_write_it(load):
     content = "\ufeff\r\n" + ROW + '\n {"tail": 7, "x": [{}], "head": "\\u00e9", "relation": "r"}'
     assert labelled(load("g.jsonl", content)) == [("a", "r", "b"), ("é", "r", "7")]
