@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
+from raykg.readers.interface import Piece
 from raykg.readers.messages import content_error
 
 SPLITS = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "dev": "valid", "test": "test"}
@@ -113,6 +114,21 @@ class Entry:
 
     def error(self, problem: str, line: int | None = None) -> ValueError:
         return content_error(self.path, problem, line)
+
+
+@dataclass(frozen=True)
+class FilePiece(Piece):
+    """A piece of one file: by default, all of it."""
+
+    file: Entry
+
+    @property
+    def name(self) -> str:
+        return self.file.path
+
+    @property
+    def n_bytes(self) -> int:
+        return self.file.size
 
 
 def is_path(source: Any) -> bool:

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from raykg.readers.files import Entry, glob, named_splits
+from raykg.readers.files import Entry, FilePiece, glob, named_splits
 from raykg.readers.ids import Limits, check_count, checked_ids, id_table, labels_by_id, limits
-from raykg.readers.interface import ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped
+from raykg.readers.interface import ROLES, TYPE_ROLES, Ids, Input, Skipped
 from raykg.readers.messages import blaming, content_error, shorten
 from raykg.readers.options import Options
 from raykg.readers.pickles import load_dict
@@ -43,20 +43,11 @@ def open_ogb(root: Entry, options: Options) -> Input:
 
 
 @dataclass(frozen=True)
-class Split(Piece):
+class Split(FilePiece):
     """One pickle, which can only be read whole. With `type_counts`, its entity ids are local to their types."""
 
-    file: Entry
     limits: Limits
     type_counts: Mapping[str, int]
-
-    @property
-    def name(self) -> str:
-        return self.file.path
-
-    @property
-    def n_bytes(self) -> int:
-        return self.file.size
 
     def candidates(self, role: str) -> NDArray[np.int32]:
         key = f"{role}_neg"

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from raykg.readers import interface
 from raykg.readers.columns import pick
-from raykg.readers.files import Entry
+from raykg.readers.files import Entry, FilePiece
 from raykg.readers.interface import BATCH_ROWS, Nothing, Piece
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
@@ -38,21 +38,16 @@ def open_parquet(file: Entry, options: Options) -> list[Piece]:
         n_bytes += max(group.total_byte_size, group.num_rows * _MIN_BYTES_A_ROW)
         if n_bytes >= interface.PIECE_BYTES or number + 1 == metadata.num_row_groups:
             size = file.size * n_row // metadata.num_rows
-            pieces.append(RowGroups(options, first_row, file, range(first_group, number + 1), columns, size))
+            pieces.append(RowGroups(file, options, first_row, range(first_group, number + 1), columns, size))
             first_group, first_row, n_row, n_bytes = number + 1, first_row + n_row, 0, 0
     return pieces
 
 
 @dataclass(frozen=True)
-class RowGroups(TablePiece):
-    file: Entry
+class RowGroups(TablePiece, FilePiece):
     groups: range
     columns: tuple[str, ...]
     size: int
-
-    @property
-    def name(self) -> str:
-        return self.file.path
 
     @property
     def n_bytes(self) -> int:

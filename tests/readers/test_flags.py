@@ -1,0 +1,49 @@
+"""The readers' options as flags of `raykg run`."""
+
+import inspect
+
+import pytest
+
+from raykg.cli.main import main
+from raykg.cli.reading import READER_FLAGS
+from raykg.graph.dataset import KGDataset
+from raykg.readers.formats import FORMATS
+from readers.graphs import delimited, ntriples, parquet, table
+
+IDS = [(n % 7, n % 2, n % 5) for n in range(70)]
+ROWS = [(f"urn:e{h}", f"urn:r{r}", f"urn:e{t}") for h, r, t in IDS]
+
+
+@pytest.fixture
+def run(write, capsys, monkeypatch):
+    def run(files, *arguments):
+        monkeypatch.chdir(write(files))
+        status = main(["run", "--actors=0", *arguments])
+        printed = capsys.readouterr()
+        assert status == 0, printed.err
+        return printed.out + printed.err
+
+    return run
+
+
+def test_every_option_is_a_flag_and_every_format_is_in_the_help():
+    flags = {flag.name: flag for flag in READER_FLAGS}
+    assert ["path", *flags] == list(inspect.signature(KGDataset.read).parameters)
+    assert all(name in flags["format"].help and f'"{name}"' in KGDataset.read.__doc__ for name in FORMATS)
+
+
+def test_a_folder_of_ids_without_its_duplicates(run):
+    assert "every triple once: 70 triples" in run({"train.del": delimited(IDS * 2)}, ".", "--drop-duplicates")
+
+
+def test_types_from_a_node_table(run):
+    nodes = delimited([("key", "class"), *((f"urn:e{n}", n % 2) for n in range(7))])
+    files = {"g.parquet": parquet(table(ROWS)), "n.tsv": nodes}
+    assert "7 entities of 2 types" in run(files, "g.parquet", "--entity-types=n.tsv", "--type-columns=key,class")
+
+
+def test_skipped_literals_are_reported(run):
+    pytest.importorskip("pyoxigraph")
+    files = {"g.nt": ntriples(ROWS) + '<urn:e0> <urn:name> "Zero" .'}
+    assert "skipped 1 triple with a literal" in run(files, "g.nt")
+    assert "8 entities, 3 relations" in run(files, "g.nt", "--keep-literals")
