@@ -1,0 +1,1 @@
+"""Measures raykg beside its peers. docs/performance.md has the figures and the methods."""

@@ -1,0 +1,1 @@
+"""What raykg is compared with."""
