@@ -88,7 +88,7 @@ def _cpu_per_step(loader: raykg.Loader, scale: Scale) -> tuple[float, float]:
     """Seconds in all processes, Ray's own included, for one consumer and for one on each shard."""
     import ray
 
-    consumers = [ray.remote(num_cpus=0)(_Consumer).remote() for _ in range(N_SHARD)]
+    consumers: list[Any] = [ray.remote(num_cpus=0)(_Consumer).remote() for _ in range(N_SHARD)]
     n_steps = scale.of(CPU_STEPS)
 
     def take_steps(active: Sequence[Any]) -> float:

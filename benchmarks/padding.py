@@ -47,7 +47,7 @@ def _sampler(source: raykg.TableSamples, read_ahead: int) -> raykg.PaddedBatchSa
 
 def _torch_rates(values: Mapping[str, Array], lengths: Array, scale: Scale) -> dict[int, float]:
     """Sequences a second by `read_ahead`, from samples that are tensors already."""
-    samples = list(zip(*(torch.from_numpy(flat).split(lengths.tolist()) for flat in values.values())))
+    samples = list(zip(*(torch.split(torch.from_numpy(flat), lengths.tolist()) for flat in values.values())))
     rates = {}
     for read_ahead in READ_AHEADS:
         order = raykg.LengthSortedBatchSampler(lengths, BATCH_SIZE, read_ahead, seed=0)

@@ -72,6 +72,5 @@ def mean_per_step(loader: raykg.Loader, counter: str) -> float:
 def torch_step_rate(dataset: Any, field: str, scale: Scale, **options: Any) -> float:
     """Batches a second from a torch DataLoader, at the better of 0 and 2 workers."""
     workers = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork"}
-    return max(
-        step_rate(touched(endless(DataLoader(dataset, **options, **mode)), field), scale) for mode in ({}, workers)
-    )
+    loaders = (DataLoader(dataset, **settings) for settings in (options, {**options, **workers}))
+    return max(step_rate(touched(endless(loader), field), scale) for loader in loaders)

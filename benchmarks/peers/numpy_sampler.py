@@ -14,7 +14,7 @@ from benchmarks.harness.workloads import Workload
 from raykg.sampling.kernel import Array
 
 
-class NumpySampler(IterableDataset):
+class NumpySampler(IterableDataset[Batch]):
     """Endless steps with a workload's shapes and cost.
 
     It is spared some work: blocks are taken to be equally long, so no row is padding, and every epoch has one order.
@@ -56,8 +56,8 @@ class NumpySampler(IterableDataset):
         shape = *self._shape[:3], 1 if workload.flat else workload.shard_bs, workload.n_negative
         draws = rng.integers(2**31, size=shape).astype(np.int32)
         if not workload.typed:
-            return (draws % sharding.shard_counts[:, None, None, None]).astype(np.int32)
+            return np.asarray(draws % sharding.shard_counts[:, None, None, None], np.int32)
         types = self._tail_types[rows].reshape(len(rows), 1, sharding.n_shard, -1, 1)
         source = np.arange(sharding.n_shard).reshape(-1, 1, 1, 1)
         counts, firsts = sharding.entity_type_counts[source, types], sharding.entity_type_offsets[source, types]
-        return (draws % counts + firsts).astype(np.int32)
+        return np.asarray(draws % counts + firsts, np.int32)
