@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -21,6 +23,7 @@ def outline(table):
     return tuple(table[0]), len(table)
 
 
+@pytest.mark.timeout(900)  # it starts some twenty pools of actors, which is slow on a busy machine
 def test_it_prints_the_tables_that_the_page_shows():
     command = [sys.executable, "-m", "benchmarks", "--scale=0.01"]
     tables = tables_in(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout)
