@@ -43,18 +43,18 @@ def cluster_cpus() -> int:
 
 
 class ActorPool:
-    """Actors that hold the shards in `holdings`. It pickles to handles and references."""
+    """An actor for each entry of `holdings`, its shards, and of `options`. It pickles to handles and references."""
 
     def __init__(
-        self, holdings: Sequence[Sequence[int]], partitions: Mapping[int, Any], options: Mapping[str, Any]
+        self, holdings: Sequence[tuple[int, ...]], partitions: Mapping[int, Any], options: Sequence[Mapping[str, Any]]
     ) -> None:
         actor_class = ray.remote(PartitionActor)
         self.members: list[Member] = []
-        for index, shards in enumerate(holdings):
+        for index, (shards, given) in enumerate(zip(holdings, options)):
             # No CPU is reserved, or actors could starve the trainers that they feed. Memory still places them.
             memory = _PROCESS_BYTES + sum(partitions[shard].nbytes for shard in shards)
-            chosen = {"num_cpus": 0, "memory": memory, "max_restarts": -1, "scheduling_strategy": "SPREAD", **options}
-            self.members.append(Member(index, actor_class.options(**chosen).remote(), tuple(shards), chosen))
+            chosen = {"num_cpus": 0, "memory": memory, "max_restarts": -1, "scheduling_strategy": "SPREAD", **given}
+            self.members.append(Member(index, actor_class.options(**chosen).remote(), shards, chosen))
         # These references stay alive with the pool, for restarted actors to fetch again.
         self._partitions = {shard: ray.put(partition) for shard, partition in partitions.items()}
         self._tables: dict[int, tuple[weakref.ref[Any], Any]] = {}

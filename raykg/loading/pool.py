@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Tuple, Union
 
 from raykg import checks
 from raykg.graph.books import build_partition_book
@@ -15,6 +14,8 @@ from raykg_actors.channels import Deployment, InlineDeployment
 
 if TYPE_CHECKING:
     from raykg_actors.pool import ActorPool
+
+ActorOptions = Union[Mapping[str, Any], Callable[[Tuple[int, ...]], Mapping[str, Any]]]
 
 
 class PartitionPool:
@@ -27,11 +28,12 @@ class PartitionPool:
         triples: A `PartitionedTripleSet`, or `TableSamples`.
         num_actors: By default one for each shard, at most the cluster's CPUs. Fewer hold several shards each, and
             more are replicas that take turns. With 0 the work is done in each consumer, and Ray is not imported.
-        actor_options: Passed to Ray's `.options()`. By default an actor reserves memory, and no CPU.
+        actor_options: Passed to Ray's `.options()`: one dict for all actors, or a function from an actor's shards to
+            its dict. By default actors spread over the nodes, and reserve memory but no CPU.
     """
 
     def __init__(
-        self, triples: Source, num_actors: int | None = None, actor_options: Mapping[str, Any] | None = None
+        self, triples: Source, num_actors: int | None = None, actor_options: ActorOptions | None = None
     ) -> None:
         if not hasattr(triples, "_partition"):
             raise TypeError(f"triples must be a PartitionedTripleSet or TableSamples, not {type(triples).__name__}")
@@ -39,30 +41,28 @@ class PartitionPool:
 
     @classmethod
     def _for_shards(
-        cls, source: Source, shards: range, num_actors: int | None, actor_options: Mapping[str, Any] | None
+        cls, source: Source, shards: range, num_actors: int | None, actor_options: ActorOptions | None
     ) -> PartitionPool:
         """A pool for one rank, without the shards that it never asks for."""
         pool = cls.__new__(cls)
         pool._start(source, shards, num_actors, actor_options)
         return pool
 
-    def _start(self, source: Source, shards: range, num_actors: int | None, options: Mapping[str, Any] | None) -> None:
+    def _start(self, source: Source, shards: range, num_actors: int | None, options: ActorOptions | None) -> None:
         if num_actors is not None:
             num_actors = checks.integer("num_actors", num_actors)
-        if options is not None and not isinstance(options, Mapping):
-            raise TypeError(f"actor_options must be a dict of Ray's actor options, not {type(options).__name__}")
+        if options is not None and not isinstance(options, Mapping) and not callable(options):
+            raise TypeError(
+                "actor_options must be a dict of Ray's actor options, or a function from an actor's shards to one, "
+                f"not {type(options).__name__}"
+            )
         self._source: Source | None = source
         self._shards, self._closed = shards, False
         self._partitions = {shard: source._partition(shard) for shard in shards}
         self._actors: ActorPool | None = None
         self._stop: Callable[[], Any] | None = None
         if num_actors != 0:
-            from raykg_actors.pool import ActorPool, check_options, cluster_cpus
-
-            check_options(options or {})
-            cpus = cluster_cpus()
-            holdings = _deal(shards, num_actors or max(min(len(shards), cpus), 1))
-            self._actors, self._partitions = ActorPool(holdings, self._partitions, options or {}), {}
+            self._actors, self._partitions = _start_actors(shards, self._partitions, num_actors, options or {}), {}
             self._stop = on_release(self, self._actors.stop)
 
     @property
@@ -106,12 +106,31 @@ class PartitionPool:
         return InlineDeployment(job.plan, self._partitions, job.tables, job.extra)
 
 
-def _deal(shards: range, num_actors: int) -> list[list[int]]:
+def _start_actors(
+    shards: range, partitions: Mapping[int, Any], num_actors: int | None, options: ActorOptions
+) -> ActorPool:
+    from raykg_actors.pool import ActorPool, check_options, cluster_cpus
+
+    if isinstance(options, Mapping):
+        check_options(options)  # before there is a Ray to wait for
+    cpus = cluster_cpus()
+    holdings = _deal(shards, num_actors or max(min(len(shards), cpus), 1))
+    if isinstance(options, Mapping):
+        return ActorPool(holdings, partitions, [options] * len(holdings))
+    each = list(map(options, holdings))
+    for held, chosen in zip(holdings, each):
+        if not isinstance(chosen, Mapping):
+            raise TypeError(f"actor_options must return a dict, and for shards {held} it returned {chosen!r}")
+        check_options(chosen)
+    return ActorPool(holdings, partitions, each)
+
+
+def _deal(shards: range, num_actors: int) -> list[tuple[int, ...]]:
     """Each actor's shards."""
     if num_actors > len(shards):
-        return [[shards[actor % len(shards)]] for actor in range(num_actors)]
+        return [(shards[actor % len(shards)],) for actor in range(num_actors)]
     book = build_partition_book(len(shards), 0, num_actors)
-    return [[shards[place] for place in book.ids_on(actor)] for actor in range(num_actors)]
+    return [tuple(shards[place] for place in book.ids_on(actor)) for actor in range(num_actors)]
 
 
 def on_release(owner: object, release: Callable[[], None]) -> Callable[[], Any]:
