@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import ray
 from numpy.typing import NDArray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.exceptions import ActorUnschedulableError, GetTimeoutError, RayError, RayTaskError
 
 from raykg_actors.actor import Assignment
 from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, ChannelLostError
@@ -24,6 +24,10 @@ _RETRY_SECONDS = 0.1
 _DEATHS_TO_GIVE_UP = 10
 _ActorDiedError = getattr(ray.exceptions, "ActorDiedError", ())  # Ray 2.10 does not tell dead from unreachable
 _PLACEMENT_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "accelerator_type", "label_selector")
+_SILENCE_ADVICE = (
+    "It may be paused, overloaded or cut off. Raise timeout, or carry on from this step with "
+    "loader.load_state_dict(loader.state_dict())"
+)
 
 
 class Member(NamedTuple):
@@ -59,6 +63,11 @@ class _Call:
             raise
         except (GetTimeoutError, concurrent.futures.TimeoutError):
             raise TimeoutError(f"{self.member} did not answer within the loader's timeout") from None
+        except ActorUnschedulableError as error:
+            raise RuntimeError(
+                f"{self.member} is tied to a place that is gone or too small, so Ray will not start it. Make a new "
+                f"loader with other actor_options. Ray says: {error}"
+            ) from error
         except RayError as error:
             raise ChannelLostError(f"{self.member} was lost") from error
 
@@ -123,7 +132,10 @@ class ActorChannel:
 
     def collect(self, ticket: list[_Call], slot: int, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
         for call in ticket:
-            pieces = call.result(deadline)
+            try:
+                pieces = call.result(deadline)
+            except TimeoutError as error:
+                raise TimeoutError(f"{error}. {_SILENCE_ADVICE}") from None
             if pieces is None:
                 raise ChannelLostError(f"{call.member} was restarted")
             for piece in pieces[slot]:
@@ -159,7 +171,10 @@ def _placement_report(member: Member) -> str:
     asked = {name: member.options[name] for name in _PLACEMENT_OPTIONS if name in member.options}
     free = ray.available_resources()
     free = {name: amount for name, amount in sorted(free.items()) if not name.startswith("node:")}
+    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    labels = {f"{key}={node['Labels'].get(key)}" for key in asked.get("label_selector") or () for node in nodes}
+    offered = f"{free} free" + (f", on nodes with {', '.join(sorted(labels))}" if labels else "")
     return (
-        f"It asks for {asked}, and the cluster has {free} free. Change actor_options or add a node; "
+        f"It asks for {asked}, and the cluster has {offered}. Change actor_options or add a node; "
         "or raise timeout if a node is still starting or a large index is being built"
     )
