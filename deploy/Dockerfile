@@ -1,0 +1,21 @@
+# One image for the head, the loaders and the trainers. From the repository's root:
+#   docker build --file deploy/Dockerfile --tag raykg:0.1.0 .
+# This file has been linted, but not built.
+FROM python:3.11-slim
+
+# KubeRay's probes may call wget.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY raykg raykg
+COPY actors actors
+# torch's wheel brings the CUDA libraries, and the node provides the driver. ray[default] has the job server.
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir --constraint constraints.txt ".[train]" "ray[default]"
+
+RUN useradd --create-home --uid 1000 ray
+USER 1000
+WORKDIR /app
+COPY deploy/job .
