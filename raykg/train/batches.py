@@ -1,0 +1,60 @@
+"""What the exchange asks of a batch: the right layout on each rank, and the same step on all."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from raykg import checks
+from raykg.loading.sample_list import SampleList
+from raykg.train.collectives import Ranks
+
+_WHOLE_STEP = -1
+
+
+def local_ids(batch: SampleList, index: int | None, n_own: int, n_shard: int) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The batch's heads, tails and any negatives, each [step, own shard, other shard, ...]. `index` keeps one step."""
+    checks.instance("batch", batch, SampleList)
+    if "head" not in batch or "tail" not in batch:
+        raise ValueError(f"the batch must have the fields head and tail, but has only {', '.join(batch)}")
+    head, tail, negative = batch["head"], batch["tail"], batch.get("negative")
+    if head.ndim != 4:
+        raise ValueError(
+            f"head must have the axes [step, shard, shard, triple], not the shape {list(head.shape)}; "
+            "use layout='bess', and triples partitioned by 'ht_shardpair'"
+        )
+    if head.shape[2] != n_shard:
+        raise ValueError(f"the batch is for {head.shape[2]} shards, and the table has {n_shard}; use one sharding")
+    if head.shape[1] != n_own:
+        raise ValueError(
+            f"the batch holds {head.shape[1]} of the {n_shard} shards, and this rank's table holds {n_own}; give each "
+            "rank its own loader, by prepare_loader or for_rank, and start torch.distributed before making the table"
+        )
+    if index is None:
+        return head, tail, negative
+    one = slice(checks.integer("index", index, 0, len(head) - 1), index + 1)
+    return head[one], tail[one], None if negative is None else negative[one]
+
+
+def check_in_step(ranks: Ranks, batch: SampleList, index: int | None, sent: list[Tensor], device: torch.device) -> None:
+    """Raises on every rank unless all are about to exchange the same batch.
+
+    Otherwise one triple's head would meet another's tail in silence, or unequal sizes would abort the process.
+    """
+    if ranks.size == 1:
+        return
+    epoch, step = batch.position or (-1, -1)
+    own = [epoch, step, _WHOLE_STEP if index is None else index, sum(ids.numel() for ids in sent)]
+    everyone = ranks.all_gather(torch.tensor(own, device=device)).tolist()
+    if any(theirs != own for theirs in everyone) or batch.position is None:
+        held = "; ".join(f"rank {rank} has {_describe(*theirs)}" for rank, theirs in enumerate(everyone))
+        raise RuntimeError(
+            f"all ranks must hold the same batch of one loader, but {held}. "
+            "Restore the same position on every rank, and skip no batch on one alone"
+        )
+
+
+def _describe(epoch: int, step: int, index: int, n_ids: int) -> str:
+    if epoch < 0:
+        return "a batch that has lost its position (batch.to and batch.copy keep it)"
+    return f"epoch {epoch}, step {step}{'' if index == _WHOLE_STEP else f', index {index}'} ({n_ids} rows to send)"

@@ -1,0 +1,164 @@
+"""An entity table split over ranks, and the exchange that brings each triple's rows to the rank that scores it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from raykg import checks
+from raykg.graph.sharding import Sharding
+from raykg.loading.sample_list import SampleList
+from raykg.train.batches import check_in_step, local_ids
+from raykg.train.collectives import Ranks
+
+
+class Embeddings(NamedTuple):
+    """Rows for the triples that a rank scores, in the order of the "global" layout. N is the triples on a shard."""
+
+    head: Tensor
+    """[step, shard, N, dim]"""
+    tail: Tensor
+    """[step, shard, N, dim]"""
+    negative: Tensor | None
+    """[step, shard, B, source shard * K, dim], or None if the batch has no negatives. B is N unless they are flat."""
+
+
+class ShardedEmbedding(nn.Module):
+    """An entity table of which each rank holds only its own shards: those that its loader serves.
+
+    Its gradient is that of the *sum* of all ranks' losses. Keep it out of `DistributedDataParallel`, which is for
+    parameters that all ranks share.
+
+    Args:
+        sharding: The triples' sharding. The number of ranks must divide its shards.
+        embedding_dim: The length of a row.
+        std: Rows start normally distributed, with this standard deviation.
+        seed: For those rows, which do not depend on the number of ranks.
+        sparse: Give `weight` a sparse gradient, so that an update costs only the rows that were used.
+        local_sampling: Must be the negative sampler's. Local negatives stay on their shard.
+        group: The ranks that share the table. By default all, or without torch.distributed, this process alone.
+        device: Where to make `weight`.
+        dtype: Its type.
+
+    Attributes:
+        shards: The range of shards on this rank.
+        weight: [len(shards) * sharding.max_entity_per_shard, dim]: their rows, one shard after another.
+    """
+
+    def __init__(
+        self,
+        sharding: Sharding,
+        embedding_dim: int,
+        *,
+        std: float = 1.0,
+        seed: int = 0,
+        sparse: bool = True,
+        local_sampling: bool = False,
+        group: dist.ProcessGroup | None = None,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.sharding = checks.instance("sharding", sharding, Sharding)
+        self.embedding_dim = checks.integer("embedding_dim", embedding_dim, 1)
+        self.sparse, self.local_sampling = checks.flag("sparse", sparse), checks.flag("local_sampling", local_sampling)
+        std, seed = checks.number("std", std), checks.integer("seed", seed)
+        self._ranks = Ranks(group)
+        n_own, left_over = divmod(sharding.n_shard, self._ranks.size)
+        if left_over:
+            raise ValueError(f"the ranks must divide the {sharding.n_shard} shards, and {self._ranks.size} do not")
+        self.shards = range(self._ranks.rank * n_own, (self._ranks.rank + 1) * n_own)
+
+        tables = torch.empty(n_own, sharding.max_entity_per_shard, embedding_dim, device=device, dtype=dtype)
+        for shard, table in zip(self.shards, tables):
+            # Not torch's generator: ranks that seeded it alike would all start with the same rows.
+            rows = np.random.default_rng([seed, shard]).standard_normal(table.shape, np.float32)
+            table.copy_(torch.from_numpy(rows).mul_(std))
+        self.weight = nn.Parameter(tables.flatten(0, 1))
+
+    def forward(self, batch: SampleList, index: int | None = None) -> Embeddings:
+        """The rows for this rank's `batch`, in the "bess" layout. All ranks must call it, and `backward`, together.
+
+        With `index`, only that batch of the step is looked up, and the results have no step axis.
+
+        Raises:
+            RuntimeError: On every rank, if the ranks differ in their batches' position or shape, or in `index`.
+        """
+        self._refuse_replication()
+        head, tail, negative = local_ids(batch, index, len(self.shards), self.sharding.n_shard)
+        sent = [tail] if negative is None or self.local_sampling else [tail, negative]
+        check_in_step(self._ranks, batch, index, sent, self.weight.device)
+
+        heads, (tails, *received) = self._look_up(self._rows_of(head)), self._exchange(sent)
+        steps = slice(None) if index is None else 0
+        negatives = None
+        if negative is not None:
+            by_source = received[0] if received else self._look_up(self._rows_of(negative))
+            negatives = by_source.transpose(2, 3).flatten(3, 4)[steps]
+        return Embeddings(heads.flatten(2, 3)[steps], tails.flatten(2, 3)[steps], negatives)
+
+    def _exchange(self, fields: list[Tensor]) -> list[Tensor]:
+        """Ids [step, own shard, receiving shard, ...] to rows [step, own shard, sending shard, ..., dim]."""
+        ids = self._rows_of(torch.cat([field.flatten(3) for field in fields], dim=3))
+        # Ids are put in the order of the wire, since that is far cheaper than moving the rows afterwards.
+        by_receiver = torch.unflatten(ids, 2, (self._ranks.size, -1)).permute(2, 0, 3, 1, 4)
+        received = self._ranks.all_to_all(self._look_up(by_receiver))  # [rank, step, own shard, its shard, id, dim]
+        parts = torch.split(received.movedim(0, 2), [field.shape[3:].numel() for field in fields], dim=4)
+        return [part.reshape(*field.shape, self.embedding_dim) for part, field in zip(parts, fields)]
+
+    def _rows_of(self, ids: Tensor) -> Tensor:
+        """Local ids [step, own shard, ...] as rows of `weight`."""
+        firsts = torch.arange(0, len(self.weight), self.sharding.max_entity_per_shard, device=self.weight.device)
+        return ids.to(self.weight.device) + firsts.view(-1, *[1] * (ids.ndim - 2))
+
+    def _look_up(self, rows: Tensor) -> Tensor:
+        return nn.functional.embedding(rows, self.weight, sparse=self.sparse)
+
+    def _refuse_replication(self) -> None:
+        wrapper = getattr(DistributedDataParallel, "_active_ddp_module", None)
+        if wrapper is None or not self._ranks.are(wrapper.process_group):
+            return
+        for name, parameter in wrapper.module.named_parameters():
+            if parameter is self.weight and name not in wrapper.parameters_to_ignore:
+                raise RuntimeError(
+                    "DistributedDataParallel would give every rank the same shards of this ShardedEmbedding; "
+                    "wrap only the rest of the model"
+                )
+
+    def gather_table(self, rows: Tensor | None = None) -> Tensor:
+        """A copy of the whole table, [entity, dim], on every rank. All ranks must call it together.
+
+        `rows` is another tensor with a row for each of `weight`'s, such as an optimizer's state, to gather instead.
+        """
+        own = torch.unflatten(self._checked_rows(rows), 0, (len(self.shards), -1))
+        return self.sharding.unshard_table(self._ranks.all_gather(own).flatten(0, 1))
+
+    def load_table(self, table: Tensor | NDArray[Any], rows: Tensor | None = None) -> None:
+        """Copies this rank's share of a whole table, [entity, dim], into `weight`, or into `rows` if given.
+
+        Only that share is read, so `table` may be a memory map that is larger than memory.
+        """
+        target = self._checked_rows(rows)
+        expected = [self.sharding.n_entity, *target.shape[1:]]
+        if list(table.shape) != expected:
+            raise ValueError(f"table must have shape {expected}, a row for each entity, not {list(table.shape)}")
+        for shard, own in zip(self.shards, target.chunk(len(self.shards))):
+            entities = self.sharding.shard_and_idx_to_entity[shard, : self.sharding.shard_counts[shard]]
+            own[: len(entities)] = torch.as_tensor(table[entities.astype(np.int64)]).detach()
+
+    def _checked_rows(self, rows: Tensor | None) -> Tensor:
+        rows = self.weight if rows is None else checks.instance("rows", rows, Tensor)
+        if rows.shape[:1] != self.weight.shape[:1]:
+            raise ValueError(f"rows must have shape [{len(self.weight)}, ...], as weight has, not {list(rows.shape)}")
+        if rows.is_sparse:
+            raise ValueError("rows must be dense; call to_dense() on a sparse gradient")
+        return rows.detach()
+
+    def extra_repr(self) -> str:
+        return f"{self.sharding}, embedding_dim={self.embedding_dim}, shards={self.shards}"
