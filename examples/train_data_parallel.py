@@ -1,0 +1,67 @@
+"""Trains ComplEx or TransE on Ray Train, with a copy of the whole entity table on every worker."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+
+import torch
+from kge.evaluation import evaluate
+from kge.inputs import argument_parser, read_and_shard, tail_prediction_sampler
+from kge.launch import fit, parse_with_worker_arguments
+from kge.models import STD, Model, new_model
+from kge.saving import save_embeddings
+from torch import Tensor, nn
+
+import raykg
+from raykg.cli.local_ray import joined_or_local_ray
+from raykg.train import prepare_loader
+
+
+class WholeTable(nn.Module):
+    """The "global" layout has global ids, aligned by triple, so a plain embedding will do."""
+
+    def __init__(self, n_entity: int, dim: int, model: Model) -> None:
+        super().__init__()
+        self.entities, self.model = nn.Embedding(n_entity, dim), model
+        nn.init.normal_(self.entities.weight, std=STD)
+
+    def forward(self, batch: raykg.SampleList) -> Tensor:
+        head, tail, negative = map(self.entities, (batch.head, batch.tail, batch.negative[:, :, 0]))
+        losses: Tensor = self.model(head, batch.relation, tail, negative)
+        return losses[batch.triple_mask]
+
+
+def train(
+    args: argparse.Namespace, log: Callable[[str], None], loader: raykg.Loader, whole: WholeTable
+) -> tuple[Tensor, Tensor]:
+    import ray.train.torch
+
+    loader, replica = prepare_loader(loader), ray.train.torch.prepare_model(whole)
+    optimizer = torch.optim.Adagrad(replica.parameters(), args.learning_rate)
+    for epoch in range(args.epochs):
+        means = []
+        for batch in loader:
+            losses = replica(batch)
+            optimizer.zero_grad()
+            losses.sum().backward()
+            optimizer.step()
+            means.append(losses.detach().mean())
+        log(f"epoch {epoch + 1}  loss {torch.stack(means).nanmean():.3f}")
+    return whole.entities.weight, whole.model.relations.weight
+
+
+def main() -> None:
+    args = parse_with_worker_arguments(argument_parser(__doc__, epochs=10))
+    graph, sharding = read_and_shard(args)
+    model = new_model(args.model, graph.n_relation_type, args.dim, args.seed)
+    with joined_or_local_ray():
+        with raykg.Loader(tail_prediction_sampler(graph, sharding, args), layout="global") as loader:
+            table, relations = fit(train, args, loader=loader, whole=WholeTable(graph.n_entity, args.dim, model))
+        model.relations.load_state_dict({"weight": relations})
+        save_embeddings(model, table, graph, args.out)
+        print(evaluate(model, table, graph, sharding, args.split))
+
+
+if __name__ == "__main__":
+    main()
