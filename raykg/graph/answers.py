@@ -15,6 +15,7 @@ from raykg.graph.partition import LOCAL_COLUMNS, RELATION, Partition
 from raykg.graph.partitioned import PartitionedTripleSet, partition_triples
 
 NO_QUERY = -1
+_ROWS_PER_BUCKET = 1 << 15
 
 
 def query_keys(triples: NDArray[np.int32], kept: int) -> NDArray[np.int64]:
@@ -32,23 +33,36 @@ class Answers(NamedTuple):
     @classmethod
     def of(cls, partitions: Sequence[Partition], kept: int, names: NDArray[np.int32], rename: Any = None) -> Answers:
         """Groups the triples around one shard. `names` is `shard_and_idx_to_entity`, and `rename` maps global ids."""
-        keys, query = np.unique(
-            np.concatenate([query_keys(p.around(kept), kept) for p in partitions]), return_inverse=True
-        )
+        keys = np.concatenate([query_keys(p.around(kept), kept) for p in partitions])
         values = np.concatenate([p.far_ends(kept, names) for p in partitions])
-        pairs = np.sort(query.astype(np.int64) << 32 | (values if rename is None else rename(values)))
-        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-        starts = np.concatenate([[0], np.bincount(pairs >> 32, minlength=len(keys)).cumsum()])
-        return cls(keys, starts, (pairs & 0xFFFFFFFF).astype(np.int32))
+        values = values if rename is None else rename(values)
+        keys, sizes, values = map(np.concatenate, zip(*(_grouped(keys[rows], values[rows]) for rows in _buckets(keys))))
+        return cls(keys, np.concatenate([[0], sizes.cumsum()]), values)
 
     def find(self, keys: NDArray[np.int64]) -> NDArray[np.int32]:
         """Each key's query, or NO_QUERY."""
-        order = np.argsort(keys)  # searching in order keeps to the cache
-        wanted = keys[order]
-        places = np.searchsorted(self.keys, wanted)
-        found = np.empty(len(keys), np.int32)
-        found[order] = np.where(np.append(self.keys, -1)[places] == wanted, places, NO_QUERY)
+        found, known = np.empty(len(keys), np.int32), np.append(self.keys, -1)
+        for bucket in _buckets(keys):
+            rows = bucket[np.argsort(keys[bucket])]  # searching in order keeps to the cache
+            wanted = keys[rows]
+            places = np.searchsorted(self.keys, wanted)
+            found[rows] = np.where(known[places] == wanted, places, NO_QUERY)
         return found
+
+
+def _buckets(keys: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    """The rows of ascending ranges of entities, each about as many as can be sorted inside the cache."""
+    bits = min((len(keys) // _ROWS_PER_BUCKET).bit_length(), 16)
+    bucket = (keys >> max(int(keys.max(initial=0)).bit_length() - bits, 32)).astype(np.uint16)
+    return np.split(np.argsort(bucket, kind="stable"), np.bincount(bucket).cumsum()[:-1])
+
+
+def _grouped(keys: NDArray[np.int64], values: NDArray[np.int32]) -> tuple[NDArray[Any], ...]:
+    """The distinct keys, how many distinct values each has, and those values."""
+    distinct, query = np.unique(keys, return_inverse=True)
+    pairs = np.sort(query.astype(np.int64) << 32 | values)
+    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+    return distinct, np.bincount(pairs >> 32, minlength=len(distinct)), (pairs & 0xFFFFFFFF).astype(np.int32)
 
 
 class KnownTriples:
@@ -60,7 +74,7 @@ class KnownTriples:
         if known is None or isinstance(known, PartitionedTripleSet):
             known = [triples if known is None else known]
         if isinstance(known, (list, tuple)) and any(isinstance(part, PartitionedTripleSet) for part in known):
-            sets = [self._checked(part) for part in known]
+            sets = list(map(self._checked, known))
         else:
             ids = checks.ids("known", known, ("triple", 3), (sharding.n_entity, 2**31, sharding.n_entity))
             sets = [partition_triples(ids, sharding, "ht_shardpair")]

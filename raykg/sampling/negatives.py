@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raykg.sampling.grid import Grid, as_slice
-from raykg.sampling.kernel import Array, kernel
+from raykg.sampling.kernel import Array, kernel, prefetch
 from raykg.sampling.streams import Span, derive_key, draw, new_scratch
 
 
@@ -127,5 +127,9 @@ def to_global(local: Array, sources: Array, entities: Array, out: Array, shard: 
         table = entities[sources[lane]]  # one table at a time stays in the cache
         for batch in range(n_batches):
             for row in range(n_rows):
+                # The writes jump from row to row, which the processor does not foresee.
+                upcoming = np.int64(out[batch, shard, min(row + 4, n_rows - 1), lane].ctypes.data)
+                for line in range(0, 4 * n_negative, 64):
+                    prefetch(upcoming + line)
                 for k in range(n_negative):
                     out[batch, shard, row, lane, k] = table[np.uint32(local[batch, lane, row, k])]

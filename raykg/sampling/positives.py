@@ -98,7 +98,7 @@ def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Arra
     """Copies `triples[rows]`, or zeros for NO_TRIPLE, to three outputs of shape [batch, cell].
 
     `rows` is [batch, block, triple]. A block's heads and relations go to the cells from `starts[0, block]`, and its
-    tails to those from `starts[1, block]`. A negative start leaves them out.
+    tails to those from `starts[1, block]`. A negative start leaves the tails out.
     """
     upcoming, address = rows.reshape(-1), np.int64(triples.ctypes.data)
     ahead, last = _LOOK_AHEAD, rows.size - 1
@@ -115,8 +115,20 @@ def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Arra
                 if rows[batch, block, i] != NO_TRIPLE:
                     row = np.uint64(rows[batch, block, i])
                     h, r, t = triples[row, 0], triples[row, 1], triples[row, 2]
-                if head_start >= 0:
-                    head[batch, np.uint64(head_start + i)] = h
-                    relation[batch, np.uint64(head_start + i)] = r
+                head[batch, np.uint64(head_start + i)] = h
+                relation[batch, np.uint64(head_start + i)] = r
                 if tail_start >= 0:
                     tail[batch, np.uint64(tail_start + i)] = t
+
+
+@kernel
+def gather_ids(ids: Array, rows: Array, out: Array) -> None:
+    """Copies int32 `ids[rows]` to `out`, both [batch, block, triple]. NO_TRIPLE gives the last id."""
+    upcoming, address = rows.reshape(-1), np.int64(ids.ctypes.data)
+    ahead, last = _LOOK_AHEAD, rows.size - 1
+    for batch in range(rows.shape[0]):
+        for block in range(rows.shape[1]):
+            for i in range(rows.shape[2]):
+                prefetch(address + 4 * np.int64(upcoming[np.uint64(min(ahead, last))]))
+                ahead += 1
+                out[batch, block, i] = ids[rows[batch, block, i]]

@@ -11,12 +11,13 @@ import numpy as np
 from raykg import checks
 from raykg.checks import frozen
 from raykg.graph.answers import NO_QUERY, Answers, KnownTriples, query_keys
+from raykg.graph.deferred import opened
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.sampling.kernel import Array
 from raykg.sequences.padding import Sheet
 from raykg.sequences.ragged import Ragged
-from raykg.sequences.source import Column, SampleSource, opened
+from raykg.sequences.source import Column, SampleSource
 from raykg.sequences.windows import narrowed
 
 _NAMES = {HEAD: "head", TAIL: "tail"}

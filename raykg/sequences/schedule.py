@@ -62,17 +62,26 @@ class Schedule:
     def steps(self, lengths: Array, shards: range, epoch: int, shuffle: bool, steps: range) -> Steps:
         if self.read_ahead == 1:  # sorting within one step would save no padding
             return self._window(lengths, shards, epoch, shuffle, steps)
-        parts = []
-        for first in range(steps.start - steps.start % self.read_ahead, steps.stop, self.read_ahead):
-            window = range(first, min(first + self.read_ahead, self.n_steps))
-            wanted = slice(max(steps.start - first, 0), steps.stop - first)
+        parts, step = [], steps.start
+        while step < steps.stop:
+            window = self._window_around(step, shuffle)
+            wanted = slice(step - window.start, steps.stop - window.start)
             parts.append([array[wanted] for array in self._window(lengths, shards, epoch, shuffle, window)])
+            step = window.stop
         return Steps(*map(np.concatenate, zip(*parts)))
 
     def lengths_of(self, lengths: Array, shards: range, rows: Array) -> Array:
         """[group, ..., shard, sample] for `rows` of [..., shard, sample]."""
         firsts = (self.counts.cumsum() - self.counts)[shards.start : shards.stop, None]
         return np.asarray(lengths.take(np.where(rows == NO_SAMPLE, NO_SAMPLE, rows + firsts), axis=1))
+
+    def _window_around(self, step: int, shuffle: bool) -> range:
+        """A short last window would be mostly padding, so in a shuffled epoch it joins the one before."""
+        size = self.read_ahead
+        shortest = (size + 1) // 2 if shuffle else 1
+        last = max(self.n_steps - shortest, 0) // size * size
+        first = min(step - step % size, last)
+        return range(first, self.n_steps if first == last else first + size)
 
     def _window(self, lengths: Array, *where: Any) -> Steps:
         steps = self._windows.get(where) or self._arrange(lengths, *where)

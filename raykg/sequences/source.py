@@ -54,8 +54,3 @@ class SampleSource(ABC):
 
     def _check_cut(self, max_length: int, longest: str) -> None:
         """Refuses a `max_length` that is below the `longest` sample's length, if such a cut would do harm."""
-
-
-def opened(partition: Any) -> Any:
-    """A store gives stand-ins for its partitions."""
-    return partition.load_here() if hasattr(partition, "load_here") else partition

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from raykg import checks
+from raykg.graph.deferred import opened
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, RELATION, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.sampling.kernel import Array
-from raykg.sequences.source import Column, SampleSource, opened
+from raykg.sequences.source import Column, SampleSource
 from raykg.sequences.text_writer import N_MARKERS, TextSettings, TextWriter, global_triples, peer_tables
 from raykg.sequences.tokens import TokenLists
 from raykg.sequences.windows import narrowed

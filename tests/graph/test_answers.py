@@ -23,7 +23,9 @@ def test_keys_keep_apart_the_largest_ids(kept):
 @pytest.mark.parametrize(
     ("mode", "kept"), [("ht_shardpair", HEAD), ("ht_shardpair", TAIL), ("h_shard", HEAD), ("t_shard", TAIL)]
 )
-def test_each_query_has_the_sorted_union_of_its_answers_in_all_sets(mode, kept):
+@pytest.mark.parametrize("bucket", [7, 10**6])
+def test_each_query_has_the_sorted_union_of_its_answers_in_all_sets(mode, kept, bucket, monkeypatch):
+    monkeypatch.setattr("raykg.graph.answers._ROWS_PER_BUCKET", bucket)
     triples = random_triples(2000, n_entity=30)
     sets = [partitioned(part, mode=mode, n_entity=30) for part in (triples[:1200], triples[800:], triples[:0])]
     sharding = sets[0].sharding

@@ -49,8 +49,9 @@ def test_read_ahead_sorts_inside_its_window_and_shuffles_whole_steps():
         assert rising.tolist() != list(range(len(window)))
 
 
-def test_read_ahead_of_32_leaves_under_27_percent_padding():
-    lengths = np.clip(np.random.default_rng(0).lognormal(3.5, 0.7, 300_000).astype(np.int32), 1, 512)
+@pytest.mark.parametrize("n_sample", [67_000, 300_000])  # the first has two windows and two steps
+def test_read_ahead_of_32_leaves_under_27_percent_padding(n_sample):
+    lengths = np.clip(np.random.default_rng(0).lognormal(3.5, 0.7, n_sample).astype(np.int32), 1, 512)
     lists = pa.ListArray.from_arrays(np.concatenate([[0], lengths.cumsum()]), np.ones(lengths.sum(), np.int8))
     shares = []
     for read_ahead in (1, 32):

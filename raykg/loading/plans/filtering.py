@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from raykg.graph.partition import HEAD, TAIL, Partition
-from raykg.loading.plans.shard_data import Guests, ShardData, about_rows
+from raykg.graph.partition import HEAD, TAIL, Guests, Partition
+from raykg.loading.plans.shard_data import ShardData, about_rows
 from raykg.sampling.grid import as_slice
 from raykg.sampling.kernel import Array
 from raykg.sampling.known import KnownIndex

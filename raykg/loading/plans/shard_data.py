@@ -10,8 +10,6 @@ import numpy as np
 from raykg.graph.partition import Guests, Partition
 from raykg.sampling.kernel import Array
 
-__all__ = ["Guests", "ShardData", "about_rows", "side_by_side", "with_stand_in"]
-
 
 class ShardData(NamedTuple):
     """Arrays with a row for each triple end with one more, which stands in for NO_TRIPLE."""

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raykg.checks import frozen
 from raykg.graph.partition import HEAD, TAIL, Partition
 from raykg.loading.plans.job import TALLY
 from raykg.loading.plans.negative_writer import NegativeWriter
-from raykg.loading.plans.shard_data import ShardData
+from raykg.loading.plans.shard_data import ShardData, with_stand_in
+from raykg.sampling.grid import as_slice
 from raykg.sampling.kernel import Array
-from raykg.sampling.positives import Picks, gather
+from raykg.sampling.positives import Picks, gather, gather_ids
 from raykg.sampling.streams import Span
 from raykg_actors.plans import Run
 from raykg_actors.slots import Output
@@ -72,11 +73,13 @@ class TripleWorker:
         plan, grid = self._plan, self._plan.grid
         blocks = np.array(heads)
         rows = plan.picker.pick(span, blocks * grid.n_blocks + self._shard, plan.copies).rows
-        column = self._partition.column[self._partition.counts[: heads.start, self._shard].sum() :]
-        cells = out.arrays["tail"].reshape(span.n_batches, -1)
-        starts = np.stack([np.full(len(blocks), -1), own * grid.n_slots + blocks * grid.block_size])
-        gather(frozen(column), rows, cells, cells, cells, starts)
-        out.claim("tail", (_ALL, own, slice(heads.start, heads.stop)))
+        tails = self._column_tails[self._partition.counts[: heads.start, self._shard].sum() :]
+        gather_ids(tails, rows, out.claim("tail", (_ALL, own, as_slice(heads))))
+
+    @cached_property
+    def _column_tails(self) -> Array:
+        """A third of the column's bytes, so far more of it stays in the cache."""
+        return with_stand_in(self._partition.column[:, TAIL], 0)
 
     def _make_global(self, ids: Array, column: int) -> None:
         """`ids` is [batch, block, triple]."""

@@ -5,6 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from raykg.checks import frozen
 from raykg.graph.deferred import MaybeDeferred, when_loaded
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL
 from raykg.loading.plans.job import Job, select_fields, sharding_tables
@@ -39,6 +42,9 @@ def triple_job(sampler: ShardedBatchSampler, layout: str, fields: tuple[str, ...
     tables = dict(built_in._tables) if built_in else {}
     if is_global or filtered:
         tables.update(sharding_tables(triples.sharding))
+    if is_global and not triples.sharding.shard_counts.all():
+        # A shard without entities has only padding ids, but even a masked id must be safe to look up.
+        tables["entities"] = frozen(np.minimum(tables["entities"], triples.sharding.n_entity - 1))
     return Job(plan, tables, partial(_shard_data, sampler, plan), user_code)
 
 

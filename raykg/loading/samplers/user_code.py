@@ -30,6 +30,9 @@ class UserCode:
 
     def __init__(self, sampler: ShardedBatchSampler, picks: bool, negatives: ShardedNegativeSampler | None) -> None:
         self._sampler, self._picks, self._negatives = sampler, picks, negatives
+        for option in ("mask_on_gather", "return_sort_idx"):
+            if getattr(negatives, option, False):
+                raise ValueError(f"{type(negatives).__name__} overrides __call__, so it cannot have {option}")
         self._shard_counts = sampler.partitioned_triple_set.sharding.shard_counts
         self._shapes: dict[str, tuple[int, ...]] = {}
         first, again = (self.step(sampler._indices(0, 0, True)) for _ in range(2))

@@ -91,14 +91,7 @@ def test_batches_are_the_oracles(pool_of, actors, name, label, ways):
     mode = actors[0]
     where = {} if mode == IN_PROCESS else {"pool": pool_of(*actors)}
     for layout, world_size in WAYS if EXHAUSTIVE else ways:
-        is_covered_below = (name, layout) == ("vacant shard", "global")
-        check(name, label, "bess" if is_covered_below else layout, world_size, mode, **where)
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="masked fillers become padding ids, from n_entity up")
-def test_global_ids_stay_in_range_when_a_shard_has_no_entities():
-    for number, label in enumerate(CASES["vacant shard"]):
-        check("vacant shard", label, "global", (1, 2, 4)[number % 3])
+        check(name, label, layout, world_size, mode, **where)
 
 
 @pytest.mark.parametrize("layout", ["bess", "global"])

@@ -137,3 +137,13 @@ def from_own_generator(sampler, idx):
 def test_a_pickled_loader_still_runs_the_users_code():
     with in_process(Picks(from_own_generator)) as loader:
         assert_same_steps(one_epoch(cloudpickle.loads(cloudpickle.dumps(loader))), one_epoch(loader))
+
+
+@pytest.mark.parametrize("option", ["mask_on_gather", "return_sort_idx"])
+def test_options_that_an_override_cannot_honour_are_refused(option):
+    class Adjusted(raykg.TripleBasedShardedNegativeSampler):
+        def __call__(self, sample_idx):
+            return super().__call__(sample_idx)
+
+    with pytest.raises(ValueError, match=f"Adjusted overrides __call__, so it cannot have {option}"):
+        in_process(rigid_sampler(TRIPLES, Adjusted(None, [[1, 2]], TRIPLES.sharding, "t", 0, **{option: True})))
