@@ -22,7 +22,7 @@ import psutil
 
 N_SHARD, N_RELATION, TRIPLES_PER_LABEL, TRIPLES_PER_FILE = 4, 1000, 10, 5_000_000
 MAX_DRIVER_BYTES, MAX_WORKER_BYTES, MAX_GROWTH_OVER_LINEAR = 1e9, 3e9, 1.3
-SAMPLE_SECONDS = 0.5
+RING_BYTES, SAMPLE_SECONDS = 256 << 20, 0.5
 
 
 def generate(folder: Path, n_triple: int) -> None:
@@ -60,8 +60,12 @@ def drive(source: Path, out: Path) -> None:
         triples = store.triples("train")
         negatives = raykg.RandomShardedNegativeSampler(32, store.sharding, 0, "t", False, flat_negative_format=True)
         sampler = raykg.RigidShardedBatchSampler(triples, negatives, shard_bs=4096, batches_per_step=8, seed=0)
-        with raykg.Loader(sampler, num_actors=N_SHARD) as loader:
-            n_served = sum(int(batch.triple_mask.count_nonzero()) for batch in loader)
+        with raykg.Loader(sampler, num_actors=N_SHARD, buffer_bytes=RING_BYTES) as loader:
+            n_served = 0
+            for batch in loader:
+                n_served += int(batch.triple_mask.numpy().sum())
+                for tensor in batch.values():
+                    tensor.numpy().max()  # as for a trainer, all of the ring then counts as this process's memory
             seconds = {"prepare": prepared - started, "epoch": time.perf_counter() - prepared}
             print(json.dumps({"labels": store.n_entity, "served": n_served, "seconds": seconds}), flush=True)
             sys.stdin.read()
