@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MAX_WAITING = 2048  # enough for an autoscaler to see the demand
-_CANCEL_SECONDS = 10
+_PATIENCE_SECONDS = 10
 
 
 def map_where_possible(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -20,17 +18,17 @@ def map_where_possible(function: Callable[[T], R], items: Sequence[T]) -> list[R
     if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
         return [function(item) for item in items]
     # Trainers may have reserved every CPU, so these tasks reserve none, and keep their own number down instead.
-    window = max(int(sys.modules["ray"].cluster_resources().get("CPU", 0)), 1)
-    results = dict(as_completed(function, items, window, num_cpus=0, scheduling_strategy="SPREAD"))
+    results = dict(as_completed(function, items, per_cpu=1, num_cpus=0, scheduling_strategy="SPREAD"))
     return [results[place] for place in range(len(items))]
 
 
 def as_completed(
-    function: Callable[[T], R], items: Sequence[T], window: int = _MAX_WAITING, **options: Any
+    function: Callable[[T], R], items: Sequence[T], per_cpu: int = 2, **options: Any
 ) -> Iterator[tuple[int, R]]:
     """Each item's place and result. Ray repeats a task whose worker dies, so `function` must be safe to repeat.
 
-    A task's ValueError or OSError is raised as it was. However the iteration ends, no task is left running.
+    `per_cpu` tasks are under way for each of the cluster's CPUs; those that must wait make an autoscaler add nodes.
+    A task's ValueError or OSError is raised as it was, once the others under way have had a moment to end.
     """
     import ray
 
@@ -39,7 +37,7 @@ def as_completed(
     running: dict[Any, int] = {}
     try:
         while True:
-            for place, item in itertools.islice(waiting, window - len(running)):
+            for place, item in itertools.islice(waiting, max(per_cpu * _count_cpus() - len(running), 0)):
                 running[task.remote(shared, item)] = place
             if not running:
                 return
@@ -50,12 +48,13 @@ def as_completed(
             raise error.cause from error
         raise
     finally:
-        # Ctrl-C at a terminal also ends a local Ray, and the reason for stopping matters more than that.
-        with contextlib.suppress(Exception):
-            for reference in running:
-                ray.cancel(reference, force=True)
-            if running:
-                ray.wait(list(running), num_returns=len(running), timeout=_CANCEL_SECONDS)
+        # Not ray.cancel, which can abort this process if the task finishes at that moment (Ray 2.61).
+        if running:
+            ray.wait(list(running), num_returns=len(running), timeout=_PATIENCE_SECONDS)
+
+
+def _count_cpus() -> int:
+    return max(int(sys.modules["ray"].cluster_resources().get("CPU", 0)), 1)
 
 
 def _call(function: Callable[[T], R], item: T) -> R:
