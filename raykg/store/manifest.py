@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from raykg.graph.partition import HEAD, TAIL
 from raykg.store.folder import Folder, Seal
@@ -38,8 +37,7 @@ def label_file(kind: str, number: int) -> str:
     return f"{kind}-labels.{number:06}.arrow"
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(NamedTuple):
     counts: list[list[int]]
     """[head shard, tail shard]"""
     digests: list[str]
@@ -48,8 +46,7 @@ class Split:
     """The width of `neg_heads` and `neg_tails`, where each triple has its own."""
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(NamedTuple):
     data_folder: str
     n_entity: int
     n_relation_type: int
@@ -68,7 +65,8 @@ class Manifest:
 
     def _content(self) -> dict[str, Any]:
         files = {name: seal._asdict() for name, seal in sorted(self.files.items())}
-        return {"format": FORMAT, "version": VERSION, **asdict(self), "files": files}
+        splits = {name: split._asdict() for name, split in self.splits.items()}
+        return {"format": FORMAT, "version": VERSION, **self._asdict(), "splits": splits, "files": files}
 
     def publish(self, folder: Folder) -> None:
         """Turns `folder`, whose data must be complete, into a store in one step."""

@@ -62,11 +62,13 @@ def assert_same_loader(actual, expected):
         assert actual.state_dict() == expected.state_dict()
 
 
-def test_it_holds_the_dataset_and_its_sharding(store, dataset):
+def test_it_holds_the_dataset_and_its_sharding(store, dataset, tmp_path):
     assert_holds(store, dataset)
     names = "entity_to_shard entity_to_idx shard_and_idx_to_entity shard_counts entity_type_counts entity_type_offsets"
     expected = in_memory(dataset).sharding
     assert_same_arrays(store.sharding, expected, names)
+    store.sharding.save(tmp_path / "sharding.npz")
+    assert_same_arrays(raykg.Sharding.load(tmp_path / "sharding.npz"), expected, names)
     assert (repr(store.sharding), store.sharding.max_entity_per_shard) == (repr(expected), 21)
 
 
@@ -157,6 +159,9 @@ def test_it_pickles_to_its_location(store):
     for handle in (store, store.sharding, triples, triples.types):
         assert len(pickle.dumps(handle)) < 1000
     assert_same_set(pickle.loads(pickle.dumps(triples)), triples)
+    with in_process(rigid_sampler(triples, shard_bs=12, hrt_freq_weighting=True)) as loader:
+        assert len(pickle.dumps(loader)) < triples.triples.nbytes / 2
+        assert_same_steps(one_epoch(pickle.loads(pickle.dumps(loader))), one_epoch(loader))
     assert pickle.loads(pickle.dumps(store)).entity_dict == loaded[2]
 
 
