@@ -8,9 +8,12 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Names are imported on first use, so that an actor never pays for torch, nor a trainer without actors for Ray.
+# Type checkers read them from __init__.pyi.
 _EXPORTS = {
+    "cli.local_ray": ["joined_or_local_ray"],
     "graph.books": ["RangePartitionBook", "build_partition_book", "get_ids_on_rank", "get_total_ids"],
     "graph.dataset": ["KGDataset"],
+    "graph.generated": ["generated_graph"],
     "graph.partitioned": ["PartitionedTripleSet"],
     "graph.sharding": ["Sharding"],
     "loading.collate": ["bert_padding_collate_fn", "padding_collate_fn"],
