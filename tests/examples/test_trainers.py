@@ -15,6 +15,8 @@ import raykg
 from raykg.graph.generated import generated_graph
 from train.quick import quick_ray_train
 
+SMALL = "--dim", 32, "--shard-bs", 512
+
 
 @pytest.fixture
 def train_example(cluster, monkeypatch, capsys):
@@ -22,6 +24,7 @@ def train_example(cluster, monkeypatch, capsys):
 
     def train_example(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        monkeypatch.setattr("kge.inputs.N_NEGATIVE", 64)
         with quick_ray_train():
             importlib.import_module(name).main()
         printed = capsys.readouterr().out
@@ -32,7 +35,7 @@ def train_example(cluster, monkeypatch, capsys):
 
 
 def test_sharded_complex_learns_and_saves_what_it_learnt(train_example, tmp_path):
-    losses, mrr = train_example("train_sharded", "--epochs", 5, "--dim", 32, "--out", tmp_path)
+    losses, mrr = train_example("train_sharded", "--epochs", 5, *SMALL, "--out", tmp_path)
     assert len(losses) == 5
     assert losses[-1] < losses[0] / 2
     assert mrr > 0.5
@@ -50,18 +53,19 @@ def test_sharded_complex_learns_and_saves_what_it_learnt(train_example, tmp_path
 
 
 def test_data_parallel_transe_learns(train_example, tmp_path):
-    arguments = "--model", "transe", "--epochs", 3, "--dim", 32, "--out", tmp_path
+    arguments = "--model", "transe", "--epochs", 2, *SMALL, "--out", tmp_path
     losses, mrr = train_example("train_data_parallel", *arguments)
     assert losses[-1] < losses[0]
     assert mrr > 0.3
 
 
 def test_a_pykeen_model_learns(train_example):
-    losses, mrr = train_example("train_pykeen", "--epochs", 6, "--dim", 32)
+    losses, mrr = train_example("train_pykeen", "--epochs", 6, "--dim", 32, "--shards", 2, "--shard-bs", 512)
     assert losses[-1] < losses[0] / 2
     assert mrr > 0.3
 
 
-def test_ray_is_not_imported_before_a_local_one_can_be_confined():
-    code = "import sys, train_sharded, train_data_parallel; assert 'ray' not in sys.modules"
+def test_neither_raykg_train_nor_a_trainer_imports_ray():
+    """The exchange must work without Ray Train, and a local Ray can be confined only before Ray is imported."""
+    code = "import sys, raykg.train, train_sharded, train_data_parallel; assert 'ray' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

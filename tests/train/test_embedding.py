@@ -1,8 +1,5 @@
 """The sharded embedding in one process, with no process group."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -79,8 +76,3 @@ def test_batches_that_do_not_fit_are_refused(triples, options, message):
 def test_an_index_beyond_the_step_is_refused():
     with pytest.raises(ValueError, match="index must be at most 1, not 2"):
         ShardedEmbedding(SHARDING, 3)(next(iter(in_process(sampler_with("flat")))), 2)
-
-
-def test_the_package_imports_without_ray():
-    code = "import sys, raykg.train; assert 'ray' not in sys.modules"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
