@@ -6,7 +6,6 @@ Run it with `python examples/custom_batch_sampler.py`.
 import numpy as np
 
 import raykg
-from raykg.graph.generated import generated_graph
 
 
 class RelationBalancedSampler(raykg.ShardedBatchSampler):
@@ -33,7 +32,7 @@ def make_sampler(dataset):
 
 
 def main():
-    dataset = generated_graph()
+    dataset = raykg.generated_graph()
     with raykg.Loader(make_sampler(dataset)) as loader:
         drawn = np.concatenate([batch.relation.numpy().ravel() for batch in loader])
 

@@ -7,7 +7,6 @@ Run it with `python examples/custom_negative_sampler.py`.
 import numpy as np
 
 import raykg
-from raykg.graph.generated import generated_graph
 
 
 class SameRelationNegativeSampler(raykg.ShardedNegativeSampler):
@@ -44,7 +43,7 @@ def make_sampler(dataset):
 
 
 def main():
-    dataset = generated_graph()
+    dataset = raykg.generated_graph()
     with raykg.Loader(make_sampler(dataset), layout="global") as loader:
         batch = next(iter(loader))
 

@@ -12,8 +12,6 @@ import transformers
 from torch import Tensor, nn
 
 import raykg
-from raykg.cli.local_ray import joined_or_local_ray
-from raykg.graph.generated import generated_graph
 
 MAX_LENGTH = 64
 
@@ -74,11 +72,11 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     args = parser.parse_args()
 
-    graph = raykg.KGDataset.read(args.data) if args.data else generated_graph()
+    graph = raykg.KGDataset.read(args.data) if args.data else raykg.generated_graph()
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.tokenizer)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(0)
-    with joined_or_local_ray(), raykg.Loader(text_sampler(graph, tokenizer), device=device) as loader:
+    with raykg.joined_or_local_ray(), raykg.Loader(text_sampler(graph, tokenizer), device=device) as loader:
         train(SmallBert(len(tokenizer)).to(device), loader, args.steps)
         stats = loader.stats()
     print(f"{stats['samples']:,} samples, {stats['padding_share']:.0%} padding, {stats['truncated_samples']} cut short")

@@ -14,7 +14,6 @@ from kge.saving import save_embeddings
 from torch import Tensor, nn
 
 import raykg
-from raykg.cli.local_ray import joined_or_local_ray
 from raykg.train import prepare_loader
 
 
@@ -55,7 +54,7 @@ def main() -> None:
     args = parse_with_worker_arguments(argument_parser(__doc__, epochs=10))
     graph, sharding = read_and_shard(args)
     model = new_model(args.model, graph.n_relation_type, args.dim, args.seed)
-    with joined_or_local_ray():
+    with raykg.joined_or_local_ray():
         with raykg.Loader(tail_prediction_sampler(graph, sharding, args), layout="global") as loader:
             table, relations = fit(train, args, loader=loader, whole=WholeTable(graph.n_entity, args.dim, model))
         model.relations.load_state_dict({"weight": relations})

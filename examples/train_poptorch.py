@@ -15,7 +15,6 @@ from poptorch_experimental_addons import collectives  # type: ignore[import-not-
 from torch import Tensor, nn
 
 import raykg
-from raykg.cli.local_ray import joined_or_local_ray
 
 
 class Replica(nn.Module):
@@ -53,7 +52,7 @@ def main() -> None:
     # Each IPU keeps its own shard. Without this, PopTorch would replicate the parameter and average its gradients.
     on_ipus.entities.replicaGrouping(poptorch.CommGroupType.NoGrouping, 0, poptorch.VariableRetrievalMode.OnePerGroup)
 
-    with joined_or_local_ray():
+    with raykg.joined_or_local_ray():
         with raykg.Loader(sampler, layout="ipu") as loader:
             for epoch in range(args.epochs):
                 losses = [on_ipus(**batch).mean() for batch in loader]

@@ -12,7 +12,6 @@ from pykeen.models import Model, model_resolver
 from pykeen.triples import KGInfo
 
 import raykg
-from raykg.cli.local_ray import joined_or_local_ray
 
 
 def filtered_sampler(
@@ -53,7 +52,7 @@ def main() -> None:
     model = model_resolver.make(args.model, triples_factory=sizes, embedding_dim=args.dim, random_seed=args.seed)
     optimizer = torch.optim.Adam(model.get_grad_params(), args.learning_rate)
 
-    with joined_or_local_ray(), raykg.Loader(filtered_sampler(graph, sharding, args), layout="global") as loader:
+    with raykg.joined_or_local_ray(), raykg.Loader(filtered_sampler(graph, sharding, args), layout="global") as loader:
         for epoch in range(args.epochs):
             losses = []
             for batch in loader:

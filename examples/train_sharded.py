@@ -16,7 +16,6 @@ from kge.models import STD, Model, new_model
 from kge.saving import save_embeddings
 
 import raykg
-from raykg.cli.local_ray import joined_or_local_ray
 from raykg.train import ShardedEmbedding, prepare_loader, restore_position, save_position
 
 EPOCHS_PER_CHECKPOINT = 5
@@ -78,7 +77,7 @@ def main() -> None:
     args = parse_with_worker_arguments(argument_parser(__doc__, epochs=30))
     graph, sharding = read_and_shard(args)
     model = new_model(args.model, graph.n_relation_type, args.dim, args.seed)
-    with joined_or_local_ray():
+    with raykg.joined_or_local_ray():
         with raykg.Loader(tail_prediction_sampler(graph, sharding, args)) as loader:
             table, relations = fit(train, args, loader=loader, sharding=sharding, model=model)
         model.relations.load_state_dict({"weight": relations})

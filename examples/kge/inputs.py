@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 
 import raykg
-from raykg.graph.generated import generated_graph
 
 N_NEGATIVE = 512  # for each shard's triples, from all shards together
 
@@ -24,7 +23,7 @@ def argument_parser(description: str | None, epochs: int) -> argparse.ArgumentPa
 
 def read_and_shard(args: argparse.Namespace) -> tuple[raykg.KGDataset, raykg.Sharding]:
     """A graph that comes in one piece is split 90:5:5."""
-    graph = generated_graph() if args.data is None else raykg.KGDataset.read(args.data)
+    graph = raykg.generated_graph() if args.data is None else raykg.KGDataset.read(args.data)
     if list(graph.triples) == ["train"]:
         labels = graph.entity_dict, graph.relation_dict
         graph = raykg.KGDataset.from_triples(graph.triples["train"], (0.9, 0.05, 0.05), args.seed, *labels)

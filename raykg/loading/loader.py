@@ -101,7 +101,7 @@ class Loader:
         self._open(feed)
 
     def _open(self, feed: Feed) -> None:
-        self._feed = feed
+        self._feed, self._origin = feed, (feed.shards.start, feed.plan.local_sampling)
         self._stream = DeviceStream(feed, self._device) if self._device else StepStream(feed)
         self._close_stream = on_release(self, self._stream.disconnect)
 
@@ -123,7 +123,7 @@ class Loader:
             yield self._hand_out(epoch, step)
 
     def _hand_out(self, epoch: int, step: int) -> SampleList:
-        batch = SampleList._of_step(self._stream.take(self._check_open(), epoch, step), (epoch, step))
+        batch = SampleList._of_step(self._stream.take(self._check_open(), epoch, step), (epoch, step), self._origin)
         self._position = Position(epoch, step).after(1, self._feed.plan.n_steps)
         return batch
 

@@ -97,6 +97,8 @@ class SampleList(_Fields):
     """
 
     _position: tuple[int, int] | None = None
+    _origin: tuple[int, bool] | None = None
+    """What a loader knows and the shapes do not show: the batch's first shard, and whether its negatives are local."""
 
     def __init__(self, samples: Mapping[str, Any] | Iterable[Any] | None = None) -> None:
         if isinstance(samples, Mapping):
@@ -108,11 +110,13 @@ class SampleList(_Fields):
             self.update(items if _are_items(items, name_types) else stack_samples(items))
 
     @classmethod
-    def _of_step(cls, fields: dict[str, torch.Tensor], position: tuple[int, int]) -> SampleList:
+    def _of_step(
+        cls, fields: dict[str, torch.Tensor], position: tuple[int, int], origin: tuple[int, bool] | None = None
+    ) -> SampleList:
         """A loader's batch. Unchecked, because this runs once a step."""
         batch = dict.__new__(cls)
         dict.update(batch, fields)
-        batch.__dict__["_position"] = position
+        batch.__dict__.update(_position=position, _origin=origin)
         return batch
 
     @property

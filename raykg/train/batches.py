@@ -36,6 +36,18 @@ def local_ids(batch: SampleList, index: int | None, n_own: int, n_shard: int) ->
     return head[one], tail[one], None if negative is None else negative[one]
 
 
+def check_origin(batch: SampleList, shards: range, local_sampling: bool) -> None:
+    """Either mistake would look up the wrong rows, in shapes that fit."""
+    first_shard, is_local = batch._origin or (shards.start, local_sampling)
+    if first_shard != shards.start:
+        raise ValueError(
+            f"the batch starts at shard {first_shard}, and this rank's table at shard {shards.start}; "
+            "give for_rank this process's rank in the table's group"
+        )
+    if "negative" in batch and is_local != local_sampling:
+        raise ValueError(f"the negative sampler has local_sampling={is_local}; give ShardedEmbedding the same")
+
+
 def check_in_step(ranks: Ranks, batch: SampleList, index: int | None, sent: list[Tensor], device: torch.device) -> None:
     """Raises on every rank unless all are about to exchange the same batch.
 

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from raykg import checks
 from raykg.graph.sharding import Sharding
 from raykg.loading.sample_list import SampleList
-from raykg.train.batches import check_in_step, local_ids
+from raykg.train.batches import check_in_step, check_origin, local_ids
 from raykg.train.collectives import Ranks
 
 
@@ -92,6 +92,7 @@ class ShardedEmbedding(nn.Module):
         """
         self._refuse_replication()
         head, tail, negative = local_ids(batch, index, len(self.shards), self.sharding.n_shard)
+        check_origin(batch, self.shards, self.local_sampling)
         sent = [tail] if negative is None or self.local_sampling else [tail, negative]
         check_in_step(self._ranks, batch, index, sent, self.weight.device)
 

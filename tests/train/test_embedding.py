@@ -76,3 +76,14 @@ def test_batches_that_do_not_fit_are_refused(triples, options, message):
 def test_an_index_beyond_the_step_is_refused():
     with pytest.raises(ValueError, match="index must be at most 1, not 2"):
         ShardedEmbedding(SHARDING, 3)(next(iter(in_process(sampler_with("flat")))), 2)
+
+
+def test_a_batch_that_only_looks_right_is_refused():
+    triples = partitioned()
+    table = ShardedEmbedding(triples.sharding, 2, local_sampling=True)
+    loader = in_process(rigid_sampler(triples))
+    with pytest.raises(ValueError, match="has local_sampling=False"):
+        table(next(iter(loader)).copy())
+    table.shards = range(2)  # as on the first of two ranks
+    with pytest.raises(ValueError, match="starts at shard 2"):
+        table(next(iter(loader.for_rank(1, 2))))

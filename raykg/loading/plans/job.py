@@ -27,6 +27,9 @@ class StepPlan(Plan, Protocol):
     def batches_per_step(self) -> int: ...
 
     @property
+    def local_sampling(self) -> bool: ...
+
+    @property
     def kind(self) -> str:
         """A word for these batches, to tag metrics with."""
 
