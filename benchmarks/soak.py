@@ -9,6 +9,7 @@ import statistics
 import sys
 import threading
 import time
+import warnings
 from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,6 +53,7 @@ _NOISE = Usage(memory=16 << 20, descriptors=4, threads=4, rings=0)
 @click.group()
 def main() -> None:
     """Two actors serve each run: one through shared memory, and one through the object store."""
+    warnings.filterwarnings("ignore", "the trainer waited")  # this one does nothing else
 
 
 @main.command()
@@ -112,7 +114,7 @@ def loaders(count: int, minutes: float) -> None:
         for what, before, after, noise in zip(Usage._fields, first[name], last[name], _NOISE)
         if after > before + noise
     ]
-    click.echo("\n".join(["", *(growth or ["Nothing grew."])]))
+    click.echo("\n".join(["", *(growth or [f"No growth beyond {_NOISE}."])]))
     sys.exit(bool(growth))
 
 
