@@ -5,7 +5,8 @@ FROM python:3.11-slim
 
 # KubeRay's probes may call wget.
 # hadolint ignore=DL3008
-RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 ray
 
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
@@ -15,7 +16,6 @@ COPY actors actors
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir --constraint constraints.txt ".[train]" "ray[default]"
 
-RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /app
 COPY deploy/job .
