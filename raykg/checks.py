@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +54,7 @@ def instance(name: str, value: Any, kind: type[T]) -> T:
 
 def length_limits(min_length: Any, max_length: Any) -> tuple[int, int | None]:
     least = 0 if min_length is None else integer("min_length", min_length, maximum=MAX_ID)
-    most = None if max_length is None else integer("max_length", max_length)
+    most = None if max_length is None else integer("max_length", max_length, maximum=MAX_ID)
     if most is not None and least > most:
         raise ValueError(f"min_length must be at most max_length, {most}, not {least}")
     return least, most
@@ -92,3 +92,15 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+class FixedSettings:
+    """Refuses a change to the attributes in `_fixed`. What was derived from them would not follow."""
+
+    _fixed: ClassVar[Collection[str]] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name, value)
+        if name in self._fixed and old is not value and not (np.isscalar(old) and old == value):
+            raise AttributeError(f"{name} is fixed at construction; make a new {type(self).__name__}")
+        super().__setattr__(name, value)

@@ -49,7 +49,7 @@ class Ring(_Slots):
 
     def __init__(self, n_slots: int, slot_bytes: int, shared: bool) -> None:
         self.n_slots = n_slots
-        slot_bytes = -(-slot_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        slot_bytes = in_whole_pages(slot_bytes)
         size, token = _HEADER + n_slots * slot_bytes, secrets.token_hex(16)
         self._file = _anonymous_file(f"raykg-{token}") if shared else None
         if self._file is None:
@@ -98,6 +98,10 @@ class AttachedRing(_Slots):
     def has_token(self) -> bool:
         token = self.address.token.encode()
         return self._memory[: len(token)] == token
+
+
+def in_whole_pages(n_bytes: int) -> int:
+    return -(-n_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
 
 
 def _anonymous_file(name: str) -> int | None:

@@ -78,6 +78,12 @@ class KnownTriples:
         else:
             ids = checks.ids("known", known, ("triple", 3), (sharding.n_entity, 2**31, sharding.n_entity))
             sets = [partition_triples(ids, sharding, "ht_shardpair")]
+            if triples.inverse_triples and len(ids) and ids[:, RELATION].max() < triples._first_inverse:
+                warnings.warn(
+                    "the set being sampled has inverse triples and known has none, so inverse relations get no "
+                    "answers; pass sets created with add_inverse_triples=True",
+                    stacklevel=4,
+                )
         self._sets = [
             part if set(kept) <= set(LOCAL_COLUMNS[part.partition_mode]) else part._in_blocks() for part in sets
         ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -52,6 +52,8 @@ class PartitionedTripleSet:
     neg_tails: NDArray[np.int32] | None = None
     """[1 or triple, candidate]: global ids."""
     _type_firsts: NDArray[np.int64] | None = None
+    _first_inverse: int = 0
+    """With inverse triples, the lowest id of an inverse relation."""
 
     @classmethod
     def create_from_dataset(
@@ -72,7 +74,8 @@ class PartitionedTripleSet:
             check_invertible(dataset.n_relation_type, *(None if c is None else c.shape[1] for c in (heads, tails)))
             heads, tails = _with_inverse_candidates(heads, tails, len(triples))
             triples = np.concatenate([triples, triples[:, ::-1] + np.array([0, dataset.n_relation_type, 0], np.int32)])
-        return partition_triples(triples, sharding, partition_mode, inverse, "none", heads, tails, firsts)
+        made = partition_triples(triples, sharding, partition_mode, inverse, "none", heads, tails, firsts)
+        return replace(made, _first_inverse=dataset.n_relation_type)
 
     @classmethod
     def create_from_queries(

@@ -7,6 +7,7 @@ its last few slots: a consumer that holds on to batches gets copies, so there is
 from __future__ import annotations
 
 import contextlib
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -41,6 +42,7 @@ class Connection:
         self._lent: dict[int, weakref.ref[Array]] = {}
         self._next, self._run_length = Position(-1, 0), 1
         self._locks = contextlib.ExitStack()
+        self._owner: int | None = os.getpid()
 
     def lock_ring(self, locked: Callable[[Array], ContextManager[Any]]) -> None:
         self._locks.enter_context(locked(self._ring.all_slots()))
@@ -56,8 +58,8 @@ class Connection:
         slot, run, ticket = self._orders.popleft()
         memory = self._ring.slot(slot)
         arrays = self._layout.carve(memory, run.n_steps)
-        self.channel.collect(ticket, slot, arrays, deadline)
         self._lent[slot] = weakref.ref(memory)
+        self.channel.collect(ticket, slot, arrays, deadline)
         n_slots = self._ring.n_slots
         return arrays, run.n_steps, len(self._lent) <= n_slots - max(n_slots // 4, 1)
 
@@ -66,7 +68,7 @@ class Connection:
             self.channel.abandon(ticket, deadline)
             self._free.append(slot)
         self._orders.clear()
-        # Runs start short and double, so that the first batch comes soon and a second seek wastes little.
+        # Runs start short and double, so that the first batch comes soon.
         self._next, self._run_length = position, 1
 
     def _order(self) -> None:
@@ -103,12 +105,18 @@ class Connection:
     def stats(self) -> dict[str, Any]:
         return {
             "ring_slots": self._ring.n_slots,
-            "ring_bytes": self._ring.n_slots * self._layout.nbytes,
+            "ring_bytes": self._ring.n_slots * self._ring.slot_bytes,
             "ring_filled": self.channel.count_ready(order.ticket for order in self._orders),
             "transports": dict(self.channel.transports),
         }
 
     def close(self) -> None:
-        self.channel.close()
-        self._locks.close()
-        self._ring.close([slot for slot, lease in self._lent.items() if lease() is not None])
+        """Only once, and never in a forked child, which would wipe the ring that it shares with its parent."""
+        owner, self._owner = self._owner, None
+        if owner != os.getpid():
+            return
+        try:
+            self.channel.close()
+            self._locks.close()
+        finally:
+            self._ring.close([slot for slot, lease in self._lent.items() if lease() is not None])

@@ -26,9 +26,11 @@ _PORTABLE = 1  # cudaHostRegisterPortable: page-locked for every device
 def checked_device(device: torch.device | str | int | None) -> torch.device | None:
     """None for the CPU, where batches are already."""
     try:
-        found = torch.device("cpu" if device is None else device)
-    except RuntimeError as error:
-        raise ValueError(f"device must be a torch device such as 'cuda:0', not {device!r}") from error
+        found = torch.device("cuda", device) if isinstance(device, int) else torch.device(device or "cpu")
+        if found.type != "cuda":
+            torch.empty(0, device=found)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"device must be an available torch device, such as 'cuda:0', not {device!r}") from error
     if found.type == "cuda" and (found.index or 0) >= torch.cuda.device_count():
         raise ValueError(
             f"device is {device!r}, but this process sees {torch.cuda.device_count()} CUDA devices. "
@@ -78,7 +80,8 @@ class _Copier:
 
     def start(self, tensors: Tensors) -> Callable[[], Tensors]:
         """Begins a copy, and returns what makes its result ready for the trainer."""
-        moved = {name: tensor.to(self._device) for name, tensor in tensors.items()}
+        with torch.inference_mode(False):  # the step ahead may be for training
+            moved = {name: tensor.to(self._device) for name, tensor in tensors.items()}
         return lambda: moved
 
     @contextlib.contextmanager
@@ -104,7 +107,7 @@ class _CudaCopier(_Copier):
             self._in_flight[0][0].synchronize()
             self._in_flight.popleft()
         device = self._stream.device
-        with torch.cuda.stream(self._stream):
+        with torch.inference_mode(False), torch.cuda.device(device), torch.cuda.stream(self._stream):
             moved = {name: tensor.to(device, non_blocking=True) for name, tensor in tensors.items()}
         copied = self._stream.record_event()
         self._in_flight.append((copied, tensors))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from raykg.loading.plans.job import StepPlan
 from raykg.sampling.kernel import Array
 from raykg_actors.plans import Run
+from raykg_actors.ring import in_whole_pages
 from raykg_actors.slots import SlotLayout
 
 # An actor call costs 0.5 to 3 ms of CPU. So it fills up to a quarter of the ring, and this much of each slot.
@@ -41,4 +42,4 @@ class Feed:
         wanted = min(n_actors * _BYTES_PER_ACTOR or _BYTES_IN_PROCESS, self.buffer_bytes // self.buffer_size)
         steps = min(wanted // step_bytes, _STEPS_OF_USER_CODE if self.user_code else self.plan.n_steps)
         layout = SlotLayout(fields, max(steps, 1))
-        return layout, min(self.buffer_size, self.buffer_bytes // layout.nbytes)
+        return layout, min(self.buffer_size, self.buffer_bytes // in_whole_pages(layout.nbytes) or 1)

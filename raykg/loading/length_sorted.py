@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, List, TypeVar
 
@@ -75,12 +76,13 @@ def sorted_batches(
     its own `seed`.
     """
     batch_size, read_ahead = checks.integer("batch_size", batch_size, 1), checks.integer("read_ahead", read_ahead, 1)
+    size = min(batch_size * read_ahead, sys.maxsize)
     seed, samples = checks.integer("seed", seed), iter(iterable)
     if not callable(key):
         raise TypeError(f"key must be a function that gives a sample's length, not {key!r}")
     if checks.integer("shuffle_buffer", shuffle_buffer):
         samples = _shuffled(samples, shuffle_buffer, np.random.default_rng(seed))
-    windows = iter(lambda: list(itertools.islice(samples, batch_size * read_ahead)), [])
+    windows = iter(lambda: list(itertools.islice(samples, size)), [])
     return (
         [window[place] for place in places.tolist()]
         for number, window in enumerate(windows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from raykg.loading.devices import DeviceStream, checked_device
 from raykg.loading.feed import Feed
 from raykg.loading.merging import StepStream
 from raykg.loading.plans.job import StepSampler
-from raykg.loading.pool import PartitionPool, on_release
+from raykg.loading.pool import ActorOptions, PartitionPool, on_release
 from raykg.loading.sample_list import SampleList
 from raykg.loading.state import Position
 from raykg_actors.channels import Deployment
@@ -54,7 +55,7 @@ class Loader:
         *,
         shuffle: bool = True,
         num_actors: int | None = None,
-        actor_options: Mapping[str, Any] | None = None,
+        actor_options: ActorOptions | None = None,
         pool: PartitionPool | None = None,
         buffer_size: int = 16,
         buffer_bytes: int = 1 << 30,
@@ -66,7 +67,7 @@ class Loader:
         world_size: int = 1,
         options: Any = None,
     ) -> None:
-        if not hasattr(sampler, "_job"):
+        if not hasattr(type(sampler), "_job"):
             raise TypeError(
                 f"sampler must be a ShardedBatchSampler or PaddedBatchSampler, not {type(sampler).__name__}"
             )
@@ -103,6 +104,7 @@ class Loader:
     def _open(self, feed: Feed) -> None:
         self._feed, self._origin = feed, (feed.shards.start, feed.plan.local_sampling)
         self._stream = DeviceStream(feed, self._device) if self._device else StepStream(feed)
+        self._process = os.getpid()
         self._close_stream = on_release(self, self._stream.disconnect)
 
     @property
@@ -123,7 +125,14 @@ class Loader:
             yield self._hand_out(epoch, step)
 
     def _hand_out(self, epoch: int, step: int) -> SampleList:
-        batch = SampleList._of_step(self._stream.take(self._check_open(), epoch, step), (epoch, step), self._origin)
+        deployment = self._check_open()
+        try:
+            fields = self._stream.take(deployment, epoch, step)
+        finally:
+            if self._deployment is None:  # by a signal handler or another thread, so the step may be incomplete
+                self._stream.disconnect()
+                raise ValueError("the loader was closed while it waited for a step")
+        batch = SampleList._of_step(fields, (epoch, step), self._origin)
         self._position = Position(epoch, step).after(1, self._feed.plan.n_steps)
         return batch
 
@@ -173,9 +182,11 @@ class Loader:
     def close(self) -> None:
         """Frees the ring, and stops the actors if this loader started them. Batches that are still held stay valid."""
         self._deployment = None
-        self._close_stream()
-        if self._owns_pool:
-            self._pool.close()
+        try:
+            self._close_stream()
+        finally:
+            if self._owns_pool:
+                self._pool.close()
 
     def terminate(self) -> None:
         """`close`, by PopTorch's name."""
@@ -184,6 +195,10 @@ class Loader:
     def _check_open(self) -> Deployment:
         if self._deployment is None:
             raise ValueError("the loader is closed")
+        if self._pool._actors and self._process != os.getpid():
+            raise RuntimeError(
+                "Ray's connection does not survive a fork; make the loader in the child, or use num_actors=0"
+            )
         self._pool._check_open()
         return self._deployment
 
@@ -212,12 +227,15 @@ class EpochLoader(Loader):
     def __init__(self, sampler: StepSampler, *, num_actors: int, **settings: Any) -> None:
         super().__init__(sampler, num_actors=num_actors, **settings)
         self._num_actors, self._releases, self._released = num_actors, True, False
+        self._n_running = 0
 
     def __iter__(self) -> Iterator[SampleList]:
+        self._n_running += 1
         try:
             yield from super().__iter__()
         finally:
-            if self._releases:
+            self._n_running -= 1
+            if self._releases and not self._n_running:
                 self._stream.disconnect()
                 self._pool.close()
                 self._released = True
@@ -244,8 +262,8 @@ def _shards_of(rank: int, world_size: int, n_shard: int) -> range:
 def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     if fields is None:
         return None
-    if isinstance(fields, str):
-        raise TypeError(f"fields must be a list of names, such as [{fields!r}]")
+    if isinstance(fields, str) or not isinstance(fields, Iterable):
+        raise TypeError(f"fields must be a list of names, such as ['head', 'tail'], not {fields!r}")
     names = tuple(dict.fromkeys(fields))
     if not names:
         raise ValueError("fields must name at least one field, or be None for all")

@@ -74,6 +74,8 @@ class StepStream:
                 connection = self._connection or self._connect(deployment, deadline)
                 return connection.take(position, deadline)
             except ChannelLostError as error:
+                if self._connection is None:  # closed meanwhile
+                    raise
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"{error} again and again, for longer than the loader's timeout") from error
             self._totals["restarts"] += 1

@@ -17,6 +17,8 @@ _MIN_DIGIT_BITS = 4  # with shorter digits, eight rounds leave neighbours measur
 
 def permuted(key: int, places: Array, n: int, first: int, count: int) -> Array:
     """int32 [place, count]: for each place's own permutation of range(n), its entries from `first` on."""
+    if first + count > n:  # the kernel would search for ever
+        raise IndexError(f"a permutation of {n} has no entry {first + count - 1}")
     low_bits = max(((n - 1).bit_length() + 1) // 2, _MIN_DIGIT_BITS)
     n_high = max(-(-n >> low_bits), 1 << _MIN_DIGIT_BITS)
     out = np.empty((len(places), count), np.int32)

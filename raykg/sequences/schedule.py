@@ -30,7 +30,7 @@ class Widths:
 
     def of(self, longest: Array) -> Array:
         widths = np.maximum(self.cut(longest), self.min_length)
-        return np.array(self.buckets)[np.searchsorted(self.buckets, widths)] if self.buckets else widths
+        return self.cut(np.array(self.buckets)[np.searchsorted(self.buckets, widths)]) if self.buckets else widths
 
 
 class Steps(NamedTuple):

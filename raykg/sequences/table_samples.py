@@ -51,9 +51,7 @@ class TableSamples(SampleSource):
         fields = {name: Column(data.dtype.name)} if isinstance(data, np.ndarray) else self._list_fields(name, data)
         for field in fields:
             if field in self._columns or field in (SAMPLE_MASK, "_tally", "_widths"):
-                raise ValueError(
-                    f"a column is named {field!r}, which the loader needs for a field of its own; rename it"
-                )
+                raise ValueError(f"column {name!r} needs the field name {field!r}, which is taken; rename it")
         self._columns.update(fields)
 
     def _list_fields(self, name: str, lists: Ragged) -> dict[str, Column]:
@@ -122,7 +120,7 @@ def _numeric_columns(table: Any) -> Any:
     import pyarrow.dataset as ds
 
     if isinstance(table, (str, os.PathLike)):
-        table = ds.dataset(os.fspath(table), format="parquet")
+        table = ds.dataset(os.fspath(table), format="parquet", partitioning="hive")
     if not isinstance(table, (pa.Table, pa.RecordBatch, ds.Dataset)):
         raise TypeError(f"table must be an Arrow table or dataset, or a Parquet path, not {type(table).__name__}")
     names = table.schema.names
@@ -142,7 +140,7 @@ def _numeric_columns(table: Any) -> Any:
 def _is_numeric(name: str, kind: Any) -> bool:
     from pyarrow import types
 
-    item, depth = kind, 0
+    item, depth = kind.value_type if types.is_dictionary(kind) else kind, 0
     while hasattr(item, "value_field"):
         item, depth = item.value_type, depth + 1
     is_number = types.is_integer(item) or types.is_floating(item) or types.is_boolean(item)
@@ -152,6 +150,8 @@ def _is_numeric(name: str, kind: Any) -> bool:
 
 
 def _decoded(name: str, column: Any) -> Array | Ragged:
+    if hasattr(column.type, "index_type"):  # dictionary-encoded
+        column = column.cast(column.type.value_type)
     decode = Ragged.from_arrow if hasattr(column.type, "value_field") else without_nulls
     return decode(f"field {name!r}", column)
 

@@ -92,6 +92,10 @@ class StoredTripleSet(PartitionedTripleSet):
     # What samplers and pools ask for.
 
     @property
+    def _first_inverse(self) -> int:
+        return self._blocks.files.manifest.n_relation_type
+
+    @property
     def _frequencies(self) -> LazyRows:
         return self._lazy("frequency", (), np.uint32)
 

@@ -97,3 +97,11 @@ def test_cuda_batches_from_actors(request):
     request.getfixturevalue("cluster")
     with raykg.Loader(SAMPLERS["triples"], num_actors=2, device="cuda") as loader:
         assert_same_steps(on_cpu(loader), one_epoch(in_process(SAMPLERS["triples"])))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_step_copied_during_evaluation_can_be_trained_on(device):
+    loader = in_process(SAMPLERS["triples"], device=device)
+    with torch.inference_mode():
+        list(loader)
+    assert not next(iter(loader)).head.is_inference()

@@ -103,3 +103,38 @@ def test_a_closed_pool_is_an_error_for_its_loaders():
     assert eventually(lambda: is_gone(actor))
     with pytest.raises(ValueError, match="pool is closed"):
         next(iter(loader))
+
+
+@pytest.mark.parametrize("has_actors", [False, True])
+def test_closing_in_the_middle_of_a_step_gives_an_error_and_no_batch(pool, has_actors):
+    loader = raykg.Loader(SAMPLER, buffer_size=1, **({"pool": pool} if has_actors else {"num_actors": 0}))
+    batches = iter(loader)
+    next(batches)
+    channel = loader._stream._connection.channel
+    collect = channel.collect
+
+    def interrupted(*arguments):  # as a signal handler would
+        collect(*arguments)
+        loader.close()
+
+    channel.collect = interrupted
+    with pytest.raises(ValueError, match="closed while it waited"):
+        next(batches)
+    assert loader.state_dict()["step"] == 1
+
+
+def test_a_forked_child_is_refused_and_harms_nothing(pool):
+    with raykg.Loader(SAMPLER, pool=pool) as loader:
+        batches = iter(loader)
+        first = next(batches)
+        child = os.fork()
+        if not child:
+            try:
+                next(batches)
+            except RuntimeError as error:
+                loader.close()
+                os._exit(0 if "fork" in str(error) else 1)
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+        assert_same_steps([first, *batches], one_epoch(in_process(SAMPLER)))

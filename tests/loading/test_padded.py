@@ -106,3 +106,9 @@ def test_stats_count_what_was_handed_out():
 def test_bad_settings_are_refused(options, error, message):
     with pytest.raises(error, match=message):
         loader_of(**options)
+
+
+def test_no_bucket_takes_the_width_past_max_length():
+    assert {
+        step["tokens"].shape[-1] for step in one_epoch(loader_of(read_ahead=8, buckets=[4, 16], max_length=10))
+    } == {4, 10}

@@ -77,8 +77,8 @@ def test_columns_of_text_are_left_out_with_a_warning():
         ({"x": [[1, 2], [], [None, 3]]}, None, "field 'x' has a null inside sample 2"),
         ({"x": [[[1]]]}, None, "field 'x' holds lists of lists"),
         ({"x": ["text"]}, None, "no column of numbers"),
-        ({"x": [[1]], "x_mask": [1]}, None, "named 'x_mask'"),
-        ({"sample_mask": [1]}, None, "named 'sample_mask'"),
+        ({"x": [[1]], "x_mask": [1]}, None, "'x_mask', which is taken"),
+        ({"sample_mask": [1]}, None, "'sample_mask', which is taken"),
         ({"x": pa.array([], pa.int64())}, None, "no samples"),
         ({"x": [[1]]}, {"y": 0}, "padding_values must be one of 'x', not 'y'"),
         ({"x": [[1]]}, {"x": 0.5}, "cannot hold the padding value 0.5"),
@@ -92,3 +92,10 @@ def test_columns_of_text_are_left_out_with_a_warning():
 def test_what_cannot_be_collated_is_refused(columns, padding, message):
     with pytest.raises(ValueError, match=message):
         steps_of(pa.table(columns), padding_values=padding)
+
+
+def test_partition_columns_and_encoded_numbers_are_fields_too(tmp_path):
+    table = pa.table({"label": [7, 8], "x": pa.array([5, 6]).dictionary_encode()})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["label"])
+    for form in (table, tmp_path):
+        assert sorted((s["label"], s["x"]) for s in real_samples(steps_of(form))) == [(7, 5), (8, 6)]

@@ -1,7 +1,7 @@
 """The plan for padded batches.
 
 A slot has room for steps of the greatest width. The steps of a run lie back to back at their real widths, which the
-workers also write down, so each is contiguous, and memory that no step reaches is never touched.
+workers also write down, so each is contiguous, and memory that no step reaches need not be touched.
 """
 
 from __future__ import annotations

@@ -33,8 +33,10 @@ if TYPE_CHECKING:
     from raykg.loading.sample_list import SampleList
     from raykg.loading.samplers.single_steps import SingleSteps, StepOrder
 
+_SETTINGS = ("shard_bs", "batches_per_step", "seed", "hrt_freq_weighting", "weight_smoothing", "duplicate_batch")
 
-class ShardedBatchSampler(ABC):
+
+class ShardedBatchSampler(checks.FixedSettings, ABC):
     """Makes step batches with equally many triples from every partition. It is also a map-style torch dataset.
 
     Args:
@@ -49,6 +51,7 @@ class ShardedBatchSampler(ABC):
         return_triple_idx: Add `triple_idx`, each triple's row in `partitioned_triple_set.triples`.
     """
 
+    _fixed = (*_SETTINGS, "partitioned_triple_set", "negative_sampler", "return_triple_idx")
     _with_replacement = False
 
     def __init__(
@@ -144,6 +147,8 @@ class ShardedBatchSampler(ABC):
 
     def __getitem__(self, idx: Sequence[int]) -> SampleList:
         """The batch for one list from `get_dataloader_sampler`, or for a plain list, whose contents key the draws."""
+        if isinstance(idx, int) and not 0 <= idx < len(self):
+            raise IndexError(f"idx must be below {len(self)}, not {idx}")
         return self._single_steps.batch(StepIndices.of(idx))
 
     def get_dataloader_sampler(self, shuffle: bool) -> StepOrder:
@@ -164,15 +169,11 @@ class ShardedBatchSampler(ABC):
 
         `options` are PopTorch's. They are checked against this sampler, and choose a distributed process's shards.
         """
-        from raykg.loading import ipu
         from raykg.loading.loader import EpochLoader, Loader
 
-        rank, world_size = (0, 1) if options is None else ipu.checked_rank(options, self.n_shard, self.batches_per_step)
         num_workers = checks.integer("num_workers", num_workers)
         kind = Loader if checks.flag("persistent_workers", persistent_workers) or not num_workers else EpochLoader
-        return kind(
-            self, shuffle=shuffle, num_actors=num_workers, buffer_size=buffer_size, rank=rank, world_size=world_size
-        )
+        return kind(self, shuffle=shuffle, num_actors=num_workers, buffer_size=buffer_size, options=options)
 
     @staticmethod
     def worker_init_fn(worker_id: int) -> None:
@@ -213,10 +214,9 @@ class ShardedBatchSampler(ABC):
 
     def _identity(self) -> dict[str, Any]:
         negatives, built_in = self._drawing_sampler, self._built_in_negatives
-        settings = ("shard_bs", "batches_per_step", "seed", "hrt_freq_weighting", "weight_smoothing", "duplicate_batch")
         return {
             "sampler": "random" if self._with_replacement else "rigid",
-            **{name: getattr(self, name) for name in settings},
+            **{name: getattr(self, name) for name in _SETTINGS},
             "corruption_scheme": negatives.corruption_scheme,
             "local_sampling": bool(negatives.local_sampling),
             "flat_negative_format": bool(negatives.flat_negative_format),
@@ -266,11 +266,12 @@ class ShardedBatchSampler(ABC):
     def _without_data(self) -> ShardedBatchSampler:
         """A copy that can still run `sample_triples`, for a loader's handle."""
         light = copy.copy(self)
-        for name in ("partitioned_triple_set", "_drawing_sampler", "_known", "_weights"):
+        for name in ("partitioned_triple_set", "negative_sampler", "_drawing_sampler", "_known", "_weights"):
             vars(light).pop(name, None)
         light.negative_sampler = ShardedNegativeSampler()
-        for name in ("corruption_scheme", "local_sampling", "flat_negative_format", "seed"):
-            setattr(light.negative_sampler, name, getattr(self.negative_sampler, name))
+        for negatives in (self._drawing_sampler, self.negative_sampler):
+            found = {name: getattr(negatives, name, None) for name in dir(negatives) if not name.startswith("_")}
+            vars(light.negative_sampler).update({name: value for name, value in found.items() if np.isscalar(value)})
         return light
 
 

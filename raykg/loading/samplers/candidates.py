@@ -82,6 +82,8 @@ def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> Per
     if candidates is None or not math.prod(np.shape(candidates)):
         raise ValueError(f"corruption_scheme {scheme!r} needs {name}, but there are none")
     rows = candidates if isinstance(candidates, LazyRows) else np.atleast_2d(candidates)
+    if isinstance(rows, np.ndarray) and rows.flags.writeable:
+        rows = rows.copy()  # kernels check no bounds, so a later change to the caller's array must not reach them
     return checked_rows(name, rows, ("1 or triple", "candidate"), sharding.n_entity)
 
 

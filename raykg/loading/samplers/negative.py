@@ -56,9 +56,13 @@ class ShardedNegativeSampler:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, sample_idx)")
 
 
-class BuiltInNegativeSampler(ShardedNegativeSampler):
+class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
     """One that actors run in kernels. Calling it, as a subclass may, draws the same way from `self.rng`."""
 
+    _fixed = (
+        *("n_negative", "sharding", "seed", "corruption_scheme"),
+        *("local_sampling", "flat_negative_format", "mask_on_gather", "return_sort_idx"),
+    )
     sharding: Sharding | None = None
     mask_on_gather = False
     return_sort_idx = False

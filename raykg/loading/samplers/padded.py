@@ -14,7 +14,7 @@ from raykg.sequences.schedule import Schedule, Widths
 from raykg.sequences.source import SAMPLE_MASK, Column, SampleSource
 
 
-class PaddedBatchSampler:
+class PaddedBatchSampler(checks.FixedSettings):
     """Visits each sample of a source once an epoch, padded to the step's longest over all shards.
 
     A scalar field is [step, shard, shard_bs], and a variable-length one [step, shard, shard_bs, width].
@@ -30,6 +30,8 @@ class PaddedBatchSampler:
         max_length: Cut longer samples. `Loader.stats()` counts them.
         buckets: Widths to round up to, so that a compiler meets only a few shapes.
     """
+
+    _fixed = ("source", "shard_bs", "batches_per_step", "seed", "read_ahead", "min_length", "max_length", "buckets")
 
     def __init__(
         self,
@@ -97,15 +99,16 @@ class PaddedBatchSampler:
     def _job(self, layout: str, fields: tuple[str, ...] | None) -> Job:
         source, lengths = self.source, self._lengths[:, :-1]
         columns = {**source._columns, SAMPLE_MASK: Column("bool")}
+        columns = {name: columns[name] for name in select_fields(columns, fields)}
         narrowest, widest = self._widths.of(lengths.min(axis=1)), self._widths.of(lengths.max(axis=1))
-        is_static = bool((narrowest == widest).all())
+        is_static = all(group is None or narrowest[group] == widest[group] for _, group, _ in columns.values())
         if layout == "ipu" and not is_static:
             raise ValueError(
                 f'layout="ipu" needs the same shapes at every step, but widths run from {narrowest.min()} to '
                 f"{widest.max()}; give the sampler equal min_length and max_length"
             )
         plan = PaddedPlan(
-            columns={name: columns[name] for name in select_fields(columns, fields)},
+            columns=columns,
             make_writer=source._make_writer,
             schedule=self._schedule,
             widths=self._widths,
@@ -132,7 +135,9 @@ def _checked_buckets(buckets: Iterable[int] | None) -> tuple[int, ...]:
         return ()
     if not isinstance(buckets, Iterable):
         raise TypeError(f"buckets must be a list of widths, such as [32, 64, 128], not {buckets!r}")
-    widths = sorted({checks.integer("each of buckets", width, 1, checks.MAX_ID) for width in buckets})
+    widths = sorted(
+        {checks.integer("each of buckets", width, 1, checks.MAX_ID) for width in np.asarray(list(buckets)).tolist()}
+    )
     if not widths:
         raise ValueError("buckets must hold at least one width, or be None")
     return tuple(widths)

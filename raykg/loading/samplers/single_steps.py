@@ -51,6 +51,8 @@ class SingleSteps:
 
     def batch(self, idx: StepIndices) -> SampleList:
         sampler = self._sampler
+        if idx.step >= sampler._n_steps:
+            raise IndexError(f"idx is step {idx.step}, but an epoch has {sampler._n_steps}; is it another sampler's?")
         given = sampler._user_code.step(idx) if sampler._user_code else {}
         if idx.plain and not sampler._overrides_picks:
             given.update(checked_picks(sampler, sampler.sample_triples(idx))[1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ _TAKEN_NAMES = (
     *("head", "relation", "tail", "triple_idx", "triple_weight", "corrupt_head"),
     *("negative", "negative_mask", "negative_sort_idx"),
 )
+_RNG_IN_USE = threading.RLock()  # views in several threads share their samplers, and so `self.rng`
 
 
 class UserCode:
@@ -30,6 +32,8 @@ class UserCode:
 
     def __init__(self, sampler: ShardedBatchSampler, picks: bool, negatives: ShardedNegativeSampler | None) -> None:
         self._sampler, self._picks, self._negatives = sampler, picks, negatives
+        if negatives is not None:
+            checks.integer(f"the seed of {type(negatives).__name__}", negatives.seed)
         for option in ("mask_on_gather", "return_sort_idx"):
             if getattr(negatives, option, False):
                 raise ValueError(f"{type(negatives).__name__} overrides __call__, so it cannot have {option}")
@@ -63,6 +67,10 @@ class UserCode:
         return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 
     def step(self, idx: StepIndices) -> dict[str, Array]:
+        with _RNG_IN_USE:
+            return self._step(idx)
+
+    def _step(self, idx: StepIndices) -> dict[str, Array]:
         sampler = self._sampler
         sampler.rng = _keyed_rng("sample_triples", sampler.seed, idx)
         rows, given = checked_picks(sampler, sampler.sample_triples(idx))

@@ -1,13 +1,24 @@
 """What a user's own samplers may return, and how they are told when it is wrong."""
 
 import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from ray import cloudpickle
 
 import raykg
-from helpers import assert_same_steps, in_process, one_epoch, partitioned, random_triples, rigid_sampler
+from helpers import (
+    assert_same_steps,
+    in_process,
+    one_epoch,
+    partitioned,
+    random_triples,
+    rank_slices,
+    rigid_sampler,
+    uniform_negatives,
+)
 
 TRIPLES = partitioned(random_triples(300, 198), n_entity=198)
 PICKS, NEGATIVES, MASK = (2, 4, 4, 4), (2, 4, 4, 16, 3), (2, 4, 16, 4, 3)
@@ -147,3 +158,25 @@ def test_options_that_an_override_cannot_honour_are_refused(option):
 
     with pytest.raises(ValueError, match=f"Adjusted overrides __call__, so it cannot have {option}"):
         in_process(rigid_sampler(TRIPLES, Adjusted(None, [[1, 2]], TRIPLES.sharding, "t", 0, **{option: True})))
+
+
+def test_views_in_threads_do_not_share_a_generator():
+    def slowly(sampler, idx):
+        time.sleep(0.002)  # lets the other thread in between the keying and the draw
+        return {"sample_idx": FIRST_ROWS + sampler.rng.integers(5, size=PICKS)}
+
+    loader = in_process(Picks(slowly))
+    with ThreadPoolExecutor(2) as threads:
+        halves = list(threads.map(one_epoch, [loader.for_rank(rank, 2) for rank in range(2)]))
+    whole = one_epoch(loader)
+    for rank, steps in enumerate(halves):
+        assert_same_steps(steps, rank_slices(whole, rank, 2))
+
+
+def test_a_handle_keeps_the_settings_that_user_code_may_read():
+    class Reading(raykg.RigidShardedBatchSampler):
+        def sample_triples(self, idx):
+            return {"sample_idx": FIRST_ROWS + self.negative_sampler.n_negative}
+
+    loader = in_process(Reading(TRIPLES, uniform_negatives(TRIPLES), 16, 2, 0))
+    assert_same_steps(one_epoch(cloudpickle.loads(cloudpickle.dumps(loader))), one_epoch(loader))
