@@ -35,6 +35,7 @@ def memory(graph: Graph, sampler: ShardedBatchSampler, buffer_size: int, buffer_
     """Estimates in bytes, for one actor a shard once it is serving. "total" is for a run on one machine."""
     job, shards = sampler._job("bess", None), range(sampler.n_shard)
     feed = Feed(job.plan, None, shards, True, False, buffer_size, buffer_bytes, timeout=0)
+    feed.check_fits(sampler._shrinking_advice)
     slot, n_slots = feed.lay_out_ring(sampler.n_shard)
     data = _shard_bytes(sampler)
     driver = _DRIVER_PROCESS_BYTES

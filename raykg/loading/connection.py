@@ -40,6 +40,7 @@ class Connection:
         self._free = list(range(n_slots))
         self._orders: deque[_Order] = deque()
         self._lent: dict[int, weakref.ref[Array]] = {}
+        self._copied: list[int] = []  # the slot, if any, whose steps the consumer is getting as copies
         self._next, self._run_length = Position(-1, 0), 1
         self._locks = contextlib.ExitStack()
         self._owner: int | None = os.getpid()
@@ -52,16 +53,21 @@ class Connection:
         for slot in [slot for slot, lease in self._lent.items() if lease() is None]:
             del self._lent[slot]
             self._free.append(slot)
+        if self._copied:
+            self._free.append(self._copied.pop())
         if position != (self._orders[0].run[:2] if self._orders else self._next):
             self._seek(position, deadline)
         self._order()
         slot, run, ticket = self._orders.popleft()
         memory = self._ring.slot(slot)
         arrays = self._layout.carve(memory, run.n_steps)
-        self._lent[slot] = weakref.ref(memory)
+        may_keep = len(self._lent) < self._ring.n_slots - max(self._ring.n_slots // 4, 1)
+        if may_keep:
+            self._lent[slot] = weakref.ref(memory)
+        else:
+            self._copied.append(slot)
         self.channel.collect(ticket, slot, arrays, deadline)
-        n_slots = self._ring.n_slots
-        return arrays, run.n_steps, len(self._lent) <= n_slots - max(n_slots // 4, 1)
+        return arrays, run.n_steps, may_keep
 
     def _seek(self, position: Position, deadline: float) -> None:
         for slot, _, ticket in self._orders:

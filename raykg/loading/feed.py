@@ -30,15 +30,18 @@ class Feed:
     buffer_bytes: int
     timeout: float
 
+    def check_fits(self, shrinking_advice: Callable[[], str]) -> None:
+        step_bytes = SlotLayout(self.plan.fields(self.shards), 1).nbytes
+        if step_bytes > self.buffer_bytes:
+            raise ValueError(
+                f"one step takes {step_bytes:,} bytes, more than buffer_bytes={self.buffer_bytes:,}. "
+                f"{shrinking_advice()}, or raise buffer_bytes"
+            )
+
     def lay_out_ring(self, n_actors: int) -> tuple[SlotLayout, int]:
         """A slot, and how many there are."""
         fields = self.plan.fields(self.shards)
         step_bytes = SlotLayout(fields, 1).nbytes
-        if step_bytes > self.buffer_bytes:
-            raise ValueError(
-                f"one step takes {step_bytes:,} bytes, more than buffer_bytes={self.buffer_bytes:,}. "
-                f"{self.plan.shrinking_advice()}, or raise buffer_bytes"
-            )
         wanted = min(n_actors * _BYTES_PER_ACTOR or _BYTES_IN_PROCESS, self.buffer_bytes // self.buffer_size)
         steps = min(wanted // step_bytes, _STEPS_OF_USER_CODE if self.user_code else self.plan.n_steps)
         layout = SlotLayout(fields, max(steps, 1))

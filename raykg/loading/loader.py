@@ -90,7 +90,7 @@ class Loader:
             buffer_bytes=checks.integer("buffer_bytes", buffer_bytes, 1),
             timeout=checks.number("timeout", timeout, 1e-3, 1e6),
         )
-        feed.lay_out_ring(1)  # refuses a step that is too large before any actor starts
+        feed.check_fits(sampler._shrinking_advice)
         writers, self._owns_pool = job.plan.writers(feed.shards), pool is None
         if pool is None:
             pool = PartitionPool._for_shards(sampler._source, writers, num_actors, actor_options)

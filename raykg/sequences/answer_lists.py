@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -76,10 +76,10 @@ class AnswerLists(SampleSource):
     def _settings(self) -> dict[str, Any]:
         return {"source": "answer lists", "side": self.side, "known triples": self._known.fingerprint()}
 
-    def _check_cut(self, max_length: int, longest: str) -> None:
+    def _check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
         if not self.allow_truncation:
             raise ValueError(
-                f"max_length={max_length} would cut {longest}, and cut answer lists corrupt filtered metrics. "
+                f"max_length={max_length} would cut {name_longest()}, and cut answer lists corrupt filtered metrics. "
                 "Raise max_length, or give AnswerLists allow_truncation=True"
             )
 

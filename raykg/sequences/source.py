@@ -52,5 +52,5 @@ class SampleSource(ABC):
     def _extra(self, shard: int) -> Any:
         return None
 
-    def _check_cut(self, max_length: int, longest: str) -> None:
-        """Refuses a `max_length` that is below the `longest` sample's length, if such a cut would do harm."""
+    def _check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
+        """Refuses a `max_length` that is below the longest sample's length, if such a cut would do harm."""

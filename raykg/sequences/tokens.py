@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, List, overload
+from collections.abc import Iterable, Mapping
+from typing import Any, List, Sequence, overload
 
 import numpy as np
 

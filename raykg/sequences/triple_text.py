@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -118,7 +119,7 @@ class TripleText(SampleSource):
         tokens = digest(self._tables["tokens"], self._tables["token_offsets"])
         return {"source": "triple text", "tokens": tokens, **self._text._asdict()}
 
-    def _check_cut(self, max_length: int, longest: str) -> None:
+    def _check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
         if max_length < N_MARKERS:
             raise ValueError(f"max_length must be at least {N_MARKERS}, for [CLS] and the separators, not {max_length}")
 

@@ -129,7 +129,7 @@ def test_writing_into_a_batch_harms_no_other(served, kind):
 
 @pytest.mark.parametrize("kinds", [["rigid", "random", "answers", "text"], ["table"]], ids=["graph", "table"])
 def test_loaders_share_a_pool_and_a_killed_actor_changes_nothing(served, kinds):
-    loaders = [served(kind, buffer_size=2, buffer_bytes=150_000) for kind in kinds]
+    loaders = [served(kind, buffer_size=size, buffer_bytes=150_000) for kind, size in zip(kinds, [1, 2, 3, 1])]
     running = list(map(iter, loaders))
     seen = [[next(batches)] for batches in running]
     kill(loaders[0].pool.actors[-1])

@@ -130,7 +130,7 @@ def test_with_actors_the_driver_reads_no_triples(store, dataset, mode, split, ne
 def test_padded_sources_are_measured_elsewhere(store, dataset, source, mode):
     with driver_reads_no_triples():
         stored = source(store.triples("train", mode, add_inverse_triples=True))
-        assert len(stored._lengths) == 3
+        assert raykg.PaddedBatchSampler(stored, 8, 2, seed=0).n_shard == 3
     sources = stored, source(in_memory(dataset, "train", mode, inverse=True))
     assert_same_loader(*(in_process(raykg.PaddedBatchSampler(each, 8, 2, seed=0, read_ahead=2)) for each in sources))
 

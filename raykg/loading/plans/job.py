@@ -48,9 +48,6 @@ class StepPlan(Plan, Protocol):
     def report(self, counted: dict[str, int]) -> dict[str, Any]:
         """The counters' totals, as `Loader.stats()` gives them."""
 
-    def shrinking_advice(self) -> str:
-        """What makes a step as large as it is."""
-
 
 class Job(NamedTuple):
     plan: StepPlan
@@ -78,6 +75,9 @@ class StepSampler(Protocol):
     def _source(self) -> Source: ...
 
     def _job(self, layout: str, fields: tuple[str, ...] | None) -> Job: ...
+
+    def _shrinking_advice(self) -> str:
+        """What makes a step as large as it is."""
 
     def _identity(self) -> dict[str, Any]:
         """Everything that decides the batches, as JSON, for a saved position to be checked against."""

@@ -38,7 +38,6 @@ class PaddedPlan:
     """Whether every step has the greatest widths."""
     shard_bs: int
     batches_per_step: int
-    longest_sample: str
 
     local_sampling: ClassVar[bool] = False
     kind: ClassVar[str] = "padded"
@@ -80,14 +79,6 @@ class PaddedPlan:
 
     def report(self, counted: dict[str, int]) -> dict[str, Any]:
         return {**counted, "padding_share": counted["padding_cells"] / max(counted["cells"], 1)}
-
-    def shrinking_advice(self) -> str:
-        advice = "batches_per_step or shard_bs"
-        return (
-            f"The longest sample is {self.longest_sample}. Lower max_length, {advice}"
-            if self.widest
-            else f"Lower {advice}"
-        )
 
 
 def _steps(cells: Array, rows: tuple[int, int, int], widths: Array) -> Iterator[Array]:

@@ -89,6 +89,3 @@ class TriplePlan:
 
     def report(self, counted: dict[str, int]) -> dict[str, Any]:
         return counted
-
-    def shrinking_advice(self) -> str:
-        return "Lower batches_per_step, shard_bs or the number of negatives"

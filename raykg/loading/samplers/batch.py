@@ -212,6 +212,9 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
     def _job(self, layout: str, fields: tuple[str, ...] | None) -> Job:
         return triple_job(self, layout, fields)
 
+    def _shrinking_advice(self) -> str:
+        return "Lower batches_per_step, shard_bs or the number of negatives"
+
     def _identity(self) -> dict[str, Any]:
         negatives, built_in = self._drawing_sampler, self._built_in_negatives
         return {

@@ -62,10 +62,10 @@ class PaddedBatchSampler(checks.FixedSettings):
         self.n_shard = len(counts)
         self._schedule = Schedule(counts, per_step, self.read_ahead, self.seed)
         self._lengths = checks.frozen(np.hstack([*by_shard, np.zeros((len(by_shard[0]), 1), np.uint8)]))
-        self._longest_sample = self._name_longest() if len(self._lengths) else ""
         self._check_lengths(int(self._lengths.max(initial=0)))
 
     def _name_longest(self) -> str:
+        """For errors only, since it reads that sample's shard."""
         group, place = np.unravel_index(self._lengths[:, :-1].argmax(), self._lengths[:, :-1].shape)
         counts = self._schedule.counts
         shard = int(np.searchsorted(counts.cumsum(), place, side="right"))
@@ -76,12 +76,12 @@ class PaddedBatchSampler(checks.FixedSettings):
     def _check_lengths(self, longest: int) -> None:
         min_length, max_length, buckets = self._widths.min_length, self._widths.max_length, self._widths.buckets
         if max_length is not None and longest > max_length:
-            self.source._check_cut(max_length, self._longest_sample)
+            self.source._check_cut(max_length, self._name_longest)
         if buckets and min_length > buckets[-1]:
             raise ValueError(f"min_length must be at most the largest of buckets, {buckets[-1]}, not {min_length}")
         if buckets and self._widths.cut(np.array(longest)) > buckets[-1]:
             raise ValueError(
-                f"the largest of buckets, {buckets[-1]}, is too small for {self._longest_sample}; "
+                f"the largest of buckets, {buckets[-1]}, is too small for {self._name_longest()}; "
                 f"add a larger one, or cut with max_length={buckets[-1]}"
             )
 
@@ -116,9 +116,13 @@ class PaddedBatchSampler(checks.FixedSettings):
             is_static=is_static,
             shard_bs=self.shard_bs,
             batches_per_step=self.batches_per_step,
-            longest_sample=self._longest_sample,
         )
         return Job(plan, {**source._tables, LENGTHS: self._lengths}, source._extra)
+
+    def _shrinking_advice(self) -> str:
+        if not len(self._lengths):
+            return "Lower batches_per_step or shard_bs"
+        return f"The longest sample is {self._name_longest()}. Lower max_length, batches_per_step or shard_bs"
 
     def _identity(self) -> dict[str, Any]:
         return {
