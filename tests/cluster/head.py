@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -14,7 +15,9 @@ import psutil
 from helpers import eventually
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
-_SERVERS = ("port", "dashboard-port", "dashboard-agent-listen-port", "ray-client-server-port")
+_SERVERS = ["port", "dashboard-port", "dashboard-agent-listen-port"]
+if find_spec("grpc"):  # without it there is no server for Ray Client, and a port for one is refused
+    _SERVERS.append("ray-client-server-port")
 
 
 @contextlib.contextmanager
