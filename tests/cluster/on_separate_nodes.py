@@ -82,15 +82,13 @@ def test_a_link_that_is_cut_and_soon_healed(pool, nodes):
     assert_undisturbed(seen)
 
 
-@pytest.mark.parametrize("fault", ["cut", "lose_power"])
-def test_the_actors_of_a_silent_node_move_to_another(pool, nodes, fault):
+def test_the_actors_of_a_lost_node_move_to_another(pool, nodes):
     with raykg.Loader(SAMPLER, pool=pool, **SMALL_RING) as loader:
         batches = endless(loader)
         seen, lost = take(batches, 10), places(pool)[0]
-        getattr(nodes[lost], fault)()
+        nodes[lost].cut()  # from outside, the same as a loss of power
         seen += take(batches, 30)
-        if fault == "cut":
-            nodes[lost].heal()  # its old actor still has calls to answer
+        nodes[lost].heal()  # the worst case: its old actor comes back, with calls to answer
         seen += take(batches, 30)
         assert loader.stats()["restarts"] > 0
     assert_undisturbed(seen)

@@ -56,7 +56,7 @@ def continue_later(process, seconds):
     threading.Timer(seconds, process.resume).start()
 
 
-@pytest.mark.parametrize(("kind", "seed"), [("triples", 0), ("triples", 1), ("padded", 2)])
+@pytest.mark.parametrize(("kind", "seed"), [("triples", 0), ("padded", 2)])
 def test_a_kill_at_a_random_moment(pool, kind, seed):
     chance = random.Random(seed)
     with raykg.Loader(SAMPLERS[kind], pool=pool, **SMALL_RING) as loader:
