@@ -20,9 +20,7 @@ def train(loader: raykg.Loader, rank: int, args: argparse.Namespace) -> list[int
 def training_triples(store: str | None) -> raykg.PartitionedTripleSet:
     if store:
         return raykg.open_store(store).triples("train")
-    from raykg.graph.generated import generated_graph
-
-    graph = generated_graph()
+    graph = raykg.generated_graph()
     sharding = raykg.Sharding.create(graph.n_entity, n_shard=4, seed=0)
     return raykg.PartitionedTripleSet.create_from_dataset(graph, "train", sharding)
 
