@@ -14,13 +14,16 @@ install = if $(call is_python,$(VENV)/bin/python,3.11); then pins='--constraint 
 	$(pip) install --quiet $$pins --editable '$(1)'
 KERNELS = raykg/sampling/__pycache__/kernels.stamp
 
-.PHONY: run test lint benchmark test-ipu-stack install install-ipu-stack
+.PHONY: run test test-benchmarks lint benchmark test-ipu-stack install install-ipu-stack
 
 run: $(VENV)/raykg.stamp $(KERNELS)
 	$(VENV)/bin/raykg run $(if $(DATA),"$(DATA)") $(ARGS)
 
 test: $(VENV)/extra-dev.stamp $(KERNELS)
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(VENV)/bin/python -m pytest --ignore=tests/benchmarks $(ARGS)
+
+test-benchmarks: $(VENV)/extra-dev.stamp $(KERNELS)
+	$(VENV)/bin/python -m pytest tests/benchmarks $(ARGS)
 
 lint: $(VENV)/extra-dev.stamp
 	$(VENV)/bin/ruff check .
