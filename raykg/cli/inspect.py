@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from raykg.cli import flags
-from raykg.cli.graphs import Graph, describe, display_name, open_graph
+from raykg.cli.graphs import Graph, ShardedDataset, describe, display_name, open_graph
 from raykg.cli.reading import READER_FLAGS
 from raykg.cli.run import RING_FLAGS
 from raykg.cli.sampling import SAMPLER_FLAGS, build_sampler
@@ -32,6 +32,8 @@ def inspect(data: str | None, as_json: bool, plot: str | None, n_shard: int, see
     if plot is not None and importlib.util.find_spec("matplotlib") is None:
         raise click.ClickException("--plot needs matplotlib; install it with: pip install 'raykg[plot]'")
     graph = open_graph(data, n_shard, seed)
+    if not isinstance(graph, ShardedDataset):
+        graph.verify()
     facts = {"name": display_name(data), **_gather(graph, split)}
     if plot is not None:
         from raykg.cli.picture import draw

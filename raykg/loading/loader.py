@@ -102,7 +102,7 @@ class Loader:
         self._open(feed)
 
     def _open(self, feed: Feed) -> None:
-        self._feed, self._origin = feed, (feed.shards.start, feed.plan.local_sampling)
+        self._feed, self._origin = feed, (feed.plan.sharding_digest, feed.shards.start, feed.plan.local_sampling)
         self._stream = DeviceStream(feed, self._device) if self._device else StepStream(feed)
         self._process = os.getpid()
         self._close_stream = on_release(self, self._stream.disconnect)

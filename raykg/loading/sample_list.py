@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Dict, TypeVar
+from typing import Any, Dict, Optional, Tuple, TypeVar
 
 import torch
 from torch.utils import _pytree
@@ -11,6 +11,8 @@ from torch.utils import _pytree
 from raykg.loading.collate import stack_samples
 
 F = TypeVar("F", bound="_Fields")
+# What a batch's shapes do not show: its sharding's digest, its first shard, and whether its negatives are local.
+Origin = Tuple[Optional[str], int, bool]
 
 
 class _Fields(Dict[str, Any]):
@@ -97,8 +99,7 @@ class SampleList(_Fields):
     """
 
     _position: tuple[int, int] | None = None
-    _origin: tuple[int, bool] | None = None
-    """What a loader knows and the shapes do not show: the batch's first shard, and whether its negatives are local."""
+    _origin: Origin | None = None
 
     def __init__(self, samples: Mapping[str, Any] | Iterable[Any] | None = None) -> None:
         if isinstance(samples, Mapping):
@@ -111,7 +112,7 @@ class SampleList(_Fields):
 
     @classmethod
     def _of_step(
-        cls, fields: dict[str, torch.Tensor], position: tuple[int, int], origin: tuple[int, bool] | None = None
+        cls, fields: dict[str, torch.Tensor], position: tuple[int, int], origin: Origin | None = None
     ) -> SampleList:
         """A loader's batch. Unchecked, because this runs once a step."""
         batch = dict.__new__(cls)

@@ -68,11 +68,14 @@ class DelimitedPiece(TextPiece):
 
     def _parse(self, block: Block) -> tuple[list[pa.ChunkedArray], int]:
         """The fields without padding, and the number of rows that were dropped for having too many or too few."""
-        delimiter, n_ragged = self.dialect.delimiter, 0
+        delimiter, n_ragged, is_uneven = self.dialect.delimiter, 0, False
 
         def drop(row: csv.InvalidRow) -> str:
-            nonlocal n_ragged
-            n_ragged += bool(row.text.strip(PADDING + delimiter + '"' * self.dialect.quoting))
+            nonlocal n_ragged, is_uneven
+            if row.text.strip(PADDING + delimiter + '"' * self.dialect.quoting):
+                n_ragged += 1
+                may_trail = row.actual_columns < self.layout.width or row.text.rstrip(' "').endswith(delimiter)
+                is_uneven |= may_trail and row.actual_columns >= self.layout.least_width
             return "skip"
 
         names = [str(position) for position in range(self.layout.width)]
@@ -87,8 +90,19 @@ class DelimitedPiece(TextPiece):
             ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         ).columns
+        if is_uneven:
+            return self._parse_uneven(block)
         may_be_padded = self.dialect.quoting or any(c.encode() in block.data for c in PADDING if c != delimiter)
         return [pc.ascii_trim(field, PADDING) for field in fields] if may_be_padded else fields, n_ragged
+
+    def _parse_uneven(self, block: Block) -> tuple[list[pa.ChunkedArray], int]:
+        """`_parse`, slowly, for rows that differ in their trailing separators, which pyarrow cannot take."""
+        layout, rows = self.layout, list(self.dialect.rows(block))
+        fitting = [
+            row.fields for row in rows if len(row.fields) >= layout.least_width and row.n_filled <= layout.n_column
+        ]
+        columns = ([fields[at] for fields in fitting] for at in range(layout.least_width))
+        return [pa.chunked_array([column], pa.large_string()) for column in columns], len(rows) - len(fitting)
 
     def _first_fault(self, block: Block) -> ValueError:
         row, problem = next((row, problem) for row in self.dialect.rows(block) if (problem := self.layout.problem(row)))

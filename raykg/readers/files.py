@@ -24,7 +24,8 @@ _ARCHIVES = (".zip", ".xz", ".7z", ".tar", ".tgz")
 _NOT_DATA = (".py", ".ipynb", ".sh", ".log", ".md")
 _TEXT = (".txt", ".tsv")
 _WILDCARD = re.compile(r"[*?\[]")
-_PART_NUMBER = re.compile(r"-\d+(-of-\d+(-\w+)?)?$")
+_PART_NUMBER = re.compile(r"[-_.](part[-_]?)?\d+(-of-\d+(-\w+)?)?$")
+_INNER_SUFFIX = re.compile(r"\.(tsv|csv|txt)$")  # Windows, hiding suffixes, saves valid.tsv.txt
 _AS_PLAIN_TEXT = (
     ". To read its splits as plain text and give them new ids, pass format='tsv', and columns= unless the order is "
     "head, relation, tail"
@@ -185,7 +186,7 @@ def _unpacked(files: list[Entry]) -> list[Entry]:
 
 
 def _split_named(entry: Entry) -> str | None:
-    return SPLITS.get(_PART_NUMBER.sub("", entry.stem))
+    return SPLITS.get(_PART_NUMBER.sub("", _INNER_SUFFIX.sub("", entry.stem)))
 
 
 def _by_split(root: Entry, entries: list[Entry]) -> dict[str, list[Entry]]:

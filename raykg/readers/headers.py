@@ -22,7 +22,8 @@ Triple = Sequence[str]
 
 _BATCHES_TO_SEARCH = 16
 _ROWS_TO_BE_SURE = 10
-_COLUMN_NAME = re.compile(r"[^\W\d][\w .()-]*|[012]")
+_COLUMN_NAME = re.compile(r"[^\W\d][\w .()-]+")
+_PANDAS_NAMES = ("0", "1", "2")
 
 
 def check_headers(pieces: Iterable[Piece], options: Options) -> None:
@@ -58,19 +59,30 @@ def _check_first_rows(files: Sequence[DelimitedPiece], pieces: Sequence[Delimite
         if file.layout.header or not rows:
             continue
         first = file.layout.labels(rows[0])[:3]
-        # Rows with only these labels are no evidence: they may be the same header, further down or in another file.
-        labels = set(first)
-        if any(0 < sum(label in labels for label in triple) < 3 for triple in sample):
+        if first == _PANDAS_NAMES and file.dialect.quoting:
+            doubt = file.span.error(doubt_about_header(rows[0], "pandas writes it for unnamed columns"), rows[0].line)
+            is_likely, is_possible = _pattern(first) not in (_pattern(row) for row in sample if row != first), True
+        elif others := _unrelated_rows(first, sample, pieces):
+            doubt = file.span.error(doubt_about_header(rows[0], "no other row has any of its labels"), rows[0].line)
+            # A later file may well start with a triple that train knows nothing of.
+            is_likely = file is files[0] and len(others) >= _ROWS_TO_BE_SURE and _hang_together(others)
+            is_possible = len(rows) > 1 and all(map(_COLUMN_NAME.fullmatch, first))
+        else:
             continue
-        others = [triple for triple in sample if labels.isdisjoint(triple)]
-        if not others or _pattern(first) in map(_pattern, others) or _shared_further_down(first, pieces):
-            continue
-        doubt = file.span.error(doubt_about_header(rows[0], "no other row has any of its labels"), rows[0].line)
-        like_names = all(map(_COLUMN_NAME.fullmatch, first))
-        if _hang_together(others) and (like_names or len(others) >= _ROWS_TO_BE_SURE):
+        if is_likely and len(rows) > 1:
             raise doubt
-        if like_names and min(map(len, first)) > 1:
+        if is_possible:
             warnings.warn(str(doubt), stacklevel=1)
+
+
+def _unrelated_rows(first: Triple, sample: Sequence[Triple], pieces: Sequence[Piece]) -> list[Triple]:
+    """The rest of the sample, if no row shares a label with `first` or looks like it."""
+    # Rows with only these labels are no evidence: they may be the same header, further down or in another file.
+    labels = set(first)
+    if any(0 < sum(label in labels for label in triple) < 3 for triple in sample):
+        return []
+    others = [triple for triple in sample if labels.isdisjoint(triple)]
+    return [] if _pattern(first) in map(_pattern, others) or _shared_further_down(first, pieces) else others
 
 
 def _pattern(triple: Triple) -> list[str]:

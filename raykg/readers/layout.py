@@ -17,7 +17,7 @@ from raykg.readers.text import Row
 class Layout:
     """Where one file has each of its `roles`.
 
-    After `n_skipped_lines`, rows have `width` fields. Those from `n_column` on are only trailing separators.
+    After `n_skipped_lines`, most rows have `width` fields. Those from `n_column` on are only trailing separators.
     """
 
     roles: tuple[str, ...]
@@ -28,10 +28,14 @@ class Layout:
     n_column: int
     width: int
 
+    @property
+    def least_width(self) -> int:
+        return min(self.width, self.n_column)
+
     def problem(self, row: Row) -> str | None:
         """Why a row is no triple, if it is not."""
-        if len(row.fields) != self.width:
-            return f"expected {self.width} fields, found {len(row.fields)}"
+        if len(row.fields) < self.least_width:
+            return f"expected {self.least_width} fields, found {len(row.fields)}"
         if row.n_filled > self.n_column:
             return f"expected {self.n_column} fields, found {row.n_filled}"
         if self.header and all(row.fields[position] == self.header[position] for position in self.positions):
@@ -87,9 +91,18 @@ def _starts_with_header(file: Entry, top: list[Row], options: Options) -> bool:
         )
     if options.header or options.names_columns:
         return True
-    if options.roles == ROLES and len(hinted_roles(top[0].fields)) >= 2:
+    if top[0].fields[0].startswith("# "):
+        raise file.error(doubt_about_header(top[0], "it reads like a comment"), top[0].line)
+    if options.roles == ROLES and _reads_like_names(top):
         raise file.error(doubt_about_header(top[0], "it reads like column names, but is no known header"), top[0].line)
     return False
+
+
+def _reads_like_names(top: list[Row]) -> bool:
+    """Words such as `from` and `to` are labels after all if the relation recurs, or in the lone triple `h r t`."""
+    first, *rest = (row.fields for row in top)
+    is_triple = any(row[1:2] == first[1:2] and row != first for row in rest) if rest else max(map(len, first)) == 1
+    return len(hinted_roles(first)) >= 2 and not is_triple
 
 
 def _columns_of_header(file: Entry, header: Row, options: Options) -> tuple[tuple[int, ...], bool]:

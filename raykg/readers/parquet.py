@@ -22,6 +22,8 @@ _READ_BYTES = 1 << 20
 
 
 def open_parquet(file: Entry, options: Options) -> list[Piece]:
+    if not file.size:
+        return [Nothing(file.path)]
     with reading_as("Parquet", file), file.open_seekable() as source:
         parquet = pq.ParquetFile(source)
         names, metadata = parquet.schema_arrow.names, parquet.metadata

@@ -43,6 +43,10 @@ class StoreFiles:
     def _data(self) -> Folder:
         return self.folder / self.manifest.data_folder
 
+    def verify(self) -> None:
+        for name, seal in self.manifest.files.items():
+            self._data.read_sealed(name, seal)
+
     def column(self, name: str) -> pa.Array:
         if name not in self.manifest.files:
             raise self.folder.damaged(MANIFEST, f"it does not list {name!r}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import secrets
 import warnings
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,11 @@ from raykg.store.preparing.work import Work
 from raykg.store.store import Store, looks_like_store
 
 TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
+# Only a folder that holds nothing else is taken for a leftover, and removed.
+_OUR_NAME = re.compile(
+    r"scratch-[0-9a-f]{8}|manifest\.json"
+    r"|((entity|relation)-labels\.\d+|sharding\.\w+|[\w-]+\.(by-(head|tail)\.\d+\.\w+|neg_heads|neg_tails))\.arrow"
+)
 
 
 def prepare(
@@ -166,7 +172,8 @@ def _leftovers(folder: Folder) -> list[str]:
     if MANIFEST in names:
         raise FileExistsError(f"{str(folder)!r} holds a store already; remove it first, or choose another folder")
     for name in names:
-        if not (DATA_FOLDER.fullmatch(name) or name.startswith(".") or name == "lost+found"):
+        is_ours = DATA_FOLDER.fullmatch(name) and all(map(_OUR_NAME.fullmatch, (folder / name).sizes()))
+        if not (is_ours or name.startswith(".") or name == "lost+found"):
             raise FileExistsError(f"{str(folder)!r} is not empty: it has {name!r}. Choose a new or empty folder")
     return list(filter(DATA_FOLDER.fullmatch, names))
 

@@ -18,27 +18,36 @@ from raykg.graph.vocabulary import Labels
 from raykg.store.blocks import Blocks
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
-from raykg.store.manifest import DATA_FOLDER, label_file
+from raykg.store.manifest import DATA_FOLDER, MANIFEST, label_file
 from raykg.store.sharding import StoredSharding
 from raykg.store.triples import StoredTripleSet
 
+_BYTES_VERIFIED_ON_OPENING = 32 << 20
+
 
 def open_store(path: str | os.PathLike[str]) -> Store:
-    """Opens what `prepare` wrote, locally or at a URI that pyarrow knows. It reads only the manifest.
+    """Opens what `prepare` wrote, locally or at a URI that pyarrow knows.
 
-    Every file's size is checked now, and its checksum by each process that comes to read it.
+    Every file's size is checked now. So is its checksum if the store is small, and otherwise by each process that
+    comes to read it, or by `Store.verify`.
 
     Raises:
         FileNotFoundError: There is no complete store at `path`.
         ValueError: A file is damaged, or from a newer raykg. The message names it.
     """
-    return Store(StoreFiles.open(Folder.at(path)))
+    files = StoreFiles.open(Folder.at(path))
+    if sum(seal.size for seal in files.manifest.files.values()) <= _BYTES_VERIFIED_ON_OPENING:
+        files.verify()
+    return Store(files)
 
 
 def looks_like_store(path: str) -> bool:
     """Also if it is unfinished or damaged, so that `open_store` gets to say so."""
     try:
-        return any(map(DATA_FOLDER.fullmatch, Folder.at(path).sizes()))
+        folder = Folder.at(path)
+        names = folder.sizes()
+        has_manifest = MANIFEST in names and b'"raykg-store"' in folder.read(MANIFEST, size=100).to_pybytes()
+        return has_manifest or any(map(DATA_FOLDER.fullmatch, names))
     except OSError:
         return False
 
@@ -48,6 +57,10 @@ class Store:
 
     def __init__(self, files: StoreFiles) -> None:
         self._files = files
+
+    def verify(self) -> None:
+        """Reads every file, one at a time, and raises a `ValueError` naming the first that was altered."""
+        self._files.verify()
 
     @property
     def n_entity(self) -> int:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from raykg import checks
+from raykg.graph.sharding import Sharding
 from raykg.loading.sample_list import SampleList
 from raykg.train.collectives import Ranks
 
@@ -36,9 +37,13 @@ def local_ids(batch: SampleList, index: int | None, n_own: int, n_shard: int) ->
     return head[one], tail[one], None if negative is None else negative[one]
 
 
-def check_origin(batch: SampleList, shards: range, local_sampling: bool) -> None:
-    """Either mistake would look up the wrong rows, in shapes that fit."""
-    first_shard, is_local = batch._origin or (shards.start, local_sampling)
+def check_origin(batch: SampleList, sharding: Sharding, shards: range, local_sampling: bool) -> None:
+    """Any of these mistakes would look up the wrong rows, in shapes that fit."""
+    if batch._origin is None:
+        return
+    digest, first_shard, is_local = batch._origin
+    if digest != sharding._fingerprint:
+        raise ValueError("the batch comes from another sharding than the table's; give both the same one")
     if first_shard != shards.start:
         raise ValueError(
             f"the batch starts at shard {first_shard}, and this rank's table at shard {shards.start}; "

@@ -92,7 +92,7 @@ class ShardedEmbedding(nn.Module):
         """
         self._refuse_replication()
         head, tail, negative = local_ids(batch, index, len(self.shards), self.sharding.n_shard)
-        check_origin(batch, self.shards, self.local_sampling)
+        check_origin(batch, self.sharding, self.shards, self.local_sampling)
         sent = [tail] if negative is None or self.local_sampling else [tail, negative]
         check_in_step(self._ranks, batch, index, sent, self.weight.device)
 

@@ -120,11 +120,11 @@ def test_reads_as_the_clean_file(load, name, content, options):
         ("g.csv", MANY + 'a,r,"b\n' + MANY * 2000, {}, "line 151: a quote is unclosed"),
         ("g.csv", MANY + '"Weird Al" Yankovic,r,b\n', {}, "line 151: .*text follows a closing quote"),
         ("g.csv", MANY + 'a,r,"b" \n', {"skip_bad_rows": True}, "line 151: .*text follows a closing quote"),
-        ("g.csv", "drug,effect,disease\na,r,b\nb,s,c\n", {}, "line 1: .*header=True"),
+        ("g.tsv", "# left\tlink\tright\na\tr\tb\n", {}, "line 1: .*comment"),
         ("g.tsv", '"head"\t"relation"\t"tail"\n1\t2\t3\n', {}, "line 1: .*reads like column names"),
         ("g.tsv", 'a\tr\tb\n"x\ty"\tr\tb\n', {}, "line 2: expected 3 fields.*format='csv'"),
         ("g.csv", "0,1,2\na,r,b\nc,r,d\n", {}, "line 1: .*header=True"),
-        ("g.csv", "drug,effect,disease\na,r,b\ndrug,effect,disease\nb,s,c\n", {}, "line 1: .*header=True"),
+        ("g.csv", "drug,effect,disease\na,r,b\ndrug,effect,disease\n" + MANY, {}, "line 1: .*header=True"),
         ("g.tsv", "a\tr\tb\n" * 200 + "a\tr\tb\0\n", {}, "line 201: found a NUL"),
         ("g.csv", MANY + 'a, "r", "b"\n', {}, "line 151: .*a space comes before"),
     ],
@@ -145,6 +145,9 @@ def test_header_false_keeps_a_triple_that_looks_like_one(load):
     "content",
     [
         "a,r,b\nc,s,d\n",
+        "a,r,b\nc,s,d\nd,s,e\n",
+        "h,r,t\n",
+        "dog,type,object\ncat,type,object\n",
         "Q1,P1,Q2\nQ3,P2,Q4\nQ4,P2,Q5\n",
         "ex:a,ex:r,ex:b\nex:c,ex:s,ex:d\nex:d,ex:s,ex:e\n",
         "alice,knows,bob\n" + MANY + "carol,knows,dave\n",
@@ -159,9 +162,34 @@ def test_other_files_show_that_a_first_row_is_a_triple(write):
     assert labelled(KGDataset.read(folder), "test")[0] == ("cy", "knows", "di")
 
 
-def test_a_first_row_that_nothing_tells_from_a_header_is_kept_with_a_warning(load):
+@pytest.mark.parametrize(
+    "content",
+    ["drug,effect,disease\naspirin,treats,pain\n", "drug,effect,disease\na,r,b\nb,s,c\n", "0,1,2\n2,0,1\n1,1,0\n"],
+)
+def test_a_first_row_that_nothing_tells_from_a_header_is_kept_with_a_warning(load, content):
     with pytest.warns(UserWarning, match="g.csv', line 1: .*may be a header"):
-        assert len(labelled(load("g.csv", "drug,effect,disease\naspirin,treats,pain\n"))) == 2
+        assert len(labelled(load("g.csv", content))) == content.count("\n")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_test_split_may_be_all_new(write):
+    folder = write({"train.csv": MANY, "test.csv": "xavier,quits,yoga\n"})
+    assert labelled(KGDataset.read(folder), "test") == [("xavier", "quits", "yoga")]
+
+
+@pytest.mark.parametrize("content", ["a,r,b,\nb,r,c,\nc,r,d\n", "a,r,b\nb,r,c,,\nc,r,d\n"])
+def test_only_some_rows_may_have_trailing_separators(load, content):
+    for name, text in [("g.csv", content), ("g.tsv", content.replace(",", "\t"))]:
+        assert labelled(load(name, text)) == [("a", "r", "b"), ("b", "r", "c"), ("c", "r", "d")]
+    assert len(labelled(load("bad.csv", content + "x,y\nw,x,y,z,\n", skip_bad_rows=True))) == 3
+
+
+def test_no_file_that_is_named_like_a_split_is_passed_over(write):
+    folder = write({"train_1.tsv": "a\tr\tb\n", "train.part2.tsv": "b\tr\tc\n", "valid.tsv.txt": "a\tr\tc\n"})
+    assert {split: len(triples) for split, triples in KGDataset.read(folder).triples.items()} == {
+        "train": 2,
+        "valid": 1,
+    }
 
 
 def test_a_quote_inside_a_csv_field_is_kept(load):

@@ -9,6 +9,7 @@ import pytest
 import raykg
 from helpers import rigid_sampler
 from raykg.store.manifest import _checksum
+from raykg.store.store import looks_like_store
 
 
 @pytest.fixture
@@ -51,15 +52,17 @@ def test_a_truncated_or_missing_file_is_named_on_opening(copy, name):
         ("train.by-head.0002.position.arrow", lambda store: store.triples("train").triple_sort_idx),
     ],
 )
-def test_an_altered_file_is_named_on_use(copy, name, use):
+def test_an_altered_file_is_named_on_use_and_on_opening(copy, name, use):
+    store = raykg.open_store(copy)
     flip_a_bit(copy, name)
-    with pytest.raises(ValueError, match=f"{name}' is damaged: its checksum"):
-        use(raykg.open_store(copy))
+    for action in (use, lambda store: store.verify(), lambda _: raykg.open_store(copy)):
+        with pytest.raises(ValueError, match=f"{name}' is damaged: its checksum"):
+            action(store)
 
 
 def test_an_actor_names_an_altered_file(copy):
-    flip_a_bit(copy, "train.by-head.0001.triples.arrow")
     sampler = rigid_sampler(raykg.open_store(copy).triples("train"), shard_bs=12)
+    flip_a_bit(copy, "train.by-head.0001.triples.arrow")
     with raykg.Loader(sampler, num_actors=1) as loader, pytest.raises(
         ValueError, match=r"0001\.triples\.arrow' is dam"
     ):
@@ -99,3 +102,17 @@ def test_a_handle_notices_that_its_store_was_replaced_or_is_out_of_reach(copy):
     shutil.rmtree(copy)
     with pytest.raises(FileNotFoundError, match="every node"):
         len(pickle.loads(handle))
+
+
+def test_a_store_without_its_data_is_still_known_for_one(copy):
+    shutil.rmtree(*copy.glob("data-*"))
+    assert looks_like_store(str(copy))
+
+
+def test_a_users_folder_is_never_taken_for_a_leftover(dataset, tmp_path):
+    mine = tmp_path / "data-2024010120241231" / "train.arrow"
+    mine.parent.mkdir()
+    mine.touch()
+    with pytest.raises(FileExistsError, match="is not empty"):
+        raykg.prepare(dataset, tmp_path, 2)
+    assert mine.exists()

@@ -84,6 +84,8 @@ def test_a_batch_that_only_looks_right_is_refused():
     loader = in_process(rigid_sampler(triples))
     with pytest.raises(ValueError, match="has local_sampling=False"):
         table(next(iter(loader)).copy())
+    with pytest.raises(ValueError, match="another sharding"):
+        ShardedEmbedding(raykg.Sharding.create(200, 4, seed=6), 2)(next(iter(loader)))
     table.shards = range(2)  # as on the first of two ranks
     with pytest.raises(ValueError, match="starts at shard 2"):
         table(next(iter(loader.for_rank(1, 2))))

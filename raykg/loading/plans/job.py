@@ -30,6 +30,9 @@ class StepPlan(Plan, Protocol):
     def local_sampling(self) -> bool: ...
 
     @property
+    def sharding_digest(self) -> str | None: ...
+
+    @property
     def kind(self) -> str:
         """A word for these batches, to tag metrics with."""
 

@@ -40,6 +40,7 @@ class PaddedPlan:
     batches_per_step: int
 
     local_sampling: ClassVar[bool] = False
+    sharding_digest: ClassVar[None] = None
     kind: ClassVar[str] = "padded"
     counters: ClassVar[tuple[str, ...]] = ("samples", "bytes", "truncated_samples", "cells", "padding_cells")
 

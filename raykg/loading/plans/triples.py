@@ -31,6 +31,7 @@ class TriplePlan:
     n_steps: int
     shard_bs: int
     shard_counts: Array
+    sharding_digest: str
     draws: Draws | None
     local_sampling: bool
     mask_on_gather: bool
