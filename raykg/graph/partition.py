@@ -67,8 +67,12 @@ class Partition:
         far = self.around(kept)[:, TAIL - kept]
         if self.mode != "ht_shardpair":
             return far
-        counts = self.counts[self.shard] if kept == HEAD else self.counts[:, self.shard]
+        counts = self.block_sizes(kept)
         return entities[np.repeat(np.arange(len(counts), dtype=np.int32), counts), far]
+
+    def block_sizes(self, kept: int) -> NDArray[np.int64]:
+        """[shard]: how many of the triples `around(kept)` have their other entity there. For `ht_shardpair` only."""
+        return np.asarray(self.counts[self.shard] if kept == HEAD else self.counts[:, self.shard])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The column travels in one piece, so that an actor maps it from the object store and need not copy it.

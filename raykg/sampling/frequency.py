@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from raykg.graph.answers import query_keys
 from raykg.graph.deferred import PerTriple, map_rows
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.graph.queries import query_keys
 from raykg.sampling.kernel import Array
 
 

@@ -8,11 +8,13 @@ for a short range of them; a hit on such a bit is settled by searching the answe
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from raykg.graph.answers import NO_QUERY, Answers, query_keys
-from raykg.graph.partition import Partition
+from raykg.graph.partition import TAIL, Partition
+from raykg.graph.queries import query_keys
+from raykg.sampling.answers import NO_QUERY, Answers
 from raykg.sampling.kernel import Array, inline, kernel
 
 _FEW = 12
@@ -29,9 +31,7 @@ class KnownIndex:
         self, triples: Array, kept: int, known: Sequence[Partition], shard_counts: Array, tables: Mapping[str, Array]
     ) -> None:
         self._firsts = firsts = (shard_counts.cumsum() - shard_counts).astype(np.int32)
-        answers = Answers.of(
-            known, kept, tables["entities"], lambda e: firsts[tables["shard_of"][e]] + tables["index_of"][e]
-        )
+        answers = Answers.of(known, kept, partial(_far_numbers, kept, firsts, tables))
         self._starts, self._values = answers.starts, answers.values
         self._query_of_row = np.append(answers.find(query_keys(triples, kept)), np.int32(NO_QUERY))
 
@@ -57,6 +57,13 @@ class KnownIndex:
         hubs = self._hubs, self._shifts, self._bitmap_starts, self._bitmaps
         _mask_known(mask, self._query_of_row[rows], negatives, self._firsts[sources], self._starts, self._values, *hubs)
         return mask.reshape(n_batches, -1, n_lanes, n_negative)
+
+
+def _far_numbers(kept: int, firsts: Array, tables: Mapping[str, Array], part: Partition) -> Array:
+    far = part.around(kept)[:, TAIL - kept]
+    if part.mode == "ht_shardpair":
+        return np.asarray(np.repeat(firsts, part.block_sizes(kept)) + far)
+    return np.asarray(firsts[tables["shard_of"][far]] + tables["index_of"][far])
 
 
 @kernel

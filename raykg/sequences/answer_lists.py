@@ -10,10 +10,11 @@ import numpy as np
 
 from raykg import checks
 from raykg.checks import frozen
-from raykg.graph.answers import NO_QUERY, Answers, KnownTriples, query_keys
 from raykg.graph.deferred import opened
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition
 from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.graph.queries import KnownTriples, query_keys
+from raykg.sampling.answers import NO_QUERY, Answers
 from raykg.sampling.kernel import Array
 from raykg.sequences.padding import Sheet
 from raykg.sequences.ragged import Ragged
@@ -97,7 +98,8 @@ class _AnswerWriter:
         keys = np.unique(query_keys(opened(around.queries or partition).around(kept), kept))
         self.entities = tables["entities"][partition.shard, keys >> 32]
         self.relations = (keys & 0xFFFFFFFF).astype(np.int32)
-        answers = Answers.of([opened(part or partition) for part in around.known], kept, tables["entities"])
+        known = [opened(part or partition) for part in around.known]
+        answers = Answers.of(known, kept, lambda part: part.far_ends(kept, tables["entities"]))
         self._answers = Ragged(frozen(answers.values), frozen(answers.starts))
         self._list_of_row = np.append(answers.find(keys), np.int32(NO_QUERY))
 

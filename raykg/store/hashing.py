@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.graph.answers import query_keys
 from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.queries import query_keys
 
 _WORD = 8
 _FIRST_BYTES = np.array([2 ** (8 * n) - 1 for n in range(_WORD + 1)], np.uint64)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg.graph.answers import KnownTriples
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.graph.queries import KnownTriples
 from raykg.loading.samplers.negative import PlaceholderNegativeSampler, ShardedNegativeSampler
 from raykg.sampling.grid import SIDES
 

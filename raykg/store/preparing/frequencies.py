@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.graph.answers import query_keys
 from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.queries import query_keys
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder
 from raykg.store.hashing import mix, spread

@@ -1,68 +1,23 @@
-"""Known triples, grouped by query: the tails of each (head, relation), or the heads of each (relation, tail)."""
+"""Queries, which are (head, relation) or (relation, tail), and the triples whose answers to them count as known."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.graph.digest import digest
-from raykg.graph.partition import LOCAL_COLUMNS, RELATION, Partition
+from raykg.graph.partition import LOCAL_COLUMNS, RELATION
 from raykg.graph.partitioned import PartitionedTripleSet, partition_triples
-
-NO_QUERY = -1
-_ROWS_PER_BUCKET = 1 << 15
 
 
 def query_keys(triples: NDArray[np.int32], kept: int) -> NDArray[np.int64]:
     """One number for each triple's `kept` entity and relation. Two 31-bit ids cannot overflow it."""
     return triples[:, kept].astype(np.int64) << 32 | triples[:, RELATION]
-
-
-class Answers(NamedTuple):
-    """Query q, which is `keys[q]`, has the answers `values[starts[q] : starts[q + 1]]`. All ascend, with no repeats."""
-
-    keys: NDArray[np.int64]
-    starts: NDArray[np.int64]
-    values: NDArray[np.int32]
-
-    @classmethod
-    def of(cls, partitions: Sequence[Partition], kept: int, names: NDArray[np.int32], rename: Any = None) -> Answers:
-        """Groups the triples around one shard. `names` is `shard_and_idx_to_entity`, and `rename` maps global ids."""
-        keys = np.concatenate([query_keys(p.around(kept), kept) for p in partitions])
-        values = np.concatenate([p.far_ends(kept, names) for p in partitions])
-        values = values if rename is None else rename(values)
-        keys, sizes, values = map(np.concatenate, zip(*(_grouped(keys[rows], values[rows]) for rows in _buckets(keys))))
-        return cls(keys, np.concatenate([[0], sizes.cumsum()]), values)
-
-    def find(self, keys: NDArray[np.int64]) -> NDArray[np.int32]:
-        """Each key's query, or NO_QUERY."""
-        found, known = np.empty(len(keys), np.int32), np.append(self.keys, -1)
-        for bucket in _buckets(keys):
-            rows = bucket[np.argsort(keys[bucket])]  # searching in order keeps to the cache
-            wanted = keys[rows]
-            places = np.searchsorted(self.keys, wanted)
-            found[rows] = np.where(known[places] == wanted, places, NO_QUERY)
-        return found
-
-
-def _buckets(keys: NDArray[np.int64]) -> list[NDArray[np.int64]]:
-    """The rows of ascending ranges of entities, each about as many as can be sorted inside the cache."""
-    bits = min((len(keys) // _ROWS_PER_BUCKET).bit_length(), 16)
-    bucket = (keys >> max(int(keys.max(initial=0)).bit_length() - bits, 32)).astype(np.uint16)
-    return np.split(np.argsort(bucket, kind="stable"), np.bincount(bucket).cumsum()[:-1])
-
-
-def _grouped(keys: NDArray[np.int64], values: NDArray[np.int32]) -> tuple[NDArray[Any], ...]:
-    """The distinct keys, how many distinct values each has, and those values."""
-    distinct, query = np.unique(keys, return_inverse=True)
-    pairs = np.sort(query.astype(np.int64) << 32 | values)
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    return distinct, np.bincount(pairs >> 32, minlength=len(distinct)), (pairs & 0xFFFFFFFF).astype(np.int32)
 
 
 class KnownTriples:
