@@ -40,7 +40,7 @@ def prefetch(typing_context: Any, address: Any) -> Any:
         hint = builder.module.declare_intrinsic(
             "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         )
-        for_reading, into_l2, as_data = word(0), word(2), word(1)
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), for_reading, into_l2, as_data])
+        for_reading, into_l1, as_data = word(0), word(3), word(1)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), for_reading, into_l1, as_data])
 
     return numba.void(numba.int64), generate
