@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import time
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -52,6 +53,7 @@ def run(
     DATA is a store, a file of triples, a folder with train, valid and test, or a glob. Without it, a small generated
     graph is served.
     """
+    warnings.filterwarnings("ignore", "the trainer waited for data")  # there is no trainer, so all time is waiting
     graph = open_graph(data, given["n_shard"], given["seed"])
     # Bad flags should not wait for Ray. A store's sampler must, so that tasks do any reading that it needs.
     ready = build_sampler(graph) if isinstance(graph, ShardedDataset) else None
