@@ -14,8 +14,9 @@ from raykg.graph.assembly import assemble, read_node_table
 from raykg.graph.frames import triple_table
 from raykg.graph.splitting import split_rows
 from raykg.graph.vocabulary import Labels, encode
+from raykg.readers.interface import Skipped
 from raykg.readers.node_tables import open_node_table
-from raykg.readers.pieces import Skipped, open_input
+from raykg.readers.pieces import open_input
 
 
 class KGDataset:

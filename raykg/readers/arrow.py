@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from raykg.readers.columns import pick
-from raykg.readers.files import Entry, FilePiece
+from raykg.readers.files import Entry
 from raykg.readers.interface import Piece
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
@@ -21,11 +21,12 @@ def open_arrow(file: Entry, options: Options) -> list[Piece]:
     with reading_as("Arrow", file), file.open_seekable() as source:
         names = _reader(source).schema.names
     with blaming(file.path):
-        return [ArrowFile(file, options, 0, pick(names, options))]
+        return [ArrowFile(file.path, file.size, options, 0, file, pick(names, options))]
 
 
 @dataclass(frozen=True)
-class ArrowFile(TablePiece, FilePiece):
+class ArrowFile(TablePiece):
+    file: Entry
     positions: tuple[int, ...]
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:

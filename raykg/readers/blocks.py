@@ -60,6 +60,10 @@ class Span:
     start: int = 0
     stop: int | None = None
 
+    @property
+    def n_bytes(self) -> int:
+        return (self.file.size if self.stop is None else self.stop) - self.start
+
     def split(self, n_top_lines: int = 0) -> list[Span]:
         """The file in spans of about a piece, if reading can start in its middle. The first has the top lines."""
         step, size = interface.PIECE_BYTES, self.file.size
@@ -157,14 +161,6 @@ class TextPiece(Piece):
     """A piece that is a span of a text file."""
 
     span: Span
-
-    @property
-    def name(self) -> str:
-        return self.span.file.path
-
-    @property
-    def n_bytes(self) -> int:
-        return (self.span.file.size if self.span.stop is None else self.span.stop) - self.span.start
 
 
 def _next_line(source: pa.NativeFile, offset: int) -> int:

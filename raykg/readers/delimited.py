@@ -129,7 +129,7 @@ def _open(file: Entry, options: Options, delimiters: str, quoting: bool) -> list
     layout = find_layout(file, top, options)
     # A line end may be inside quotes, so only a reader that starts at the top knows where a quoted file's rows end.
     spans = [whole] if quoting else whole.split(layout.n_skipped_lines)
-    return [DelimitedPiece(span, dialect, layout, options.skip_bad_rows) for span in spans]
+    return [DelimitedPiece(file.path, span.n_bytes, span, dialect, layout, options.skip_bad_rows) for span in spans]
 
 
 def _top_rows(span: Span, dialect: Dialect, header: bool | int | None) -> list[Row]:

@@ -10,22 +10,25 @@ import pyarrow.compute as pc
 
 from raykg.readers.blocks import Span, TextPiece
 from raykg.readers.delimited import DelimitedPiece, open_tsv
-from raykg.readers.files import Entry, find_splits
+from raykg.readers.files import Entry
 from raykg.readers.id_files import LabelFile, ids_of
 from raykg.readers.interface import ROLES, Input, Piece, Skipped
 from raykg.readers.messages import shorten
 from raykg.readers.options import Options
+from raykg.readers.splits import find_splits, require
 
 
 def open_dglke(root: Entry, options: Options) -> Input:
     entities, relations = (
-        LabelFile(Span(root.folder.require(name), options.encoding)) for name in ("entities.dict", "relations.dict")
+        LabelFile(Span(require(root.folder, name), options.encoding)) for name in ("entities.dict", "relations.dict")
     )
     # The dictionaries decide what a label is, so nothing needs guessing about a first row or about quotes.
     plain = replace(options, format="tsv", header=options.header or options.names_columns)
 
     def looked_up(piece: Piece) -> Piece:
-        return LookedUp(piece.span, piece, entities, relations) if isinstance(piece, DelimitedPiece) else piece
+        if not isinstance(piece, DelimitedPiece):
+            return piece
+        return LookedUp(piece.name, piece.n_bytes, piece.span, piece, entities, relations)
 
     pieces = {
         part: [looked_up(piece) for file in files for piece in open_tsv(file, plain)]

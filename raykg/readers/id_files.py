@@ -12,14 +12,24 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg.readers.blocks import Span, TextPiece
-from raykg.readers.ids import Limits, check_count, id_table, labels_by_id
-from raykg.readers.interface import ROLES, Ids, Skipped
+from raykg.readers.files import Entry
+from raykg.readers.ids import Limits, check_count, id_table, labels_by_id, limits
+from raykg.readers.interface import ROLES, Ids, Piece, Skipped
 from raykg.readers.messages import TO_SKIP, blaming, shorten
+from raykg.readers.options import Options
 from raykg.readers.tables import first_bad_row
 
 # Up to 18 digits fit in an int64, from which an id that is too big can be reported as it was written.
 _INTEGER = r"-?\d{1,18}"
 _GAP = "[ \t]+"
+
+
+def open_id_triples(file: Entry, options: Options, ids: Ids, order: tuple[str, ...], has_count: bool) -> list[Piece]:
+    whole = Span(file, options.encoding)
+    spans = [whole] if has_count else whole.split()  # Only a reader of all of a file can check its count.
+    return [
+        IdTriples(file.path, span.n_bytes, span, order, has_count, limits(ids), options.skip_bad_rows) for span in spans
+    ]
 
 
 @dataclass(frozen=True)

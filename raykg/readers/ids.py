@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from raykg.checks import MAX_ID
 from raykg.readers.interface import ROLES, Ids
+from raykg.readers.messages import Blame
 
-# Makes the error for a problem in a row, which is counted from 0.
-Blame = Callable[[str, int], ValueError]
 Limits = Sequence[int]
 
 

@@ -16,6 +16,7 @@ PIECE_BYTES = 128 << 20
 BATCH_ROWS = 1 << 18
 MAX_LABEL_BYTES = 1 << 20
 
+PARTS = ("train", "valid", "test")
 ROLES = ("head", "relation", "tail")
 TYPE_ROLES = ("head_type", "tail_type")
 NODE_ROLES = ("label", "type")
@@ -33,21 +34,17 @@ class Skipped:
         self.literals.update(other.literals)
 
 
+@dataclass(frozen=True, eq=False)
 class Piece(ABC):
     """A part of the input that any process can read by itself. It pickles, and is small unless it is data in memory."""
 
     # Whether a file or an object that stands alone holds ids. For a whole input, see `Input.ids`.
     has_ids: ClassVar[bool] = False
 
-    @property
-    @abstractmethod
-    def name(self) -> str:
-        """The file's path, or for data in memory, what to call it in a message."""
-
-    @property
-    @abstractmethod
-    def n_bytes(self) -> int:
-        """Roughly how much input this is, as stored: for progress bars, and for grouping small pieces."""
+    name: str
+    """The file's path, or for data in memory, what to call it in a message."""
+    n_bytes: int
+    """Roughly how much input this is, as stored: for progress bars, and for grouping small pieces."""
 
     def batches(self, skipped: Skipped | None = None) -> Iterator[pa.RecordBatch]:
         """The rows in order, a few megabytes at a time. No batch is empty, and nothing in one is null or empty.
@@ -68,15 +65,7 @@ class Piece(ABC):
 class Nothing(Piece):
     """A file without rows."""
 
-    path: str
-
-    @property
-    def name(self) -> str:
-        return self.path
-
-    @property
-    def n_bytes(self) -> int:
-        return 0
+    n_bytes: int = 0
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
         return iter(())

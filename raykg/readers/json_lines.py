@@ -35,7 +35,7 @@ def open_json_lines(file: Entry, options: Options) -> list[Piece]:
     with blaming(file.path, number):
         keys = [names[position] for position in pick(names, options)]
     schema = pa.schema([(key, pa.int64() if type(examples[key]) is int else pa.large_string()) for key in keys])
-    return [JsonLines(span, options, schema) for span in whole.split()]
+    return [JsonLines(file.path, span.n_bytes, span, options, schema) for span in whole.split()]
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from raykg.readers.blocks import Span
-from raykg.readers.files import Entry, named_splits
-from raykg.readers.id_files import IdTriples, LabelFile, ids_of
-from raykg.readers.ids import limits
+from raykg.readers.files import Entry
+from raykg.readers.id_files import LabelFile, ids_of, open_id_triples
 from raykg.readers.interface import ROLES, Input
 from raykg.readers.options import Options
+from raykg.readers.splits import named_splits
 
 
 def open_libkge(root: Entry, options: Options) -> Input:
-    spans = {part: Span(file, options.encoding).split() for part, file in named_splits(root, "{}.del").items()}
+    splits = named_splits(root, "{}.del")
     files = map(root.folder.find, ("entity_ids.del", "relation_ids.del"))
     ids = ids_of(*(LabelFile(Span(file, options.encoding)) if file else None for file in files))
-    pieces = {
-        part: [IdTriples(span, ROLES, False, limits(ids), options.skip_bad_rows) for span in its_spans]
-        for part, its_spans in spans.items()
-    }
+    pieces = {part: open_id_triples(file, options, ids, ROLES, has_count=False) for part, file in splits.items()}
     return Input(root.path, pieces, ids)

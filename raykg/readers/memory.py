@@ -16,7 +16,7 @@ from raykg.readers import interface
 from raykg.readers.columns import pick
 from raykg.readers.ids import Limits, id_table, limits
 from raykg.readers.interface import Ids, Nothing, Piece, Skipped
-from raykg.readers.messages import blaming, content_error
+from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
 from raykg.readers.tables import TablePiece, as_text
 
@@ -64,22 +64,8 @@ def factories_agree(one: Any, other: Any) -> bool:
     return all(getattr(one, name, None) == getattr(other, name, None) for name in names)
 
 
-@dataclass(frozen=True)
-class _Labelled(TablePiece):
-    title: str
-    size: int
-
-    @property
-    def name(self) -> str:
-        return self.title
-
-    @property
-    def n_bytes(self) -> int:
-        return self.size
-
-
 @dataclass(frozen=True, eq=False)
-class Table(_Labelled):
+class Table(TablePiece):
     table: pa.Table
 
     def _columns(self) -> Iterator[Sequence[pa.ChunkedArray]]:
@@ -87,7 +73,7 @@ class Table(_Labelled):
 
 
 @dataclass(frozen=True)
-class RayBlock(_Labelled):
+class RayBlock(TablePiece):
     """A block in Ray's object store. Only Ray can pickle it."""
 
     block: Any
@@ -106,24 +92,12 @@ class RayBlock(_Labelled):
 class IdArray(Piece):
     has_ids = True
 
-    title: str
     first_row: int
     columns: Sequence[NDArray[Any]]
     limits: Limits
 
-    @property
-    def name(self) -> str:
-        return self.title
-
-    @property
-    def n_bytes(self) -> int:
-        return sum(column.nbytes for column in self.columns)
-
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
-        yield id_table(self.columns, self.limits, self._blame)
-
-    def _blame(self, problem: str, row: int) -> ValueError:
-        return content_error(self.name, problem, self.first_row + row + 1, "row")
+        yield id_table(self.columns, self.limits, blame_rows(self.name, self.first_row))
 
 
 def _is(data: Any, module: str, kind: str) -> bool:
@@ -143,7 +117,10 @@ def _id_arrays(name: str, array: NDArray[Any], options: Options, ends: Limits) -
     with blaming(name):
         positions = pick(_numbered(array), options)
     runs = _runs(len(array), array.nbytes)
-    return [IdArray(name, run.start, [array[run, at] for at in positions], ends) for run in runs] or [Nothing(name)]
+    pieces: list[Piece] = [
+        IdArray(name, array[run].nbytes, run.start, [array[run, at] for at in positions], ends) for run in runs
+    ]
+    return pieces or [Nothing(name)]
 
 
 def _tables(name: str, columns: Sequence[Any], names: Sequence[str], options: Options) -> list[Piece]:
@@ -153,7 +130,7 @@ def _tables(name: str, columns: Sequence[Any], names: Sequence[str], options: Op
     runs = _runs(len(table), table.nbytes)
     # A slice would pickle with all the bytes of its table.
     parts = [table] if len(runs) == 1 else [table.take(np.arange(len(table))[run]) for run in runs]
-    return [Table(options, run.start, name, part.nbytes, part) for run, part in zip(runs, parts)] or [Nothing(name)]
+    return [Table(name, part.nbytes, options, run.start, part) for run, part in zip(runs, parts)] or [Nothing(name)]
 
 
 def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:
@@ -166,7 +143,7 @@ def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:
     finally:
         execution.preserve_order = before
     size = (materialized.size_bytes() or 0) // max(len(blocks), 1)
-    return [RayBlock(options, 0, f"{name}, block {number}", size, block) for number, block in enumerate(blocks, 1)]
+    return [RayBlock(f"{name}, block {number}", size, options, 0, block) for number, block in enumerate(blocks, 1)]
 
 
 def _labels(by_id: dict[int, str], count: int) -> pa.LargeStringArray:

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Callable
 
 from raykg.readers.interface import MAX_LABEL_BYTES
 
 TO_SKIP = "To leave out bad rows, pass skip_bad_rows=True"
 
+# Makes the error for a problem in a row, which is counted from 0.
+Blame = Callable[[str, int], ValueError]
+
 
 def content_error(name: str, problem: str, number: int | None = None, unit: str = "line") -> ValueError:
     """Names the file, then the line or row, counted from 1."""
     return ValueError(f"{name!r}{'' if number is None else f', {unit} {number}'}: {problem}")
+
+
+def blame_rows(name: str, n_before: int = 0) -> Blame:
+    """For a run of a table's rows that starts after `n_before` others."""
+    return lambda problem, row: content_error(name, problem, n_before + row + 1, "row")
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from raykg.readers.columns import pick
 from raykg.readers.files import Entry
 from raykg.readers.ids import Limits, id_table, limits
 from raykg.readers.interface import BATCH_ROWS, Ids, Nothing, Piece, Skipped
-from raykg.readers.messages import blaming, content_error
+from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
 
 
@@ -70,10 +70,10 @@ class NpyFile:
 
 def row_ranges(arrays: Sequence[NpyFile], positions: Sequence[int], ends: Limits) -> list[Piece]:
     """Pieces of `arrays` side by side, whose columns at `positions` are the head, the relation and the tail."""
-    rows = range(arrays[0].n_row)
-    step = max(interface.PIECE_BYTES // sum(array.row_bytes for array in arrays), 1)
-    pieces: list[Piece] = [RowRange(arrays, positions, ends, rows[start : start + step]) for start in rows[::step]]
-    return pieces or [Nothing(arrays[0].file.path)]
+    name, row_bytes = " and ".join(array.file.path for array in arrays), sum(array.row_bytes for array in arrays)
+    runs = _runs(range(arrays[0].n_row), max(interface.PIECE_BYTES // row_bytes, 1))
+    pieces: list[Piece] = [RowRange(name, len(rows) * row_bytes, arrays, positions, ends, rows) for rows in runs]
+    return pieces or [Nothing(name)]
 
 
 @dataclass(frozen=True)
@@ -85,22 +85,11 @@ class RowRange(Piece):
     limits: Limits
     rows: range
 
-    @property
-    def name(self) -> str:
-        return " and ".join(array.file.path for array in self.arrays)
-
-    @property
-    def n_bytes(self) -> int:
-        return len(self.rows) * sum(array.row_bytes for array in self.arrays)
-
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
-        for start in range(0, len(self.rows), BATCH_ROWS):
-            yield self._table(self.rows[start : start + BATCH_ROWS])
+        for rows in _runs(self.rows, BATCH_ROWS):
+            columns = [column for array in self.arrays for column in array.columns(rows)]
+            yield id_table([columns[at] for at in self.positions], self.limits, blame_rows(self.name, rows.start))
 
-    def _table(self, rows: range) -> pa.Table:
-        columns = [column for array in self.arrays for column in array.columns(rows)]
-        return id_table(
-            [columns[position] for position in self.positions],
-            self.limits,
-            lambda problem, row: content_error(self.name, problem, rows[row] + 1, "row"),
-        )
+
+def _runs(rows: range, length: int) -> list[range]:
+    return [rows[start : start + length] for start in range(0, len(rows), length)]

@@ -15,7 +15,7 @@ from raykg.readers.options import Options
 
 def open_ntriples(file: Entry, options: Options) -> list[Piece]:
     _oxigraph()
-    return [NTriples(span, options) for span in Span(file, options.encoding).split()]
+    return [NTriples(file.path, span.n_bytes, span, options) for span in Span(file, options.encoding).split()]
 
 
 class NTriples(LinePiece):

@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from raykg.readers.files import Entry, FilePiece, glob, named_splits
+from raykg.readers.files import Entry, glob
 from raykg.readers.ids import Limits, check_count, checked_ids, id_table, labels_by_id, limits
-from raykg.readers.interface import ROLES, TYPE_ROLES, Ids, Input, Skipped
-from raykg.readers.messages import blaming, content_error, shorten
+from raykg.readers.interface import ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped
+from raykg.readers.messages import blame_rows, blaming, shorten
 from raykg.readers.options import Options
 from raykg.readers.pickles import load_dict
+from raykg.readers.splits import named_splits
 from raykg.readers.tables import as_text, reading_as
 
 
@@ -33,7 +34,7 @@ def open_ogb(root: Entry, options: Options) -> Input:
         ids = replace(ids, n_relation=len(_labels(names)), relation_labels=partial(_labels, names))
 
     files = named_splits(trains[0].folder, "{}.pt")
-    splits = {part: Split(file, limits(ids), type_counts) for part, file in files.items()}
+    splits = {part: Split(file.path, file.size, file, limits(ids), type_counts) for part, file in files.items()}
     heads, tails = (
         {part: partial(split.candidates, role) for part, split in splits.items() if part != "train"}
         for role in ("head", "tail")
@@ -43,9 +44,10 @@ def open_ogb(root: Entry, options: Options) -> Input:
 
 
 @dataclass(frozen=True)
-class Split(FilePiece):
+class Split(Piece):
     """One pickle, which can only be read whole. With `type_counts`, its entity ids are local to their types."""
 
+    file: Entry
     limits: Limits
     type_counts: Mapping[str, int]
 
@@ -56,7 +58,7 @@ class Split(FilePiece):
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
         saved = self._load(dict.fromkeys(ROLES, 1))
         head, tail = (self._global(role, saved, role) for role in ("head", "tail"))
-        yield id_table([head, saved["relation"], tail], self.limits, self._blame)
+        yield id_table([head, saved["relation"], tail], self.limits, blame_rows(self.name))
 
     def _load(self, n_axes: Mapping[str, int]) -> dict[str, Any]:
         """The arrays named in `n_axes`, and the types. All have a row for each triple."""
@@ -73,22 +75,20 @@ class Split(FilePiece):
 
     def _global(self, key: str, saved: Mapping[str, Any], role: str) -> NDArray[np.int32]:
         """The entities in `saved[key]`, which are of the type of `role`."""
+        blame = blame_rows(self.name)
         if not self.type_counts:
-            return checked_ids(key, saved[key], self.limits[0], self._blame)
+            return checked_ids(key, saved[key], self.limits[0], blame)
         with blaming(self.name):
             names = as_text(f"{role}_type", saved[f"{role}_type"])
         types = pc.index_in(names, pa.array(self.type_counts, pa.large_string()))
         if types.null_count:
             row = pc.index(types.is_null(), True).as_py()
-            raise self._blame(f"the type {shorten(names[row].as_py())} is not in raw/num-node-dict.csv.gz", row)
+            raise blame(f"the type {shorten(names[row].as_py())} is not in raw/num-node-dict.csv.gz", row)
         counts = np.array(list(self.type_counts.values()), np.int32)
-        ids = checked_ids(key, saved[key], counts[types.to_numpy()], self._blame)
+        ids = checked_ids(key, saved[key], counts[types.to_numpy()], blame)
         by_triple = ids.T
         by_triple += (np.cumsum(counts, dtype=np.int32) - counts)[types.to_numpy()]
         return ids
-
-    def _blame(self, problem: str, row: int) -> ValueError:
-        return content_error(self.name, problem, row + 1, "row")
 
 
 def _type_counts(root: Entry) -> dict[str, int]:

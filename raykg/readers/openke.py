@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from raykg.readers.blocks import Span
-from raykg.readers.files import Entry, named_splits
-from raykg.readers.id_files import IdTriples, LabelFile, ids_of
-from raykg.readers.ids import limits
+from raykg.readers.files import Entry
+from raykg.readers.id_files import LabelFile, ids_of, open_id_triples
 from raykg.readers.interface import Input
 from raykg.readers.options import Options
+from raykg.readers.splits import named_splits
 
 MARKERS = ("train2id.txt", "valid2id.txt", "test2id.txt", "entity2id.txt", "relation2id.txt")
 
@@ -21,9 +21,5 @@ def open_openke(root: Entry, options: Options) -> Input:
         for file in map(root.folder.find, ("entity2id.txt", "relation2id.txt"))
     )
     ids = ids_of(entities, relations)
-    # A file is one piece, since only a reader of all of it can check its count.
-    pieces = {
-        part: [IdTriples(Span(file, options.encoding), _ORDER, True, limits(ids), options.skip_bad_rows)]
-        for part, file in splits.items()
-    }
+    pieces = {part: open_id_triples(file, options, ids, _ORDER, has_count=True) for part, file in splits.items()}
     return Input(root.path, pieces, ids)

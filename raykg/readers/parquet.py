@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from raykg.readers import interface
 from raykg.readers.columns import pick
-from raykg.readers.files import Entry, FilePiece
+from raykg.readers.files import Entry
 from raykg.readers.interface import BATCH_ROWS, Nothing, Piece
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
@@ -39,21 +39,17 @@ def open_parquet(file: Entry, options: Options) -> list[Piece]:
         n_row += group.num_rows
         n_bytes += max(group.total_byte_size, group.num_rows * _MIN_BYTES_A_ROW)
         if n_bytes >= interface.PIECE_BYTES or number + 1 == metadata.num_row_groups:
-            size = file.size * n_row // metadata.num_rows
-            pieces.append(RowGroups(file, options, first_row, range(first_group, number + 1), columns, size))
+            size, groups = file.size * n_row // metadata.num_rows, range(first_group, number + 1)
+            pieces.append(RowGroups(file.path, size, options, first_row, file, groups, columns))
             first_group, first_row, n_row, n_bytes = number + 1, first_row + n_row, 0, 0
     return pieces
 
 
 @dataclass(frozen=True)
-class RowGroups(TablePiece, FilePiece):
+class RowGroups(TablePiece):
+    file: Entry
     groups: range
     columns: tuple[str, ...]
-    size: int
-
-    @property
-    def n_bytes(self) -> int:
-        return self.size
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
         with reading_as("Parquet", self.file), self.file.open_seekable() as source:

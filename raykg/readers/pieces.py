@@ -22,14 +22,13 @@ from typing import Any
 
 from raykg import checks
 from raykg.readers import memory
-from raykg.readers.files import SPLITS, Entry, all_files, find_splits, is_path, locate
+from raykg.readers.files import Entry, all_files, is_path, locate
 from raykg.readers.formats import FILE_FORMATS, FOLDER_FORMATS, FORMATS, TABLE_OPTIONS, file_format_of, folder_format_of
 from raykg.readers.headers import check_headers
-from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, Ids, Input, Nothing, Piece, Skipped
+from raykg.readers.interface import NODE_ROLES, PARTS, ROLES, TYPE_ROLES, Ids, Input, Nothing, Piece
 from raykg.readers.node_tables import open_node_table
 from raykg.readers.options import Options, check_columns, check_delimiter, check_encoding, check_header
-
-__all__ = ["Ids", "Input", "Piece", "Skipped", "open_input"]
+from raykg.readers.splits import SPLITS, find_splits
 
 
 def open_input(
@@ -113,7 +112,7 @@ def _open_sources(name: str, sources: Mapping[str, Sequence[Any]], options: Opti
 
     splits = {
         part: [piece for source in sources.get(part, ()) for piece in open_one(part, source)]
-        for part in ("train", "valid", "test")
+        for part in PARTS
         if part in sources or part == "train"
     }
     pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, Nothing)]

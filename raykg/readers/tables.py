@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import MAX_LABEL_BYTES, Piece, Skipped
-from raykg.readers.messages import TO_SKIP, blaming, content_error, label_problem
+from raykg.readers.messages import TO_SKIP, blame_rows, blaming, label_problem
 from raykg.readers.options import Options
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -83,7 +83,7 @@ class TablePiece(Piece):
             n_row = len(table)
             if bad := first_bad_row(table):
                 if not self.options.skip_bad_rows:
-                    raise content_error(self.name, f"{bad[1]}. {TO_SKIP}", n_before + bad[0] + 1, "row")
+                    raise blame_rows(self.name, n_before)(f"{bad[1]}. {TO_SKIP}", bad[0])
                 table = table.filter(has_labels(table))
                 skipped.rows[self.name] += n_row - len(table)
             n_before += n_row

@@ -9,6 +9,7 @@ from raykg.readers.messages import blaming
 from raykg.readers.npy import NpyFile, row_ranges
 from raykg.readers.options import Options
 from raykg.readers.pickles import load_dict
+from raykg.readers.splits import require
 
 _COUNTS = ("num_entities", "num_relations")
 
@@ -21,11 +22,11 @@ def open_wikikg90m(root: Entry, options: Options) -> Input:
         with blaming(meta.path):
             ids = Ids(check_count(saved.get(_COUNTS[0]), "entities"), check_count(saved.get(_COUNTS[1]), "relations"))
 
-    splits = {"train": [_array(processed.require("train_hrt.npy") if root.is_folder else root, 3)]}
+    splits = {"train": [_array(require(processed, "train_hrt.npy") if root.is_folder else root, 3)]}
     if root.is_folder and (processed.find("val_hr.npy") or processed.find("val_t.npy")):
         queries, tails = splits["valid"] = [
-            _array(processed.require("val_hr.npy"), 2),
-            _array(processed.require("val_t.npy"), 1),
+            _array(require(processed, "val_hr.npy"), 2),
+            _array(require(processed, "val_t.npy"), 1),
         ]
         if queries.n_row != tails.n_row:
             raise tails.file.error(f"found {tails.n_row} tails for the {queries.n_row} rows of val_hr.npy")

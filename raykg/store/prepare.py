@@ -14,7 +14,8 @@ from raykg import checks
 from raykg.graph.dataset import KGDataset
 from raykg.graph.splitting import split_rows
 from raykg.readers.files import is_path
-from raykg.readers.pieces import Input, Skipped, open_input
+from raykg.readers.interface import Input, Skipped
+from raykg.readers.pieces import open_input
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
 from raykg.store.manifest import DATA_FOLDER, MANIFEST, MAX_SHARDS, SPLIT_NAME, Manifest, Split

@@ -9,7 +9,7 @@ from typing import Dict, List, TypeVar
 
 import pyarrow as pa
 
-from raykg.readers.pieces import Input, Piece, Skipped
+from raykg.readers.interface import Input, Piece, Skipped
 from raykg.store.folder import Folder, Seal
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work

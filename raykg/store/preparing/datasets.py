@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg.graph.dataset import KGDataset
-from raykg.readers.pieces import Ids, Input, open_input
+from raykg.readers.interface import Ids, Input
+from raykg.readers.pieces import open_input
 
 
 def dataset_input(dataset: KGDataset) -> Input:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from raykg.readers.interface import NODE_ROLES
-from raykg.readers.pieces import Input, Skipped
+from raykg.readers.interface import NODE_ROLES, Input, Skipped
 from raykg.store.folder import Folder
 from raykg.store.preparing import vocabulary
 from raykg.store.preparing.chunks import Graph, read_pieces, read_splits

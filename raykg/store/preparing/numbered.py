@@ -11,8 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.graph.partition import RELATION
-from raykg.readers.interface import ROLES
-from raykg.readers.pieces import Ids, Input, Skipped
+from raykg.readers.interface import ROLES, Ids, Input, Skipped
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import label_file, shared_candidates_file
