@@ -31,14 +31,14 @@ class RangePartitionBook:
 
     def __getitem__(self, ids: Any) -> Any:
         """The owner of each id, as int64: a tensor for a tensor, otherwise NumPy."""
-        torch = sys.modules.get("torch")
-        if torch is not None and isinstance(ids, torch.Tensor):
-            return torch.as_tensor(self[ids.cpu().numpy()], device=ids.device)
+        if is_tensor(ids):
+            return sys.modules["torch"].as_tensor(self[ids.cpu().numpy()], device=ids.device)
         ids = np.asarray(ids)
         checks.in_range("ids", ids, self.partition_ranges[-1])
         return np.searchsorted(self.partition_ranges, ids, side="right")
 
     def ids_on(self, rank: int) -> range:
+        """As `get_ids_on_rank`, without torch."""
         rank = checks.integer("rank", rank, maximum=len(self.partition_ranges) - 1)
         return range(self.partition_ranges[rank - 1] if rank else 0, self.partition_ranges[rank])
 
@@ -76,5 +76,10 @@ def owners(book: RangePartitionBook | torch.Tensor) -> tuple[NDArray[np.int32], 
     if isinstance(book, RangePartitionBook):
         n_rank = len(book.partition_ranges)
         return np.repeat(np.arange(n_rank, dtype=np.int32), np.diff(book.partition_ranges, prepend=0)), n_rank
-    owner = checks.ids("a book of owners", book.cpu() if hasattr(book, "cpu") else book, ("id",), checks.MAX_ID)
+    owner = checks.ids("a book of owners", book.cpu() if is_tensor(book) else book, ("id",), checks.MAX_ID)
     return owner, int(owner.max(initial=0)) + 1
+
+
+def is_tensor(value: Any) -> bool:
+    """Without importing torch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)

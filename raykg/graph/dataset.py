@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from raykg import checks
 from raykg.graph import findings
 from raykg.graph.assembly import assemble, read_node_table
+from raykg.graph.candidates import checked_candidates
 from raykg.graph.frames import triple_table
 from raykg.graph.splitting import split_rows
 from raykg.graph.vocabulary import Labels, encode
@@ -216,16 +217,10 @@ class KGDataset:
     def _candidates(self, name: str, given: Mapping[str, ArrayLike] | None) -> dict[str, NDArray[np.int32]] | None:
         if given is None:
             return None
-        checked = {}
-        for part, values in _named(name, given).items():
-            n_triple, array = self._n_triple(name, part), np.asarray(values)
-            place, rows = f"{name}[{part!r}]", array[None] if array.ndim == 1 else array
-            checked[part] = checks.ids(place, rows, ("1 or triple", "candidate"), self.n_entity)
-            if len(rows) not in (1, n_triple):
-                raise ValueError(f"{place} must have 1 row, or one for each of {n_triple} triples, not {len(rows)}")
-            if rows.shape[1] == 0:
-                raise ValueError(f"{place} must have at least one candidate")
-        return checked
+        return {
+            part: checked_candidates(f"{name}[{part!r}]", rows, self._n_triple(name, part), "triples", self.n_entity)
+            for part, rows in _named(name, given).items()
+        }
 
 
 def _named(name: str, value: Any) -> Mapping[str, Any]:

@@ -18,6 +18,11 @@ HEAD, RELATION, TAIL = 0, 1, 2
 LOCAL_COLUMNS = {"ht_shardpair": (HEAD, TAIL), "h_shard": (HEAD,), "t_shard": (TAIL,)}
 
 
+def sizes_around(counts: NDArray[np.int64], shard: int, kept: int) -> NDArray[np.int64]:
+    """Of [head shard, tail shard], the blocks whose `kept` entity, HEAD or TAIL, is on `shard`."""
+    return np.asarray(counts[shard] if kept == HEAD else counts[:, shard])
+
+
 class Guests(NamedTuple):
     """The triples that keep an entity of one shard but are scored elsewhere, in a mode without blocks."""
 
@@ -72,7 +77,7 @@ class Partition:
 
     def block_sizes(self, kept: int) -> NDArray[np.int64]:
         """[shard]: how many of the triples `around(kept)` have their other entity there. For `ht_shardpair` only."""
-        return np.asarray(self.counts[self.shard] if kept == HEAD else self.counts[:, self.shard])
+        return sizes_around(self.counts, self.shard, kept)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The column travels in one piece, so that an actor maps it from the object store and need not copy it.

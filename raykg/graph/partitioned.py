@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.checks import frozen
+from raykg.graph.candidates import check_invertible, checked_candidates, with_inverses
 from raykg.graph.deferred import Deferred, LazyRows, MaybeDeferred, PerTriple
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, RELATION, TAIL, Guests, Partition
@@ -72,7 +73,7 @@ class PartitionedTripleSet:
         inverse = checks.flag("add_inverse_triples", add_inverse_triples)
         if inverse:
             check_invertible(dataset.n_relation_type, *(None if c is None else c.shape[1] for c in (heads, tails)))
-            heads, tails = _with_inverse_candidates(heads, tails, len(triples))
+            heads, tails = with_inverses(heads, tails, len(triples))
             triples = np.concatenate([triples, triples[:, ::-1] + np.array([0, dataset.n_relation_type, 0], np.int32)])
         made = partition_triples(triples, sharding, partition_mode, inverse, "none", heads, tails, firsts)
         return replace(made, _first_inverse=dataset.n_relation_type)
@@ -275,30 +276,9 @@ def _shared_type_firsts(dataset: KGDataset, sharding: Sharding) -> NDArray[np.in
     return firsts
 
 
-def check_invertible(n_relation_type: int, n_head_candidates: int | None, n_tail_candidates: int | None) -> None:
-    checks.integer("n_relation_type, with inverse triples,", n_relation_type, maximum=2**30)
-    if n_head_candidates != n_tail_candidates:
-        raise ValueError(
-            "an inverse triple swaps head and tail candidates, so add_inverse_triples needs both neg_heads and "
-            "neg_tails for this split, with equally many candidates, or neither"
-        )
-
-
-def _with_inverse_candidates(
-    heads: NDArray[np.int32] | None, tails: NDArray[np.int32] | None, n_triple: int
-) -> tuple[NDArray[np.int32] | None, NDArray[np.int32] | None]:
-    if heads is None or tails is None:
-        return None, None
-    heads, tails = (np.broadcast_to(rows, (n_triple, rows.shape[1])) for rows in (heads, tails))
-    return np.concatenate([heads, tails]), np.concatenate([tails, heads])
-
-
 def _query_candidates(dataset: KGDataset, n_query: int, negative: Any, negative_type: str | None) -> NDArray[np.int32]:
     if negative is not None:
-        rows = checks.ids("negative", np.atleast_2d(negative), ("1 or query", "candidate"), dataset.n_entity)
-        if len(rows) not in (1, n_query):
-            raise ValueError(f"negative must have 1 row, or one for each of {n_query} queries, not {len(rows)}")
-        return rows
+        return checked_candidates("negative", negative, n_query, "queries", dataset.n_entity)
     first, end = 0, dataset.n_entity
     if negative_type is not None:
         if not dataset.type_offsets:

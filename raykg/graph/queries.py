@@ -30,15 +30,17 @@ class KnownTriples:
             known = [triples if known is None else known]
         if isinstance(known, (list, tuple)) and any(isinstance(part, PartitionedTripleSet) for part in known):
             sets = list(map(self._checked, known))
+            lacking = None if all(part.inverse_triples for part in sets) else "a set in known"
         else:
             ids = checks.ids("known", known, ("triple", 3), (sharding.n_entity, 2**31, sharding.n_entity))
             sets = [partition_triples(ids, sharding, "ht_shardpair")]
-            if triples.inverse_triples and len(ids) and ids[:, RELATION].max() < triples._first_inverse:
-                warnings.warn(
-                    "the set being sampled has inverse triples and known has none, so inverse relations get no "
-                    "answers; pass sets created with add_inverse_triples=True",
-                    stacklevel=4,
-                )
+            lacking = "known" if len(ids) and ids[:, RELATION].max() < triples._first_inverse else None
+        if triples.inverse_triples and lacking:
+            warnings.warn(
+                f"the set being sampled has inverse triples and {lacking} has none, so it gives no answers to inverse "
+                "relations; pass sets created with add_inverse_triples=True",
+                stacklevel=4,
+            )
         self._sets = [
             part if set(kept) <= set(LOCAL_COLUMNS[part.partition_mode]) else part._in_blocks() for part in sets
         ]
@@ -49,12 +51,6 @@ class KnownTriples:
             raise ValueError("a set in known has another sharding than the set being sampled; partition both with one")
         if checked.dummy != "none":
             raise ValueError("queries without ground truth are no known triples; pass the true triples as known")
-        if self._triples.inverse_triples and not checked.inverse_triples:
-            warnings.warn(
-                "the set being sampled has inverse triples and a set in known has none, so that set gives no answers "
-                "to inverse relations; create it with add_inverse_triples=True",
-                stacklevel=5,
-            )
         return checked
 
     def around(self, shard: int) -> list[Any]:

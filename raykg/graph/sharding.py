@@ -121,7 +121,7 @@ class Sharding:
 
     def shard_table(self, table: Table) -> Table:
         """[entity, ...] to [shard, local id, ...], for an array or a tensor. Padding rows are zero."""
-        if tuple(table.shape[:1]) != (self.n_entity,):
+        if _shape("table", table)[:1] != (self.n_entity,):
             raise ValueError(f"table must have one row for each of {self.n_entity} entities, not {list(table.shape)}")
         padding = self.shard_and_idx_to_entity >= self.n_entity
         # Without the ellipsis, torch 2.0 reads a short array as one index for each axis.
@@ -132,7 +132,7 @@ class Sharding:
     def unshard_table(self, shards: Table) -> Table:
         """[shard, local id, ...] to [entity, ...], for an array or a tensor."""
         expected = self.shard_and_idx_to_entity.shape
-        if tuple(shards.shape[:2]) != expected:
+        if _shape("shards", shards)[:2] != expected:
             raise ValueError(f"shards must have shape [{expected[0]}, {expected[1]}, ...], not {list(shards.shape)}")
         return shards[self.entity_to_shard.astype(np.int64), self.entity_to_idx.astype(np.int64)]
 
@@ -154,3 +154,9 @@ class Sharding:
 
     def __repr__(self) -> str:
         return f"Sharding(n_entity={self.n_entity}, n_shard={self.n_shard})"
+
+
+def _shape(name: str, table: Any) -> tuple[int, ...]:
+    if not (isinstance(table, np.ndarray) or books.is_tensor(table)):
+        raise TypeError(f"{name} must be a NumPy array or a tensor, not {type(table).__name__}; use numpy.asarray")
+    return tuple(table.shape)

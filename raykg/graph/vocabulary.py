@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg.graph.distinct import distinct, many_distinct
+from raykg.readers.interface import NODE_ROLES
 from raykg.readers.messages import shorten
 from raykg.readers.tables import as_text
 
@@ -103,8 +104,8 @@ def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None) -> Enc
     relation_order = pc.sort_indices(relations)
 
     triples = np.empty((len(table), 3), np.int32)
-    triples[:, 0], triples[:, 2] = _ranks(entity_order)[entity_codes].reshape(2, -1)
-    triples[:, 1] = _ranks(relation_order)[relation_codes]
+    triples[:, 0], triples[:, 2] = ranks(entity_order)[entity_codes].reshape(2, -1)
+    triples[:, 1] = ranks(relation_order)[relation_codes]
     ends = np.cumsum([len(split) for split in splits.values()])
     return Encoded(
         dict(zip(splits, np.split(triples, ends[:-1]))),
@@ -114,16 +115,21 @@ def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None) -> Enc
     )
 
 
-def _ranks(order: pa.Array) -> NDArray[np.int32]:
-    ranks = np.empty(len(order), np.int32)
-    ranks[order.to_numpy()] = np.arange(len(order), dtype=np.int32)
-    return ranks
+def ranks(order: pa.Array | NDArray[Any]) -> NDArray[np.int32]:
+    """Each row's place in `order`, a permutation of the rows."""
+    places = np.empty(len(order), np.int32)
+    places[np.asarray(order)] = np.arange(len(order), dtype=np.int32)
+    return places
 
 
-def _by_type(entities: pa.Array, types: pa.Table) -> tuple[pa.Array, dict[str, int]]:
-    """The order of the entities by type and then by label, and where each type starts in it."""
-    types = types.filter(pc.is_in(types["label"], entities))
-    labels, names = types["label"], types["type"]
+def sort_order(rows: pa.Table) -> NDArray[np.int64]:
+    """By the first column, then the next."""
+    return np.asarray(pc.sort_indices(rows, [(name, "ascending") for name in rows.column_names]), np.int64)
+
+
+def types_of(entities: pa.Array, types: pa.Table) -> pa.Array:
+    """Each entity's one type, from a table of `label` and `type` that may list other labels too."""
+    labels, names = types.filter(pc.is_in(types["label"], entities)).select(NODE_ROLES).columns
     clashes = labels.filter(pc.not_equal(names, names.take(pc.index_in(labels, labels))))
     if len(clashes):
         given = sorted(pc.unique(names.filter(pc.equal(labels, clashes[0]))).to_pylist())
@@ -131,12 +137,17 @@ def _by_type(entities: pa.Array, types: pa.Table) -> tuple[pa.Array, dict[str, i
             f"the input gives {shorten(clashes[0].as_py())} more than one type: {shorten(given)}. "
             "An entity's label must be its own among all types"
         )
-    kinds = names.take(pc.index_in(entities, labels))
-    if kinds.null_count:
+    kinds = names.take(pc.index_in(entities, labels)).combine_chunks()
+    if n_untyped := kinds.null_count:  # `prepare` looks at only some of the entities at a time.
         example = shorten(entities.filter(kinds.is_null())[0].as_py())
-        raise ValueError(f"entity_types has no type for {kinds.null_count} of the entities, such as {example}")
-    keys = pa.table({"type": kinds, "label": entities})
-    order = pc.sort_indices(keys, [("type", "ascending"), ("label", "ascending")])
+        raise ValueError(f"entity_types has no type for {n_untyped} or more of the entities, such as {example}")
+    return kinds
+
+
+def _by_type(entities: pa.Array, types: pa.Table) -> tuple[NDArray[np.int64], dict[str, int]]:
+    """The order of the entities by type and then by label, and where each type starts in it."""
+    kinds = types_of(entities, types)
+    order = sort_order(pa.table({"type": kinds, "label": entities}))
     runs = pc.value_counts(kinds.take(order))
     counts = runs.field("counts").to_numpy()
     return order, dict(zip(runs.field("values").to_pylist(), (np.cumsum(counts) - counts).tolist()))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg.checks import frozen
-from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.partition import HEAD, TAIL, sizes_around
 from raykg.store.files import StoreFiles
 from raykg.store.manifest import CANDIDATES, Split, shard_file, shared_candidates_file
 from raykg.store.sharding import StoredSharding
@@ -57,12 +57,12 @@ class Blocks:
             return stored
         other = HEAD + TAIL - kept
         inverses = self._inverted(column, self._stored(_SWAPPED.get(column, column), shard, other))
-        cuts = [_sizes(self._stored_counts, shard, side).cumsum()[:-1] for side in (kept, other)]
+        cuts = [sizes_around(self._stored_counts, shard, side).cumsum()[:-1] for side in (kept, other)]
         pairs = zip(np.split(stored, cuts[0]), np.split(inverses, cuts[1]))
         return np.concatenate([block for pair in pairs for block in pair])
 
     def sizes(self, shard: int, kept: int) -> NDArray[np.int64]:
-        return _sizes(self.counts, shard, kept)
+        return sizes_around(self.counts, shard, kept)
 
     def global_ids(self, triples: NDArray[np.int32], side: int, shard: int, kept: int) -> NDArray[np.int32]:
         """The heads or tails of the `triples` around a shard."""
@@ -84,7 +84,7 @@ class Blocks:
         return self.split.candidates.get(column) if shared is None else shared.shape[1]
 
     def _stored(self, column: str, shard: int, side: int) -> NDArray[Any]:
-        n_triple = int(_sizes(self._stored_counts, shard, side).sum())
+        n_triple = int(sizes_around(self._stored_counts, shard, side).sum())
         if column in CANDIDATES.values() and (shared := self.shared_candidates(column)) is not None:
             return np.broadcast_to(shared, (n_triple, shared.shape[1]))
         width = {"triples": 3, **self.split.candidates}.get(column)
@@ -100,8 +100,3 @@ class Blocks:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"files": self.files, "name": self.name, "inverse": self.inverse}
-
-
-def _sizes(counts: NDArray[np.int64], shard: int, kept: int) -> NDArray[np.int64]:
-    """Of the blocks around a shard."""
-    return counts[shard] if kept == HEAD else counts[:, shard]

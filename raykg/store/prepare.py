@@ -12,13 +12,13 @@ from typing import Any
 
 from raykg import checks
 from raykg.graph.dataset import KGDataset
-from raykg.graph.splitting import split_rows
+from raykg.graph.splitting import checked_shares
 from raykg.readers.files import is_path
-from raykg.readers.interface import Input, Skipped
+from raykg.readers.interface import Input, Piece, Skipped
 from raykg.readers.pieces import open_input
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
-from raykg.store.manifest import DATA_FOLDER, MANIFEST, MAX_SHARDS, SPLIT_NAME, Manifest, Split
+from raykg.store.manifest import DATA_FOLDER, MANIFEST, MAX_SHARDS, SPLIT_NAME, Manifest
 from raykg.store.preparing.chunks import Graph
 from raykg.store.preparing.datasets import dataset_input
 from raykg.store.preparing.duplicates import without_repeats
@@ -92,7 +92,9 @@ class Preparation:
         self._folder = Folder.at(out)
         _leftovers(self._folder)
         self._source = _open(source, options)
-        self._shares = None if split is None else _checked_shares(split, self._source)
+        self._shares = None if split is None else checked_shares(split)
+        if self._shares:
+            _check_all_train(self._source)
 
     def run(self) -> Store:
         skipped = Skipped()
@@ -118,9 +120,8 @@ class Preparation:
         sharding = write_sharding(work, graph, self._n_shard, self._seed)
         files, splits = {**graph.files, **sharding.files}, {}
         for name, chunks in graph.splits.items():
-            written = write_split(work, name, chunks, sharding)
-            splits[name] = Split(written.counts, written.digests, written.candidates)
-            files.update(written.files)
+            splits[name], its_files = write_split(work, name, chunks, sharding)
+            files.update(its_files)
         graph.scratch.remove()
         return Manifest(
             data_folder,
@@ -150,14 +151,17 @@ def _open(source: Any, options: dict[str, Any]) -> Input:
     return dataset_input(source)
 
 
-def _checked_shares(shares: Sequence[float], source: Input) -> list[float]:
-    split_rows(1_000_000, shares, 0)  # refuses bad shares in the same words as KGDataset
-    others = [name for name, pieces in source.splits.items() if name != "train" and any(p.n_bytes for p in pieces)]
-    if others:
-        raise ValueError(f"split needs an input that is all train, and this one has {' and '.join(others)} already")
+def _check_all_train(source: Input) -> None:
     if source.ids and (source.ids.neg_heads or source.ids.neg_tails):
         raise ValueError("split cannot apply to an input with candidates, which belong to its own splits")
-    return [float(share) for share in shares]
+    others = [name for name, pieces in source.splits.items() if name != "train" and any(map(_has_rows, pieces))]
+    if others:
+        raise ValueError(f"split needs an input that is all train, and this one has {' and '.join(others)} already")
+
+
+def _has_rows(piece: Piece) -> bool:
+    """Its size does not tell: it may hold just a header or a count."""
+    return next(piece.batches(), None) is not None
 
 
 def _remove_duplicates(work: Work, graph: Graph) -> int:

@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from raykg import checks
+from raykg.graph.candidates import check_invertible
 from raykg.graph.partition import LOCAL_COLUMNS
-from raykg.graph.partitioned import PartitionedTripleSet, check_invertible
+from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.sharding import Sharding
 from raykg.graph.vocabulary import Labels
 from raykg.store.blocks import Blocks

@@ -24,6 +24,14 @@ def test_arrays_are_int32_and_read_only():
     assert all(array.dtype == np.int32 and not array.flags.writeable for array in arrays)
 
 
+@pytest.mark.parametrize("kind", [list, pd.Series])
+def test_rows_of_candidates_must_be_equally_long(kind):
+    dataset = KGDataset(3, 2, TRIPLES, neg_tails={"train": kind([[0, 1], [2, 1]])})
+    assert dataset.neg_tails["train"].tolist() == [[0, 1], [2, 1]]
+    with pytest.raises(ValueError, match=r"neg_tails\['train'\] must have equally many candidates.* from 1 to 2"):
+        KGDataset(3, 2, TRIPLES, neg_tails={"train": kind([[0, 1], [2]])})
+
+
 def test_absent_attributes_are_none():
     dataset = KGDataset(3, 2, TRIPLES)
     names = ["original_triple_ids", "entity_dict", "relation_dict", "type_offsets", "neg_heads", "neg_tails"]
@@ -140,7 +148,7 @@ def test_types_get_contiguous_ids(kind):
         ({"head_column": "head"}, ValueError, "head_column"),
         ({"head_column": 1}, ValueError, "three different columns"),
         ({"entity_types": {"a": "x", "b": "x", "c": "x", "d": None}}, ValueError, "no type .*'d'"),
-        ({"entity_types": {}}, ValueError, "no type for 4"),
+        ({"entity_types": {}}, ValueError, "no type for 4 or more"),
         ({"entity_types": pd.Series(list("xxxxy"), list("abcda"))}, ValueError, "'a' more than one type"),
         ({"entity_types": ["x"]}, TypeError, "entity_types"),
     ],

@@ -78,6 +78,8 @@ def test_arrays_are_read_only(name):
         (lambda: Sharding.from_partition_book(RangePartitionBook([0], 0)), ValueError, "entities in the book"),
         (lambda: Sharding.from_partition_book(torch.tensor([0, 10**6])), ValueError, "ranks in the book"),
         (lambda: Sharding.create(9, 2, 0).shard_table(np.zeros((10, 3))), ValueError, r"9 entities, not \[10, 3\]"),
+        (lambda: Sharding.create(2, 2, 0).shard_table([0.5, 1]), TypeError, "table must be a NumPy array.*not list"),
+        (lambda: Sharding.create(2, 2, 0).unshard_table([[0], [1]]), TypeError, "shards must be a NumPy array"),
         (lambda: Sharding.create(9, 2, 0).unshard_table(np.zeros((5, 2))), ValueError, r"shape \[2, 5, ...\]"),
     ],
 )

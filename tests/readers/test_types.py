@@ -73,8 +73,8 @@ def test_bad_type_columns(load, rows, type_columns, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (delimited(NODES[1:]), "no type for 1 of the entities, such as 'a'"),
-        ("", "no type for 3 of the entities"),
+        (delimited(NODES[1:]), "no type for 1 or more of the entities, such as 'a'"),
+        ("", "no type for 3 or more of the entities"),
         (delimited([*NODES, ("d", "")]), r"n\.tsv', line 5: the type is empty"),
         ("key\tname\tclass\na\tA\tgene\n", r"n\.tsv', line 1: .*Pass type_columns=\(label, type\)"),
     ],

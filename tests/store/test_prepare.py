@@ -16,7 +16,7 @@ from helpers import random_triples
 from raykg.store import prepare as preparing
 from raykg.store.folder import Folder
 from readers.test_ogb import biokg
-from stores import N_SHARD, SEED, assert_holds, in_input_order, write_rows
+from stores import N_SHARD, SEED, assert_holds, assert_same_set, in_input_order, in_memory, write_rows
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -35,6 +35,7 @@ AWKWARD = [
     *(f"{'x' * 30}{i}{'y' * 30}" for i in range(9)),
 ]
 ENTITIES = AWKWARD + [f"e{i}" for i in range(300)]
+THREE_SPLITS = dict.fromkeys(["train", "valid", "test"], np.array([[0, 0, 1]]))
 
 
 def labelled(n_triple, seed=0):
@@ -81,7 +82,7 @@ def test_types_order_the_entities_as_in_memory(tmp_path, out, from_columns):
     ("types", "message"),
     [
         ({"type_columns": (3, 4)}, r"'b' more than one type: \['x', 'y'\]"),
-        ({"entity_types": {"a": "x"}}, "no type for some of the entities, such as 'b'"),
+        ({"entity_types": {"a": "x"}}, "no type for 1 or more of the entities, such as 'b'"),
     ],
 )
 def test_an_entity_needs_exactly_one_type(tmp_path, out, types, message):
@@ -150,6 +151,22 @@ def test_a_seeded_split_keeps_every_entity_and_relation_in_train(tmp_path):
     assert split(triples, 2)["test"] != parts["test"]
 
 
+def test_a_split_with_only_a_header_does_not_stand_in_the_way_of_splitting(tmp_path, out):
+    header = ("head", "relation", "tail")
+    write_rows(tmp_path / "g/train.tsv", [header, *labelled(30)])
+    write_rows(tmp_path / "g/valid.tsv", [header])
+    assert raykg.prepare(tmp_path / "g", out, 1, split=(1, 0, 0)).splits == {"train": 30, "valid": 0, "test": 0}
+
+
+def test_an_empty_split_keeps_its_candidates(out):
+    none = np.empty((0, 3), np.int32)
+    triples = {"train": [[0, 0, 1]], "test": none}
+    dataset = raykg.KGDataset(5, 1, triples, neg_heads={"test": [4, 2, 3]}, neg_tails={"test": none})
+    store = raykg.prepare(dataset, out, 1, seed=SEED, drop_duplicates=True)
+    assert_holds(store, dataset, 1)
+    assert_same_set(store.triples("test", "h_shard", True), in_memory(dataset, "test", "h_shard", True, 1))
+
+
 def test_bad_content_names_file_and_line_and_leaves_nothing(tmp_path, out):
     file = write_rows(tmp_path / "g.tsv", [("h", "r", "t", "x") if n == 40 else ("a", "r", "b") for n in range(1, 50)])
     with pytest.raises(ValueError, match=r"\A'.*g\.tsv', line 40"):
@@ -170,7 +187,9 @@ def test_an_input_without_training_triples_is_refused(tmp_path, out):
         ({"n_shard": 1025}, ValueError, "n_shard must be at most 1024"),
         ({"n_shard": 0}, ValueError, "n_shard must be at least 1"),
         ({"split": (0.5, 0.1, 0.1)}, ValueError, "add up to 1"),
-        ({"split": (0.8, 0.1, 0.1)}, ValueError, "has valid and test already"),
+        ({"split": (0, 0.5, 0.5)}, ValueError, "leaves no training triples"),
+        ({"split": (0.8, 0.1, 0.1)}, ValueError, "an input with candidates"),
+        ({"split": (0.8, 0.1, 0.1), "source": THREE_SPLITS}, ValueError, "has valid and test already"),
         ({"drop_duplicates": "yes"}, TypeError, "True or False"),
         ({"header": True}, TypeError, "header cannot apply to a KGDataset"),
         ({"source": raykg.KGDataset(1, 1, {"../up": [[0, 0, 0]]})}, ValueError, "split's name"),

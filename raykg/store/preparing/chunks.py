@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Dict, List, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from raykg.readers.interface import Input, Piece, Skipped
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 # For each split, its chunks in order: "triples" in global ids, and any candidates that differ from triple to triple.
 Splits = Dict[str, List[Parcel]]
+
+NO_TRIPLES = np.empty((0, 3), np.int32)
 
 _WORKING_BYTES_PER_ROW = 32
 

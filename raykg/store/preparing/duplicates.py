@@ -19,8 +19,8 @@ from raykg.store.preparing.work import Work
 
 def without_repeats(work: Work, split: str, chunks: Sequence[Parcel], scratch: Folder) -> list[Parcel]:
     """New chunks in `scratch`, with the first of each triple."""
-    if not chunks:
-        return []
+    if not any(map(len, chunks)):
+        return [Parcel.write(scratch, [chunk.part()]) for chunk in chunks]
     title, folder = f"Removing duplicates from {split}", work.scratch()
     n_slices = work.n_slices(12 * sum(map(len, chunks)))
     questions = work.run(f"{title} (1/3)", partial(_ask, folder, n_slices), chunks)

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.graph.vocabulary import ranks
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder
 from raykg.store.preparing.parcels import Parcel
@@ -45,9 +46,7 @@ class Answers:
 def cut(rows: pa.RecordBatch, slice_of: NDArray[Any], n_slices: int) -> tuple[list[pa.RecordBatch], NDArray[np.int32]]:
     """The rows of each slice, in their order, and each row's place among them all."""
     order = np.argsort(slice_of.astype(np.uint16), kind="stable")
-    places = np.empty(len(order), np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
-    return runs(rows.take(order), np.bincount(slice_of, minlength=n_slices)), places
+    return runs(rows.take(order), np.bincount(slice_of, minlength=n_slices)), ranks(order)
 
 
 def runs(rows: pa.RecordBatch, lengths: NDArray[np.int64]) -> list[pa.RecordBatch]:

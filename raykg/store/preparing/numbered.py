@@ -15,7 +15,7 @@ from raykg.readers.interface import ROLES, Ids, Input, Skipped
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import label_file, shared_candidates_file
-from raykg.store.preparing.chunks import Graph, in_chunks, read_splits
+from raykg.store.preparing.chunks import NO_TRIPLES, Graph, in_chunks, read_splits
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work
 
@@ -45,7 +45,7 @@ def read_numbered(work: Work, source: Input, ids: Ids, skipped: Skipped) -> Grap
     for name, parcels in graph.splits.items():
         sides = {"neg_heads": ids.neg_heads, "neg_tails": ids.neg_tails}
         loaders = {column: by_name[name] for column, by_name in sides.items() if name in by_name}
-        if loaders and parcels:
+        if loaders:
             add = partial(_add_candidates, work, scratch, name, parcels)
             graph.splits[name], shared = work.run_one(f"Reading candidates of {name}", add, loaders)
             graph.files.update(shared)
@@ -69,7 +69,7 @@ def _add_candidates(
     loaders: Mapping[str, Callable[[], NDArray[np.int32]]],
 ) -> tuple[list[Parcel], dict[str, Seal]]:
     """New chunks that also have each triple's candidates, and the files of those that all the triples share."""
-    columns = {"triples": np.concatenate([parcel.columns()["triples"] for parcel in parcels])}
+    columns = {"triples": np.concatenate([NO_TRIPLES, *(parcel.columns()["triples"] for parcel in parcels)])}
     n_triple, shared = len(columns["triples"]), {}
     for column, load in loaders.items():
         rows = load()
@@ -81,4 +81,5 @@ def _add_candidates(
         else:
             raise ValueError(f"{split} has {n_triple} triples, but its {column} has {len(rows)} rows")
     tables = in_chunks([to_batch(columns)], work.task_bytes)
-    return [Parcel.write(folder, table.to_batches()) for table in tables], shared
+    # A chunk without rows still says how many candidates each would have.
+    return [Parcel.write(folder, table.to_batches()) for table in tables] or [Parcel.of(folder, columns)], shared

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +12,11 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.graph.digest import digest
-from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.partition import HEAD, TAIL, sizes_around
 from raykg.store.columns import Columns, to_batch
 from raykg.store.folder import Folder, Seal
-from raykg.store.manifest import CANDIDATES, shard_file
+from raykg.store.manifest import CANDIDATES, Split, shard_file
+from raykg.store.preparing.chunks import NO_TRIPLES
 from raykg.store.preparing.exchange import Answers, runs
 from raykg.store.preparing.frequencies import count_queries
 from raykg.store.preparing.parcels import Parcel
@@ -26,16 +26,12 @@ from raykg.store.preparing.work import Work
 _SIDES = (HEAD, TAIL)
 
 
-class WrittenSplit(NamedTuple):
-    counts: list[list[int]]
-    digests: list[str]
-    candidates: dict[str, int]
-    files: dict[str, Seal]
-
-
-def write_split(work: Work, name: str, chunks: Sequence[Parcel], sharding: WrittenSharding) -> WrittenSplit:
+def write_split(
+    work: Work, name: str, chunks: Sequence[Parcel], sharding: WrittenSharding
+) -> tuple[Split, dict[str, Seal]]:
+    """Gives what the manifest says of the split, and its files."""
     n_shard, asked, folder = len(sharding.shard_counts), work.scratch(), work.scratch()
-    chunks = chunks or [Parcel.of(asked, {"triples": np.empty((0, 3), np.int32)})]
+    chunks = chunks or [Parcel.of(asked, {"triples": NO_TRIPLES})]
     router = _Router(folder, chunks, count_queries(work, name, chunks, asked), sharding)
     # Each task reads the sharding's tables, so it takes at least as many bytes of triples.
     per_task = 8 * sum(sharding.shard_counts) // (12 * max(map(len, chunks)) + 1) + 1
@@ -54,7 +50,7 @@ def write_split(work: Work, name: str, chunks: Sequence[Parcel], sharding: Writt
     folder.remove()
     widths = {field.name: field.type.list_size for field in chunks[0].schema if field.name in CANDIDATES.values()}
     files = {file: seal for seals, _ in written for file, seal in seals.items()}
-    return WrittenSplit(counts.tolist(), [its_digest for _, its_digest in written[:n_shard]], widths, files)
+    return Split(counts.tolist(), [its_digest for _, its_digest in written[:n_shard]], widths), files
 
 
 @dataclass(frozen=True)
@@ -100,7 +96,7 @@ def _write_shard(
     data: Folder, split: str, parcels: Sequence[Parcel], counts: NDArray[np.int64], where: tuple[int, int]
 ) -> tuple[dict[str, Seal], str]:
     side, shard = where
-    sizes = counts[shard] if side == HEAD else counts[:, shard]
+    sizes = sizes_around(counts, shard, side)
     next_rows, columns = sizes.cumsum() - sizes, {}
     for parcel in parcels:
         part = parcel.columns(_SIDES.index(side) * len(counts) + shard)

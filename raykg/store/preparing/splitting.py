@@ -13,14 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg.graph.partition import HEAD, RELATION, TAIL
+from raykg.readers.interface import PARTS
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder
 from raykg.store.hashing import hash_triples
 from raykg.store.preparing.chunks import Graph
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work
-
-_PARTS = ("train", "valid", "test")
 
 
 def split_train(work: Work, graph: Graph, shares: Sequence[float], seed: int) -> None:
@@ -34,7 +33,7 @@ def split_train(work: Work, graph: Graph, shares: Sequence[float], seed: int) ->
         for group in work.run("Splitting (2/2)", partial(_deal, scratch, lowest, ends, seed), groups)
         for parts in group
     ]
-    graph.replace_chunks({name: list(filter(len, parts)) for name, parts in zip(_PARTS, zip(*dealt))}, scratch)
+    graph.replace_chunks({name: list(filter(len, parts)) for name, parts in zip(PARTS, zip(*dealt))}, scratch)
 
 
 def _draws(triples: NDArray[np.int32], seed: int) -> NDArray[np.uint32]:
@@ -63,5 +62,5 @@ def _deal(
         parts = ends.searchsorted(draws, "right")
         for column, its_lowest in ((HEAD, entities), (RELATION, relations), (TAIL, entities)):
             parts[its_lowest[triples[:, column]] == draws] = 0
-        dealt.append([Parcel.of(folder, {"triples": triples[parts == part]}) for part in range(len(_PARTS))])
+        dealt.append([Parcel.of(folder, {"triples": triples[parts == part]}) for part in range(len(PARTS))])
     return dealt

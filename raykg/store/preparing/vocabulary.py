@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.graph.vocabulary import ranks, sort_order, types_of
 from raykg.readers.interface import NODE_ROLES
-from raykg.readers.messages import shorten
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder, Seal
 from raykg.store.hashing import hash_labels, spread
@@ -29,6 +29,7 @@ from raykg.store.preparing.work import Work
 
 _SAMPLES_PER_GROUP = 64
 _RANGES_PER_TASK = 4  # sorting text is slow, and slower in large pieces
+_NO_TYPES = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())).empty_table()
 
 
 class Vocabulary(NamedTuple):
@@ -78,8 +79,8 @@ def number(
     by_range = work.run(f"{title} (2/4)", partial(_cut_by_range, folder, bounds), [group.labels for group in groups])
     ranges = range(len(bounds) + 1)
     ranked = work.run(f"{title} (3/4)", partial(_rank, work.data, kind, folder, by_range), ranges)
-    ranks = Answers(by_range, [ids for ids, _ in ranked])
-    replies = work.run(f"{title} (4/4)", partial(_reply, folder, ranks), list(enumerate(g.codes for g in groups)))
+    ids = Answers(by_range, [parcel for parcel, _ in ranked])
+    replies = work.run(f"{title} (4/4)", partial(_reply, folder, ids), list(enumerate(g.codes for g in groups)))
 
     counts = sorted(sum((group.type_counts for group in groups), Counter()).items())
     firsts = np.cumsum([0, *(count for _, count in counts)]).tolist()
@@ -101,7 +102,7 @@ def _find_distinct(
     for asked in gathered([question.slices for question in questions], slices):
         encoded = asked["label"].cast(pa.large_string()).combine_chunks().dictionary_encode()
         labels = encoded.dictionary
-        kinds = {} if types is None else {"type": _types_of(labels, next(declared, None))}
+        kinds = {} if types is None else {"type": types_of(labels, next(declared, _NO_TYPES).cast(_NO_TYPES.schema))}
         found.append(pa.table({**kinds, "label": labels}))
         codes.append(encoded.indices.to_numpy() + n_found)
         n_found += len(labels)
@@ -115,37 +116,17 @@ def _find_distinct(
     )
 
 
-def _types_of(labels: pa.Array, declared: pa.Table | None) -> pa.Array:
-    """`declared` is None for a node table without rows."""
-    schema = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string()))
-    declared = schema.empty_table() if declared is None else declared.cast(schema)
-    known, kinds = declared.filter(pc.is_in(declared["label"], labels)).columns
-    first_kinds = kinds.take(pc.index_in(known, known))
-    if (clash := pc.index(pc.not_equal(kinds, first_kinds), True).as_py()) >= 0:
-        label, *names = (column[clash].as_py() for column in (known, first_kinds, kinds))
-        raise ValueError(f"the input gives {shorten(label)} more than one type: {shorten(sorted(names))}")
-    found = kinds.take(pc.index_in(labels, known)).combine_chunks()
-    if found.null_count:
-        example = shorten(labels.filter(found.is_null())[0].as_py())
-        raise ValueError(f"entity_types has no type for some of the entities, such as {example}")
-    return found
-
-
-def _order(rows: pa.Table) -> NDArray[np.int64]:
-    return np.asarray(pc.sort_indices(rows, [(name, "ascending") for name in rows.column_names]), np.int64)
-
-
 def _bounds(work: Work, groups: Sequence[_Group]) -> pa.Table:
     """Labels that cut the vocabulary into ranges of about one size. They decide the files, and never the ids."""
     sample = pa.concat_tables(group.sample for group in groups)
     n_bytes = sum(int(group.labels.offsets[-1]) for group in groups)
     n_ranges = min(n_bytes * _RANGES_PER_TASK // work.task_bytes + 1, len(sample), 2**16)
-    return sample.take(_order(sample)[np.arange(1, n_ranges) * len(sample) // n_ranges])
+    return sample.take(sort_order(sample)[np.arange(1, n_ranges) * len(sample) // n_ranges])
 
 
 def _cut_by_range(folder: Folder, bounds: pa.Table, labels: Parcel) -> Question:
     rows = labels.part()
-    order = _order(pa.concat_tables([pa.Table.from_batches([rows]), bounds]))
+    order = sort_order(pa.concat_tables([pa.Table.from_batches([rows]), bounds]))
     range_of = np.empty(len(order), np.int64)
     range_of[order] = (order >= len(rows)).cumsum()
     return Question.write(folder, *cut(rows, range_of[: len(rows)], len(bounds) + 1))
@@ -155,14 +136,12 @@ def _rank(data: Folder, kind: str, folder: Folder, questions: Sequence[Question]
     own = range(place, place + 1)
     (rows,) = gathered([question.slices for question in questions], own)
     rows = rows.combine_chunks()
-    first, order = sum(int(question.slices.lengths[:place].sum()) for question in questions), _order(rows)
-    ids = np.empty(len(rows), np.int32)
-    ids[order] = np.arange(first, first + len(rows))
+    first, order = sum(int(question.slices.lengths[:place].sum()) for question in questions), sort_order(rows)
     seal = data.write_sealed(label_file(kind, place), to_batch({"label": rows["label"].take(order).combine_chunks()}))
-    return reply(folder, questions, own, [ids]), seal
+    return reply(folder, questions, own, [ranks(order) + np.int32(first)]), seal
 
 
-def _reply(folder: Folder, ranks: Answers, group: tuple[int, Parcel]) -> Parcel:
+def _reply(folder: Folder, answers: Answers, group: tuple[int, Parcel]) -> Parcel:
     place, codes = group
-    ids, parts = ranks.collect(place), codes.parts(range(len(codes.lengths)))
+    ids, parts = answers.collect(place), codes.parts(range(len(codes.lengths)))
     return Parcel.write(folder, (to_batch({"answer": ids.take(part["answer"].to_numpy())}) for part in parts))
