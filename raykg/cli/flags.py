@@ -1,12 +1,19 @@
-"""Short ways to declare flags, and to read a group of them in the running command."""
+"""Short ways to declare flags, to read a group of them in the running command, and to name them in messages."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import click
 from click.core import ParameterSource
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# Quoted text comes from the user's files or their names, so it is matched only to be passed over.
+_KEYWORD = re.compile(
+    rf"(?<!\w)(?:{_QUOTED})|(?<![\w/.-])(?P<name>\w+)(?P<equals>=(?P<value>True|False|\(.*?\)|\[.*?\]|{_QUOTED}|\d)?)?"
+)
 
 
 def flag(*names: str, **settings: Any) -> click.Option:
@@ -39,6 +46,24 @@ def refuse(flags: Iterable[click.Option], reason: str) -> None:
     for each in flags:
         if context.get_parameter_source(str(each.name)) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"{each.opts[0]} does not apply {reason}")
+
+
+def in_flags(message: str, flags: Iterable[click.Parameter]) -> str:
+    """A message from the API, with its keywords as flags: `header=True` becomes `--header true`."""
+    by_name = {each.name: each for each in flags if isinstance(each, click.Option)}
+
+    def respell(match: re.Match[str]) -> str:
+        name, value = match["name"], match["value"]
+        if name not in by_name or not (match["equals"] or "_" in name):  # a bare "header" is just a word
+            return match[0]
+        option = by_name[name]
+        if not value or (option.is_flag and value == "True"):
+            return option.opts[0]
+        if value[0] in "([":
+            value = value[1:-1].replace(", ", ",")
+        return f"{option.opts[0]} {value.lower() if value in ('True', 'False') else value}"
+
+    return _KEYWORD.sub(respell, message)
 
 
 class _Integer(click.IntRange):

@@ -55,10 +55,9 @@ def open_graph(data: str | None, n_shard: int, seed: int) -> Graph:
 
 
 def display_name(data: str | None) -> str:
-    """Without a URI's keys and options."""
-    from raykg.store.folder import Folder
+    from raykg.readers.locations import redacted
 
-    return "generated" if data is None else str(Folder.at(data)) if "://" in data else data
+    return "generated" if data is None else redacted(data)
 
 
 def describe(graph: Graph) -> str:

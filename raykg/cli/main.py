@@ -6,12 +6,13 @@ Subcommands import NumPy, torch and Ray only once they run, so that `--help` is 
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 import click
 
 from raykg import __version__
-from raykg.cli import terminal
+from raykg.cli import flags, terminal
 from raykg.cli.inspect import inspect
 from raykg.cli.prepare import prepare
 from raykg.cli.run import run
@@ -30,8 +31,14 @@ def commands() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, by default the one in `sys.argv`, and returns its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    command = commands.commands.get(arguments[0], commands) if arguments else commands
+
+    def complain(kind: str, message: object) -> None:
+        terminal.complain(kind, flags.in_flags(str(message), command.params))
+
     try:
-        with terminal.one_line_warnings():
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain("warning", message)
             return commands.main(arguments or ["--help"], "raykg", standalone_mode=False) or 0
     except click.Abort:
         return _INTERRUPTED
@@ -41,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if sys.flags.dev_mode:
             raise
-        terminal.complain("error", _explain(error))
+        complain("error", _explain(error))
         return 1
 
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import csv
-import warnings
 from typing import TYPE_CHECKING
 
 import click
 
 from raykg.cli import flags
-from raykg.cli.terminal import count
 
 if TYPE_CHECKING:
     from raykg.graph.dataset import KGDataset
@@ -71,14 +69,11 @@ def read_dataset(data: str | None) -> KGDataset:
     """The files at `data`, read as the running command's flags say; or without `data`, the generated graph."""
     from raykg.graph.dataset import KGDataset
     from raykg.graph.generated import generated_graph
+    from raykg.readers.messages import warn_of_skipped
 
     if data is None:
         flags.refuse(READER_FLAGS, "without DATA")
         return generated_graph()
     dataset = KGDataset.read(data, **flags.values_of(READER_FLAGS))
-    for path, n_rows in dataset.skipped_rows.items():
-        warnings.warn(f"{path!r}: skipped {count(n_rows, 'bad row')}", stacklevel=1)
-    for path, n_triples in dataset.skipped_literals.items():
-        left_out = count(n_triples, "triple with a literal", "triples with literals")
-        warnings.warn(f"{path!r}: skipped {left_out}. To keep literals, pass --keep-literals", stacklevel=1)
+    warn_of_skipped(dataset.skipped_rows, dataset.skipped_literals)
     return dataset

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TypeVar
 
 import click
@@ -54,10 +52,3 @@ def complain(kind: str, message: str) -> None:
     line = " ".join(filter(None, map(str.strip, message.split("\n"))))
     with tqdm.external_write_mode(nolock=True):
         click.echo(f"raykg: {kind}: {inert(line)}", err=True)
-
-
-@contextlib.contextmanager
-def one_line_warnings() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-        yield

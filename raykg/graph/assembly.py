@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from raykg.graph.vocabulary import Labels, encode
 from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped
+from raykg.readers.node_tables import open_node_table
+from raykg.readers.options import Options
 
 BySplit = Mapping[str, NDArray[np.int32]]
 
@@ -49,15 +51,16 @@ def assemble(opened: Input, skipped: Skipped) -> Graph:
     if opened.ids:
         return _with_own_ids(tables, opened.ids)
     if opened.node_table is not None:
-        types = read_node_table(opened.node_table, skipped)
+        types = _read_table(opened.node_table, NODE_ROLES, pa.large_string(), skipped)
     else:
         types = _types_in_columns(tables.values()) if opened.type_columns else None
     triples, entities, relations, type_offsets = encode(tables, types)
     return Graph(len(entities), len(relations), triples, entities, relations, type_offsets)
 
 
-def read_node_table(pieces: Iterable[Piece], skipped: Skipped) -> pa.Table:
-    return _read_table(pieces, NODE_ROLES, pa.large_string(), skipped)
+def read_types(entity_types: Any) -> pa.Table:
+    """A node table by itself."""
+    return _read_table(open_node_table(entity_types, None, Options()), NODE_ROLES, pa.large_string(), Skipped())
 
 
 def _read_table(pieces: Iterable[Piece], roles: Sequence[str], kind: pa.DataType, skipped: Skipped) -> pa.Table:

@@ -10,13 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
 from raykg.graph import findings
-from raykg.graph.assembly import assemble, read_node_table
+from raykg.graph.assembly import assemble, read_types
 from raykg.graph.candidates import checked_candidates
 from raykg.graph.frames import triple_table
 from raykg.graph.splitting import split_rows
 from raykg.graph.vocabulary import Labels, encode
 from raykg.readers.interface import Skipped
-from raykg.readers.node_tables import open_node_table
 from raykg.readers.pieces import open_input
 
 
@@ -174,7 +173,7 @@ class KGDataset:
                 contiguous range of ids, recorded in `type_offsets`.
         """
         columns = (head_column, relation_column, tail_column)
-        types = None if entity_types is None else read_node_table(open_node_table(entity_types), Skipped())
+        types = None if entity_types is None else read_types(entity_types)
         if not isinstance(df, Mapping):
             triples, entities, relations, type_offsets = encode({"all": triple_table("df", df, columns)}, types)
             return cls.from_triples(triples["all"], split, seed, entities, relations, type_offsets)

@@ -40,7 +40,7 @@ def find_by_name(names: Sequence[str], options: Options) -> tuple[int, ...] | No
     """The positions of the columns that the options name, or else of a known header's. None unless all are there."""
     if options.columns and options.names_columns:
         return _positions(names, options.columns)
-    folded = [name.lower() for name in names]
+    folded = [name.lower().strip() for name in names]
     return next(filter(None, (_positions(folded, known) for known in KNOWN_HEADERS[options.roles])), None)
 
 
@@ -77,7 +77,7 @@ def pick(names: Sequence[str], options: Options) -> tuple[int, ...]:
 
 def hinted_roles(names: Sequence[str]) -> dict[int, int]:
     """For each position whose name suggests a role, that role's place in `ROLES`."""
-    bare = (name.lower().strip("\"'") for name in names)
+    bare = (name.lower().strip("\"' ") for name in names)
     words = [re.sub(r"^[#:\s]+|[\s_-]?(id|name|entity)$|[\s_-](label|type)$", "", name) for name in bare]
     for initials in _INITIALS:
         if sorted(words) == sorted(initials):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,6 +20,8 @@ from raykg.readers.messages import TO_SKIP
 from raykg.readers.options import Options
 from raykg.readers.tables import has_labels
 from raykg.readers.text import PADDING, Dialect, Row, choose_delimiter
+
+_PADDING_AT_A_QUOTE = re.compile(f'"[{PADDING}]|[{PADDING}]"'.encode())
 
 
 def open_tsv(file: Entry, options: Options) -> list[Piece]:
@@ -67,7 +70,7 @@ class DelimitedPiece(TextPiece):
         return Block(self.span, block.line + n_above, b"".join(block.data.splitlines(keepends=True)[n_above:]))
 
     def _parse(self, block: Block) -> tuple[list[pa.ChunkedArray], int]:
-        """The fields without padding, and the number of rows that were dropped for having too many or too few."""
+        """The fields as in a `Row`, and the number of rows that were dropped for having too many or too few."""
         delimiter, n_ragged, is_uneven = self.dialect.delimiter, 0, False
 
         def drop(row: csv.InvalidRow) -> str:
@@ -90,13 +93,15 @@ class DelimitedPiece(TextPiece):
             ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         ).columns
-        if is_uneven:
-            return self._parse_uneven(block)
         may_be_padded = self.dialect.quoting or any(c.encode() in block.data for c in PADDING if c != delimiter)
-        return [pc.ascii_trim(field, PADDING) for field in fields] if may_be_padded else fields, n_ragged
+        trimmed = [pc.ascii_trim(field, PADDING) for field in fields] if may_be_padded else fields
+        is_padded = self.dialect.quoting and any(trimmed[at] != fields[at] for at in self.layout.positions)
+        if is_uneven or (is_padded and _PADDING_AT_A_QUOTE.search(block.data)):
+            return self._parse_by_row(block)
+        return trimmed, n_ragged
 
-    def _parse_uneven(self, block: Block) -> tuple[list[pa.ChunkedArray], int]:
-        """`_parse`, slowly, for rows that differ in their trailing separators, which pyarrow cannot take."""
+    def _parse_by_row(self, block: Block) -> tuple[list[pa.ChunkedArray], int]:
+        """`_parse`, slowly. pyarrow takes no uneven trailing separators, and does not say which fields had quotes."""
         layout, rows = self.layout, list(self.dialect.rows(block))
         fitting = [
             row.fields for row in rows if len(row.fields) >= layout.least_width and row.n_filled <= layout.n_column

@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
+from raykg.readers.locations import redacted, resolve
 from raykg.readers.messages import content_error
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -105,16 +106,13 @@ def is_path(source: Any) -> bool:
 
 def locate(path: str) -> tuple[Entry, list[str]]:
     """The part of `path` that exists, and the glob patterns that follow it, one for each level."""
-    if "://" in path:
-        filesystem, inner = fs.FileSystem.from_uri(path)
-    else:
-        filesystem, inner = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(path))
+    filesystem, inner = resolve(path)
     patterns: list[str] = []
     while (info := filesystem.get_file_info(inner)).type == fs.FileType.NotFound and _WILDCARD.search(inner):
         inner, pattern = posixpath.split(inner)
         patterns.insert(0, pattern)
     if info.type not in (fs.FileType.File, fs.FileType.Directory):
-        raise FileNotFoundError(f"there is no file or folder at {path!r}")
+        raise FileNotFoundError(f"there is no file or folder at {redacted(path)!r}")
     return Entry(filesystem, inner, info.type == fs.FileType.Directory, info.size or 0), patterns
 
 

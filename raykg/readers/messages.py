@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Callable
 
 from raykg.readers.interface import MAX_LABEL_BYTES
@@ -31,6 +32,16 @@ def blaming(name: str, line: int | None = None) -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         raise content_error(name, str(error), line) from None
+
+
+def warn_of_skipped(rows: Mapping[str, int], literals: Mapping[str, int], stacklevel: int = 1) -> None:
+    """The counts are by file."""
+    for path, n in rows.items():
+        warnings.warn(f"{path!r}: skipped {n:,} bad {'row' if n == 1 else 'rows'}", stacklevel=stacklevel + 1)
+    for path, n in literals.items():
+        left_out = "1 triple with a literal" if n == 1 else f"{n:,} triples with literals"
+        advice = "To keep literals, pass keep_literals=True"
+        warnings.warn(f"{path!r}: skipped {left_out}. {advice}", stacklevel=stacklevel + 1)
 
 
 def label_problem(role: str, label: str | None) -> str | None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from raykg.readers.files import all_files, is_path
+from raykg.readers.blocks import Span, TextPiece
+from raykg.readers.delimited import DelimitedPiece
+from raykg.readers.files import Entry, all_files, is_path
 from raykg.readers.formats import FILE_FORMATS, file_format_of
 from raykg.readers.interface import NODE_ROLES, Piece
 from raykg.readers.memory import open_data
@@ -15,22 +18,11 @@ from raykg.readers.options import Options
 from raykg.readers.tables import as_text
 
 
-def open_node_table(
-    entity_types: Any,
-    columns: tuple[str | int, ...] | None = None,
-    encoding: str = "utf-8",
-    skip_bad_rows: bool = False,
-) -> list[Piece]:
-    """`columns` are those of the label and the type."""
-    options = Options(columns=columns, encoding=encoding, skip_bad_rows=skip_bad_rows, roles=NODE_ROLES)
+def open_node_table(entity_types: Any, columns: tuple[str | int, ...] | None, given: Options) -> list[Piece]:
+    """`columns` are those of the label and the type. `given` are the options for the triples."""
+    options = Options(columns=columns, encoding=given.encoding, skip_bad_rows=given.skip_bad_rows, roles=NODE_ROLES)
     if is_path(entity_types):
-        pieces = []
-        for file in all_files(entity_types):
-            format = FILE_FORMATS[file_format_of(file)]
-            if "type_columns" not in format.takes:
-                raise file.error("a node table must be TSV, CSV, Parquet, Arrow or JSON Lines")
-            pieces += format.open(file, options)
-        return pieces
+        return [piece for file in all_files(entity_types) for piece in _open_file(file, options, given.delimiter)]
     table = _as_table(entity_types)
     if table is not entity_types and options.columns:
         raise ValueError(f"type_columns={options.columns} does not apply to entity_types that are a mapping")
@@ -38,6 +30,23 @@ def open_node_table(
     if any(piece.has_ids for piece in pieces):
         raise TypeError("entity_types must give types to labels, not be an array of ids")
     return pieces
+
+
+def options_taken(pieces: Sequence[Piece]) -> tuple[str, ...]:
+    """Those of the triples' options that these pieces of a node table are read with."""
+    kinds = {"delimiter": DelimitedPiece, "encoding": TextPiece}
+    return tuple(name for name, kind in kinds.items() if any(isinstance(piece, kind) for piece in pieces))
+
+
+def _open_file(file: Entry, options: Options, delimiter: str | None) -> list[Piece]:
+    format = FILE_FORMATS[file_format_of(file)]
+    if "type_columns" not in format.takes:
+        raise file.error("a node table must be TSV, CSV, Parquet, Arrow or JSON Lines")
+    if delimiter and "delimiter" in format.takes:
+        # A node table often comes from elsewhere, so the delimiter may be meant for the triples alone.
+        first_line = next(filter(str.strip, Span(file, options.encoding).top_lines()), "")
+        options = replace(options, delimiter=delimiter if delimiter in first_line else None)
+    return format.open(file, options)
 
 
 def _as_table(entity_types: Any) -> Any:

@@ -14,7 +14,10 @@ _ONLY_FOR_SOME_FORMATS = ("columns", "delimiter", "header", "encoding", "type_co
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `KGDataset.read`, and the `roles` of the columns to read: a triple's, or a node table's."""
+    """The keywords of `KGDataset.read`, and the `roles` of the columns to read: a triple's, or a node table's.
+
+    `taken_by_node_table` names those that are not in vain even if the triples' format has no use for them.
+    """
 
     format: str | None = None
     columns: tuple[str | int, ...] | None = None
@@ -25,6 +28,7 @@ class Options:
     type_columns: tuple[str | int, ...] | None = None
     keep_literals: bool = False
     roles: tuple[str, ...] = ROLES
+    taken_by_node_table: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.names_columns and self.header is False:
@@ -50,7 +54,7 @@ class Options:
     def refuse_all_but(self, taken: Collection[str], what: str) -> None:
         """Fails if an option was given that would be ignored in silence."""
         for name in _ONLY_FOR_SOME_FORMATS:
-            if name not in taken and getattr(self, name) != getattr(Options, name):
+            if name not in (*taken, *self.taken_by_node_table) and getattr(self, name) != getattr(Options, name):
                 raise ValueError(f"{name}={getattr(self, name)!r} does not apply to {what}")
 
 

@@ -26,7 +26,8 @@ from raykg.readers.files import Entry, all_files, is_path, locate
 from raykg.readers.formats import FILE_FORMATS, FOLDER_FORMATS, FORMATS, TABLE_OPTIONS, file_format_of, folder_format_of
 from raykg.readers.headers import check_headers
 from raykg.readers.interface import NODE_ROLES, PARTS, ROLES, TYPE_ROLES, Ids, Input, Nothing, Piece
-from raykg.readers.node_tables import open_node_table
+from raykg.readers.locations import redacted
+from raykg.readers.node_tables import open_node_table, options_taken
 from raykg.readers.options import Options, check_columns, check_delimiter, check_encoding, check_header
 from raykg.readers.splits import SPLITS, find_splits
 
@@ -56,19 +57,19 @@ def open_input(
         type_columns=type_columns if entity_types is None else None,
         keep_literals=checks.flag("keep_literals", keep_literals),
     )
+    node_table = None if entity_types is None else open_node_table(entity_types, type_columns, options)
+    options = replace(options, taken_by_node_table=options_taken(node_table or ()))
     opened = _open_path(os.fsdecode(path), options) if is_path(path) else _open_objects(path, options)
     if opened.ids and (entity_types is not None or type_columns):
         raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")
-    if entity_types is None:
-        return replace(opened, type_columns=bool(type_columns))
-    return replace(opened, node_table=open_node_table(entity_types, type_columns, encoding, skip_bad_rows))
+    return replace(opened, type_columns=bool(options.type_columns), node_table=node_table)
 
 
 def _open_path(path: str, options: Options) -> Input:
     root, patterns = locate(path)
     format = options.format or (None if patterns else folder_format_of(root))
     if format not in FOLDER_FORMATS or patterns:
-        return _open_sources(path, find_splits(root, patterns), options)
+        return _open_sources(redacted(path), find_splits(root, patterns), options)
     options.refuse_all_but(FOLDER_FORMATS[format].takes, f"the {format} format")
     return FOLDER_FORMATS[format].open(root, options)
 

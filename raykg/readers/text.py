@@ -1,6 +1,6 @@
 """Delimited text: its quoting, and its rows one at a time with their line numbers, which pyarrow does not keep.
 
-Going row by row is slow, so it is only for the top of a file, and for the block in which a row is bad.
+Going row by row is slow, so it is only for the top of a file, and for a block that pyarrow cannot read rightly.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _EXCEL_DELIMITER = re.compile(r'"?sep=([\t -~])"?[,;\s]*')
 
 
 class Row(NamedTuple):
-    """A row's first and last physical line, counted from 1, and its fields without padding."""
+    """A row's first and last physical line, counted from 1, and its fields without the padding outside quotes."""
 
     line: int
     last_line: int
@@ -68,7 +68,8 @@ class Dialect:
             if in_quotes:
                 plain = in_quotes[1:-1].replace('""', '"')
                 n_inner_lines += count_lines(plain.encode())
-            fields.append(plain.strip(PADDING))
+            bare = plain.strip(PADDING)
+            fields.append(plain if in_quotes and bare else bare)
             if end != self.delimiter:
                 if any(fields) and not (line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(fields))):
                     yield Row(line, line + n_inner_lines, tuple(fields))

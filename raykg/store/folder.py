@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
 import posixpath
@@ -14,6 +13,8 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
+
+from raykg.readers.locations import resolve
 
 
 class Seal(NamedTuple):
@@ -33,10 +34,8 @@ class Folder:
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> Folder:
         text = os.fsdecode(location)
-        if "://" not in text:
-            return cls(None, os.path.abspath(os.path.expanduser(text)))
-        filesystem, path = _connect(text)
-        return cls(None if isinstance(filesystem, fs.LocalFileSystem) else text, path.rstrip("/"))
+        filesystem, path = resolve(text)
+        return cls(None if isinstance(filesystem, fs.LocalFileSystem) else text, path.rstrip("/") or path)
 
     def __truediv__(self, name: str) -> Folder:
         return replace(self, path=self._path(name))
@@ -50,7 +49,7 @@ class Folder:
 
     @property
     def _filesystem(self) -> fs.FileSystem:
-        return fs.LocalFileSystem() if self.uri is None else _connect(self.uri)[0]
+        return fs.LocalFileSystem() if self.uri is None else resolve(self.uri)[0]
 
     def _path(self, name: str) -> str:
         return posixpath.join(self.path, name)
@@ -142,12 +141,6 @@ class _SealingSink:
     @property
     def seal(self) -> Seal:
         return Seal(self._size, self._hash.hexdigest())
-
-
-@functools.lru_cache(maxsize=16)
-def _connect(uri: str) -> tuple[fs.FileSystem, str]:
-    filesystem, path = fs.FileSystem.from_uri(uri)
-    return filesystem, path
 
 
 @contextlib.contextmanager

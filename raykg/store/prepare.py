@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import secrets
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from raykg.graph.dataset import KGDataset
 from raykg.graph.splitting import checked_shares
 from raykg.readers.files import is_path
 from raykg.readers.interface import Input, Piece, Skipped
+from raykg.readers.messages import warn_of_skipped
 from raykg.readers.pieces import open_input
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
@@ -111,9 +111,7 @@ class Preparation:
             manifest = self._write(work, name, graph, n_removed)
             _leftovers(self._folder)  # which also notices a store that has appeared meanwhile
             manifest.publish(self._folder)
-        for counter, what in ((skipped.rows, "bad rows"), (skipped.literals, "triples with literals")):
-            for path, count in counter.items():
-                warnings.warn(f"{path!r}: skipped {what}: {count:,}", stacklevel=3)
+        warn_of_skipped(skipped.rows, skipped.literals, stacklevel=3)
         return Store(StoreFiles.open(self._folder))
 
     def _write(self, work: Work, data_folder: str, graph: Graph, n_removed: int) -> Manifest:

@@ -145,10 +145,30 @@ def test_a_bad_row_is_an_error_or_if_skipped_a_warning(run, write):
     assert (status, err) == (0, f"raykg: warning: '{path}': skipped 1 bad row\n")
 
 
+@pytest.mark.parametrize(
+    ("file", "arguments", "text"),
+    [
+        (
+            {"rows": [*ROWS, ("header=2", "it's")]},
+            [],
+            """['header=2', "it's"]. To leave out bad rows, pass --skip-bad-rows\n""",
+        ),
+        ({"name": "format=1.tsv", "encoding": "utf-16"}, [], "/format=1.tsv', line 1"),
+        ({"encoding": "utf-16"}, [], "the file's own encoding, such as --encoding 'utf-16' or"),
+        ({"delimiter": ","}, [], "pass --delimiter ','"),
+        ({"rows": [("from", "how", "to"), *ROWS]}, [], "pass --header true, and --columns unless the order"),
+        ({"rows": ["wxyz"]}, [], "no known header: ['w', 'x', 'y', 'z']. Pass --columns head,relation,tail, as"),
+        ({}, ["--columns=0,1,1"], "--columns 0,1,1 must pick"),
+    ],
+)
+def test_a_readers_error_names_flags(run, write, file, arguments, text):
+    assert_one_error(run(write(**file), *arguments), 1, text)
+
+
 def test_a_samplers_warning_is_one_line(run):
     status, _, err = run("--shards=3")
     assert status == 0
-    assert re.fullmatch(r"raykg: warning: each device gets 513 triples.*\n", err)
+    assert re.fullmatch(r"raykg: warning: each device gets 513 triples, not --shard-bs 512; .*\n", err)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +184,7 @@ def test_a_samplers_warning_is_one_line(run):
         ("--negative-sampler=none --filter", 2, "--filter does not apply"),
         ("--negative-sampler=none --negatives=32", 2, "--negatives does not apply"),
         ("--negative-sampler=typed --flat-negative-format", 2, "--flat-negative-format does not apply"),
-        ("--buffer-bytes=100", 1, "buffer_bytes=100"),
+        ("--buffer-bytes=100", 1, "more than --buffer-bytes 100. "),
         ("--timeout=0", 1, "timeout must be"),
         ("no/such/folder", 1, "no/such/folder"),
     ],

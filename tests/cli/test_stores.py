@@ -51,7 +51,7 @@ def test_prepare_splits(command, raw, tmp_path):
     ("arguments", "text"),
     [
         ("prepare {raw} {new}", "Missing option '--shards'"),
-        ("prepare {raw} {new} --shards=2000", "at most 1024"),
+        ("prepare {raw} {new} --shards=2000", "--shards must be at most 1024"),
         ("prepare {raw} {new} --shards=2 --split=most", "three numbers"),
         ("prepare {raw} {new} --shards=2 --split=0.9,0.1", "three shares"),
         ("prepare {new} {new} --shards=2", "there is no file or folder"),

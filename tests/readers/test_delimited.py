@@ -81,6 +81,7 @@ def test_reads_as_the_clean_file(load, name, content, options):
         ("g.tsv", "a\tx\tr\tc\na\tr\tb\n", {}, "line 1: expected 3 fields, found 4"),
         ("g.tsv", "a\tr\tb\t\na\tx\tr\tc\n", {}, "line 2: expected 3 fields, found 4"),
         ("g.tsv", "a\tr\tb\r\n\r\na\t \tb\r\n", {}, "line 3: the relation is empty"),
+        ("g.csv", 'a,r,b\n"a"," ","b"\n', {}, "line 2: the relation is empty"),
         ("g.tsv", "a\tr\tb\t1\nb\ts\tc\t2\n", {}, "line 1: found 4 columns and no known header.*columns="),
         ("g.tsv", "a\tr\tb\n", {"columns": (0, 1, 3)}, "line 1: columns=.*three different"),
         ("g.tsv", "a\tr\tb\n", {"columns": (0, 1, 1)}, "line 1: columns=.*three different"),
@@ -194,6 +195,13 @@ def test_no_file_that_is_named_like_a_split_is_passed_over(write):
 
 def test_a_quote_inside_a_csv_field_is_kept(load):
     assert labelled(load("g.csv", MANY + 'a 9" nail,r,"b"\n'))[-1] == ('a 9" nail', "r", "b")
+
+
+@pytest.mark.parametrize("above", ["", MANY, '"head ","relation"," tail"\n'], ids=["top", "further down", "header"])
+def test_padding_is_kept_only_inside_quotes(load, above):
+    dataset = load("g.csv", above + '" a", r ,"b\t"\n" ",""," "\na ,r,"b"\n')
+    assert labelled(dataset)[-2:] == [(" a", "r", "b\t"), ("a", "r", "b")]
+    assert len(dataset.triples["train"]) == (152 if above is MANY else 2)
 
 
 def test_limits_of_a_label_and_a_line(load):

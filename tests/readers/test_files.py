@@ -1,8 +1,11 @@
 """Folders, globs and URIs."""
 
+import traceback
+
 import pytest
 
 from raykg.graph.dataset import KGDataset
+from raykg.store.store import open_store
 
 ROW = "a\tr\tb\n"
 
@@ -79,6 +82,21 @@ def test_missing_path(tmp_path, path):
 @pytest.mark.parametrize("suffix", ["", "/", "/*.tsv"])
 def test_uri(folder, suffix):
     assert list(KGDataset.read(folder({"train.tsv": 1, "test.tsv": 1}).as_uri() + suffix).triples) == ["train", "test"]
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        ("s4://key:hush", "Unrecognized filesystem.*s4://graphs/g"),
+        ("s3://key:hush hush", "Cannot parse URI.*s3://graphs/g"),
+        ("s3://key:/hush", "'s3://graphs/g' has a '/'.*%2F"),
+    ],
+)
+@pytest.mark.parametrize("opener", [KGDataset.read, open_store])
+def test_a_bad_uri_is_shown_without_its_keys(opener, start, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        opener(f"{start}@graphs/g?scheme=http&endpoint_override=127.0.0.1:9&region=us-east-1")
+    assert "hush" not in "".join(traceback.format_exception(caught.type, caught.value, caught.tb))
 
 
 def test_files_are_read_in_order_of_name_with_one_vocabulary(folder):

@@ -45,5 +45,5 @@ def test_types_from_a_node_table(run):
 def test_skipped_literals_are_reported(run):
     pytest.importorskip("pyoxigraph")
     files = {"g.nt": ntriples(ROWS) + '<urn:e0> <urn:name> "Zero" .'}
-    assert "skipped 1 triple with a literal" in run(files, "g.nt")
+    assert "skipped 1 triple with a literal. To keep literals, pass --keep-literals\n" in run(files, "g.nt")
     assert "8 entities, 3 relations" in run(files, "g.nt", "--keep-literals")

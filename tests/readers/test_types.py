@@ -50,6 +50,23 @@ def test_from_a_node_table(write, load, name, content, type_columns):
     assert_typed(load("g.tsv", delimited(AB), entity_types=write({name: content}) / name, type_columns=type_columns))
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "in_nodes"),
+    [("g.txt", delimited(AB, "|"), "|"), ("g.txt", delimited(AB, "|"), "\t"), ("g.jsonl", json_lines(AB), "|")],
+    ids=["both", "only the triples", "only the nodes"],
+)
+def test_the_delimiter_may_be_the_node_tables(write, load, name, content, in_nodes):
+    nodes = write({"n.txt": delimited(NODES, in_nodes)}) / "n.txt"
+    assert_typed(load(name, content, entity_types=nodes, delimiter="|"))
+
+
+def test_the_encoding_may_be_only_the_node_tables(write):
+    nodes = write({"n.tsv": delimited(NODES).encode("utf-16")}) / "n.tsv"
+    assert_typed(KGDataset.read(table(AB), entity_types=nodes, encoding="utf-16"))
+    with pytest.raises(ValueError, match="encoding='utf-16' does not apply"):
+        KGDataset.read(table(AB), entity_types=TYPES, encoding="utf-16")
+
+
 @pytest.mark.parametrize("types", [TYPES, pd.Series(TYPES), pd.DataFrame(NODES), table(NODES, ("id", "type"))])
 def test_from_memory(types):
     assert_typed(KGDataset.read(table(AB), entity_types=types))

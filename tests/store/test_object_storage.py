@@ -92,3 +92,11 @@ def test_a_failed_preparation_leaves_nothing_there(bucket):
     assert not bucket.files("failed")
     with pytest.raises(FileNotFoundError, match="there is no store at 's3://graphs/failed'"):
         raykg.open_store(bucket.uri("failed"))
+
+
+@pytest.mark.parametrize("path", ["absent", "blank"])
+def test_a_readers_error_shows_no_key(bucket, path):
+    bucket.put("blank/train.tsv", b"\n")
+    with pytest.raises((FileNotFoundError, ValueError), match=f"'s3://graphs/{path}'") as caught:
+        raykg.KGDataset.read(bucket.uri(path))
+    assert SECRET not in str(caught.value)

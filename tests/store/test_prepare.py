@@ -172,7 +172,7 @@ def test_bad_content_names_file_and_line_and_leaves_nothing(tmp_path, out):
     with pytest.raises(ValueError, match=r"\A'.*g\.tsv', line 40"):
         raykg.prepare(file, out, 2, header=False)
     assert not list(out.iterdir())
-    with pytest.warns(UserWarning, match=r"g\.tsv': skipped bad rows: 1"):
+    with pytest.warns(UserWarning, match=r"g\.tsv': skipped 1 bad row"):
         assert raykg.prepare(file, out, 2, skip_bad_rows=True).splits == {"train": 48}
 
 
