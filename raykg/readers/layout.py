@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from raykg.readers.columns import by_position, find_by_name, hinted_roles, with_types
 from raykg.readers.files import Entry
-from raykg.readers.interface import ROLES
+from raykg.readers.interface import NODE_ROLES, ROLES
 from raykg.readers.messages import blaming, label_problem
 from raykg.readers.options import Options
 from raykg.readers.text import Row
@@ -48,6 +48,9 @@ class Layout:
 
 def find_layout(file: Entry, top: list[Row], options: Options) -> Layout:
     """`top` starts at the header's line if the options give one."""
+    if options.roles == NODE_ROLES:
+        # `header` is the triples' option. Skipping a title is safe here: an entity that it hid would have no type.
+        top = top[next((at for at, row in enumerate(top) if find_by_name(row.fields, options)), 0) :]
     first, n_role = top[0], len(options.roles)
     if all(len(row.fields) < n_role for row in top):
         raise _too_few_fields(file, first, n_role)
@@ -91,9 +94,12 @@ def _starts_with_header(file: Entry, top: list[Row], options: Options) -> bool:
         )
     if options.header or options.names_columns:
         return True
-    if top[0].fields[0].startswith("# "):
-        raise file.error(doubt_about_header(top[0], "it reads like a comment"), top[0].line)
-    if options.roles == ROLES and _reads_like_names(top):
+    if options.roles == NODE_ROLES:  # A header taken for a node is one that no triple has.
+        return False
+    full = next((row for row in top if row.n_filled >= len(ROLES)), None)  # Any above it are just bad rows.
+    if full and full.fields[0].startswith("# "):
+        raise file.error(doubt_about_header(full, "it reads like a comment"), full.line)
+    if _reads_like_names(top):
         raise file.error(doubt_about_header(top[0], "it reads like column names, but is no known header"), top[0].line)
     return False
 

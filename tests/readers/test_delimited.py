@@ -228,6 +228,15 @@ def test_bad_rows_are_skipped_and_counted_on_request(load, tmp_path):
     assert dataset.skipped_rows == {str(tmp_path / "g.tsv"): 3}
 
 
+def test_a_comment_that_cannot_be_a_triple_is_a_bad_row(load):
+    content = "# Exported in May\na\tr\tb\nb\ts\tc\n"
+    with pytest.raises(ValueError, match=r"line 1: expected 3 fields, found 1.*skip_bad_rows"):
+        load("g.tsv", content)
+    assert labelled(load("g.tsv", content, skip_bad_rows=True)) == AB
+    with pytest.raises(ValueError, match=r"line 2: .*comment"):
+        load("g.tsv", content.replace("\n", "\n# left\tlink\tright\n", 1), skip_bad_rows=True)
+
+
 def test_labels_in_messages_are_inert(load):
     with pytest.raises(ValueError, match=r"\\x1b\[2J") as caught:
         load("g.tsv", "a\tr\tb\n\x1b[2J\tr\n")

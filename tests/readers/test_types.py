@@ -42,9 +42,10 @@ def test_from_columns(load, name, content, type_columns):
         ("n.tsv", delimited([("id", "name", "kind"), *((label, "", kind) for label, kind in NODES)]), None),
         ("n.csv", delimited(NODES, ";"), None),
         ("n.csv", delimited([("class", "key"), *(row[::-1] for row in NODES)], ","), ("key", "class")),
+        ("n.csv", delimited([("Nodes, May",), (), ("type", "id"), *(row[::-1] for row in NODES)], ","), None),
         ("n.parquet", parquet(table(NODES, ("Entity", "Type"))), None),
     ],
-    ids=["hetionet", "no header", "named", "parquet"],
+    ids=["hetionet", "no header", "named", "title", "parquet"],
 )
 def test_from_a_node_table(write, load, name, content, type_columns):
     assert_typed(load("g.tsv", delimited(AB), entity_types=write({name: content}) / name, type_columns=type_columns))
