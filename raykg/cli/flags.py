@@ -9,11 +9,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_QUOTED = "|".join(rf"{quote}(?:[^{quote}\\]|\\.)*{quote}" for quote in "'\"")
+_VALUE = rf"True|False|\(.*?\)|\[.*?\]|{_QUOTED}|\d+"
 # Quoted text comes from the user's files or their names, so it is matched only to be passed over.
-_KEYWORD = re.compile(
-    rf"(?<!\w)(?:{_QUOTED})|(?<![\w/.-])(?P<name>\w+)(?P<equals>=(?P<value>True|False|\(.*?\)|\[.*?\]|{_QUOTED}|\d)?)?"
-)
+_KEYWORD = re.compile(rf"(?<!\w)(?:{_QUOTED})|(?<![\w/.-])(?P<name>\w+)(?P<equals>=(?P<value>{_VALUE})?)?")
 
 
 def flag(*names: str, **settings: Any) -> click.Option:
@@ -54,7 +53,8 @@ def in_flags(message: str, flags: Iterable[click.Parameter]) -> str:
 
     def respell(match: re.Match[str]) -> str:
         name, value = match["name"], match["value"]
-        if name not in by_name or not (match["equals"] or "_" in name):  # a bare "header" is just a word
+        # "header" is just a word, unless it has a value or is the message's subject.
+        if name not in by_name or not (match["equals"] or "_" in name or match.start() == 0):
             return match[0]
         option = by_name[name]
         if not value or (option.is_flag and value == "True"):

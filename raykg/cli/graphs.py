@@ -11,8 +11,7 @@ from raykg.cli.reading import READER_FLAGS, read_dataset
 from raykg.cli.terminal import count
 
 if TYPE_CHECKING:
-    from raykg.graph.dataset import KGDataset
-    from raykg.graph.partitioned import PartitionedTripleSet
+    from raykg import KGDataset, PartitionedTripleSet
     from raykg.store.store import Store
 
 SHARDS = flags.number("--shards", "n_shard", default=4, help="Devices to split the entities over. A store has its own.")
@@ -31,8 +30,7 @@ class ShardedDataset:
         self, split: str, partition_mode: str = "ht_shardpair", add_inverse_triples: bool = False
     ) -> PartitionedTripleSet:
         create = raykg.PartitionedTripleSet.create_from_dataset
-        triples: PartitionedTripleSet = create(self.dataset, split, self.sharding, partition_mode, add_inverse_triples)
-        return triples
+        return create(self.dataset, split, self.sharding, partition_mode, add_inverse_triples)
 
     def _entity_labels(self, ids: Sequence[int]) -> dict[int, str]:
         labels = self.dataset.entity_dict

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import csv
-from typing import TYPE_CHECKING
 
 import click
 
+import raykg
 from raykg.cli import flags
-
-if TYPE_CHECKING:
-    from raykg.graph.dataset import KGDataset
 
 
 def _columns(context: click.Context, flag: click.Parameter, text: str | None) -> list[str | int] | None:
@@ -65,15 +62,13 @@ READER_FLAGS = [
 ]
 
 
-def read_dataset(data: str | None) -> KGDataset:
+def read_dataset(data: str | None) -> raykg.KGDataset:
     """The files at `data`, read as the running command's flags say; or without `data`, the generated graph."""
-    from raykg.graph.dataset import KGDataset
-    from raykg.graph.generated import generated_graph
     from raykg.readers.messages import warn_of_skipped
 
     if data is None:
         flags.refuse(READER_FLAGS, "without DATA")
-        return generated_graph()
-    dataset = KGDataset.read(data, **flags.values_of(READER_FLAGS))
+        return raykg.generated_graph()
+    dataset = raykg.KGDataset.read(data, **flags.values_of(READER_FLAGS))
     warn_of_skipped(dataset.skipped_rows, dataset.skipped_literals)
     return dataset

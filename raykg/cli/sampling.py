@@ -12,9 +12,7 @@ from raykg.cli import flags
 from raykg.cli.graphs import SHARDS, Graph
 
 if TYPE_CHECKING:
-    from raykg.graph.partitioned import PartitionedTripleSet
-    from raykg.loading.samplers.batch import ShardedBatchSampler
-    from raykg.loading.samplers.negative import ShardedNegativeSampler
+    from raykg import PartitionedTripleSet, ShardedBatchSampler, ShardedNegativeSampler
 
 _FLAT = flags.switch("--flat-negative-format", help="A device's triples share their negatives.")
 _DRAWING_FLAGS = [
@@ -55,26 +53,21 @@ def build_sampler(graph: Graph) -> ShardedBatchSampler:
     if given.filter:
         negatives = raykg.FilteredNegativeSampler(negatives)
     kind = raykg.RigidShardedBatchSampler if given.sampler == "rigid" else raykg.RandomShardedBatchSampler
-    sampler: ShardedBatchSampler = kind(
-        triples, negatives, given.shard_bs, given.batches_per_step, given.seed, given.hrt_freq_weighting
-    )
-    return sampler
+    return kind(triples, negatives, given.shard_bs, given.batches_per_step, given.seed, given.hrt_freq_weighting)
 
 
 def _negative_sampler(triples: PartitionedTripleSet, given: SimpleNamespace) -> ShardedNegativeSampler:
-    from raykg.loading.samplers import negative
-
     if given.negative_sampler == "none":
         flags.refuse(_DRAWING_FLAGS, "to --negative-sampler none")
-        return negative.PlaceholderNegativeSampler(given.corruption_scheme, given.seed)
+        return raykg.PlaceholderNegativeSampler(given.corruption_scheme, given.seed)
     settings = {name: getattr(given, name) for name in ("n_negative", "corruption_scheme", "local_sampling", "seed")}
     settings["sharding"] = triples.sharding
     if given.negative_sampler == "typed":
         flags.refuse([_FLAT], "to --negative-sampler typed, whose draws depend on each triple")
         if triples.types is None:
             raise click.UsageError("--negative-sampler typed needs entity types, and this graph has none")
-        return negative.TypeBasedShardedNegativeSampler(triples.types, **settings)
+        return raykg.TypeBasedShardedNegativeSampler(triples.types, **settings)
     settings["flat_negative_format"] = given.flat_negative_format
     if given.negative_sampler == "degree":
-        return negative.WeightedShardedNegativeSampler(negative.degree_weights(triples), **settings)
-    return negative.RandomShardedNegativeSampler(**settings)
+        return raykg.WeightedShardedNegativeSampler(raykg.degree_weights(triples), **settings)
+    return raykg.RandomShardedNegativeSampler(**settings)

@@ -12,9 +12,9 @@ from raykg import checks
 from raykg.graph import findings
 from raykg.graph.assembly import assemble, read_types
 from raykg.graph.candidates import checked_candidates
-from raykg.graph.frames import triple_table
 from raykg.graph.splitting import split_rows
 from raykg.graph.vocabulary import Labels, encode
+from raykg.readers.frames import triple_table
 from raykg.readers.interface import Skipped
 from raykg.readers.pieces import open_input
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
-import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from raykg import checks
@@ -18,9 +15,10 @@ from raykg.readers.messages import warn_of_skipped
 from raykg.readers.pieces import open_input
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
-from raykg.store.manifest import DATA_FOLDER, MANIFEST, MAX_SHARDS, SPLIT_NAME, Manifest
+from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest
 from raykg.store.preparing.chunks import Graph
 from raykg.store.preparing.datasets import dataset_input
+from raykg.store.preparing.destination import leftovers, new_data_folder
 from raykg.store.preparing.duplicates import without_repeats
 from raykg.store.preparing.labelled import read_labelled
 from raykg.store.preparing.numbered import read_numbered
@@ -31,11 +29,6 @@ from raykg.store.preparing.work import Work
 from raykg.store.store import Store, looks_like_store
 
 TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
-# Only a folder that holds nothing else is taken for a leftover, and removed.
-_OUR_NAME = re.compile(
-    r"scratch-[0-9a-f]{8}|manifest\.json"
-    r"|((entity|relation)-labels\.\d+|sharding\.\w+|[\w-]+\.(by-(head|tail)\.\d+\.\w+|neg_heads|neg_tails))\.arrow"
-)
 
 
 def prepare(
@@ -90,7 +83,7 @@ class Preparation:
         self._n_shard, self._seed = checks.integer("n_shard", n_shard, 1, MAX_SHARDS), checks.integer("seed", seed)
         self._drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
         self._folder = Folder.at(out)
-        _leftovers(self._folder)
+        leftovers(self._folder)
         self._source = _open(source, options)
         self._shares = None if split is None else checked_shares(split)
         if self._shares:
@@ -98,7 +91,7 @@ class Preparation:
 
     def run(self) -> Store:
         skipped = Skipped()
-        with _new_data_folder(self._folder) as name:
+        with new_data_folder(self._folder) as name:
             work, source = Work(self._folder / name, TASK_BYTES), self._source
             graph = (
                 read_labelled(work, source, skipped)
@@ -109,7 +102,7 @@ class Preparation:
             if self._shares is not None:
                 split_train(work, graph, self._shares, self._seed)
             manifest = self._write(work, name, graph, n_removed)
-            _leftovers(self._folder)  # which also notices a store that has appeared meanwhile
+            leftovers(self._folder)  # which also notices a store that has appeared meanwhile
             manifest.publish(self._folder)
         warn_of_skipped(skipped.rows, skipped.literals, stacklevel=3)
         return Store(StoreFiles.open(self._folder))
@@ -167,36 +160,3 @@ def _remove_duplicates(work: Work, graph: Graph) -> int:
     before, scratch = graph.splits, work.scratch()
     graph.replace_chunks({name: without_repeats(work, name, each, scratch) for name, each in before.items()}, scratch)
     return sum(sum(map(len, before[name])) - sum(map(len, graph.splits[name])) for name in before)
-
-
-def _leftovers(folder: Folder) -> list[str]:
-    """The data folders of preparations that never finished. Anything else there is refused."""
-    names = folder.sizes()
-    if MANIFEST in names:
-        raise FileExistsError(f"{str(folder)!r} holds a store already; remove it first, or choose another folder")
-    for name in names:
-        is_ours = DATA_FOLDER.fullmatch(name) and all(map(_OUR_NAME.fullmatch, (folder / name).sizes()))
-        if not (is_ours or name.startswith(".") or name == "lost+found"):
-            raise FileExistsError(f"{str(folder)!r} is not empty: it has {name!r}. Choose a new or empty folder")
-    return list(filter(DATA_FOLDER.fullmatch, names))
-
-
-@contextlib.contextmanager
-def _new_data_folder(folder: Folder) -> Iterator[str]:
-    """Its name is new, so tasks left over from an earlier attempt cannot write into it. On failure it is removed."""
-    for name in _leftovers(folder):
-        (folder / name).remove()
-    name = f"data-{secrets.token_hex(8)}"
-    (folder / name).create()
-    try:
-        yield name
-    except BaseException:
-        with contextlib.suppress(OSError):
-            if not _is_published(folder, name):
-                (folder / name).remove()
-        raise
-
-
-def _is_published(folder: Folder, name: str) -> bool:
-    """An interruption may come just after the manifest has appeared."""
-    return MANIFEST in folder.sizes() and name.encode() in folder.read(MANIFEST).to_pybytes()

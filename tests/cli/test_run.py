@@ -185,7 +185,7 @@ def test_a_samplers_warning_is_one_line(run):
         ("--negative-sampler=none --negatives=32", 2, "--negatives does not apply"),
         ("--negative-sampler=typed --flat-negative-format", 2, "--flat-negative-format does not apply"),
         ("--buffer-bytes=100", 1, "more than --buffer-bytes 100. "),
-        ("--timeout=0", 1, "timeout must be"),
+        ("--timeout=0", 1, "error: --timeout must be"),
         ("no/such/folder", 1, "no/such/folder"),
     ],
 )
