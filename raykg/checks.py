@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sized
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -60,15 +61,49 @@ def length_limits(min_length: Any, max_length: Any) -> tuple[int, int | None]:
     return least, most
 
 
+def padding_value(field: str, value: Any, dtype: Any, stored: Callable[[Any, Any], float]) -> float:
+    """`value` as `dtype` holds it. `stored(value, dtype)` does the cast, as NumPy or torch would."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if not isinstance(value, (int, float)):
+        raise TypeError(f"the padding value of field {field!r} must be a real number, not {value!r}")
+    with contextlib.suppress(OverflowError, RuntimeError):
+        held = stored(value, dtype)
+        # A float may round, as 0.1 must, but not all the way to zero or infinity.
+        may_round = isinstance(value, float) and isinstance(held, (float, complex))
+        if held == value or (may_round and held != 0 and not math.isinf(abs(held))):
+            return held
+    raise ValueError(f"field {field!r} has dtype {dtype}, which cannot hold the padding value {value!r}")
+
+
+def rectangular(name: str, values: Any) -> NDArray[Any]:
+    """`values` as an array. NumPy's own error for uneven rows names neither the argument nor a row."""
+    with contextlib.suppress(ValueError):
+        array = np.asarray(values)
+        if array.dtype != object or array.ndim != 1:  # as a data frame's column of lists is
+            return array
+    lengths = [len(row) if isinstance(row, Sized) else 1 for row in values]
+    for row, length in enumerate(lengths):
+        if length != lengths[0]:
+            raise ValueError(
+                f"the rows of {name} must be equally long, but row 0 has {lengths[0]} values and row {row} has "
+                f"{length}; cut or fill them to one length"
+            )
+    return np.asarray(values)
+
+
 def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDArray[np.int32]:
     """`values` as a read-only, contiguous int32 array, copied only if it is not one already.
 
     `shape` gives each axis a length, or a name if any length will do. Ids run from 0 to below `limit`, which is one
     number, or one for each column.
     """
-    array = np.asarray(values)
+    expected = f"{name} must have shape [{', '.join(map(str, shape))}]"
+    if isinstance(values, (list, tuple)) and values and getattr(values[0], "ndim", None) == len(shape):
+        raise ValueError(f"{expected}, not be a list of {len(values)} arrays; join them with numpy.concatenate")
+    array = rectangular(name, values)
     if array.ndim != len(shape) or any(isinstance(n, int) and n != found for n, found in zip(shape, array.shape)):
-        raise ValueError(f"{name} must have shape [{', '.join(map(str, shape))}], not {list(array.shape)}")
+        raise ValueError(f"{expected}, not {list(array.shape)}")
     if np.ndim(limit):
         for column, end in enumerate(limit):
             in_range(f"column {column} of {name}", array[..., column], end)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cmath
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -91,7 +90,7 @@ def _pad(name: str, tensors: list[torch.Tensor], value: Any, min_length: int, ma
         return torch.stack(tensors)
     if first.ndim > 1:
         _check_same(name, "trailing shape", [tensor.shape[1:] for tensor in tensors])
-    value = _padding_value(name, value, first.dtype)
+    value = checks.padding_value(name, value, first.dtype, _stored)
 
     lengths = [tensor.numel() for tensor in tensors] if first.ndim == 1 else [tensor.shape[0] for tensor in tensors]
     if max_length is not None and max(lengths) > max_length:
@@ -122,26 +121,9 @@ def _interleave(tensors: list[torch.Tensor], lengths: list[int], width: int, val
     return torch.cat(pieces).view(len(tensors), width, *item_shape)
 
 
-def _padding_value(name: str, value: Any, dtype: torch.dtype) -> Any:
-    if isinstance(value, (np.generic, torch.Tensor)) and value.ndim == 0:
-        value = value.item()
-    if not isinstance(value, (int, float, complex)):
-        raise TypeError(f"the padding value of field {name!r} must be a number, not {value!r}")
-    if not _holds(dtype, value):
-        raise ValueError(f"field {name!r} has dtype {dtype}, which cannot hold the padding value {value!r}")
-    return value
-
-
 @functools.lru_cache(maxsize=256, typed=True)
-def _holds(dtype: torch.dtype, value: Any) -> bool:
-    try:
-        held = torch.full((1,), value, dtype=dtype, device="cpu").item()
-    except (RuntimeError, OverflowError):
-        return False
-    if isinstance(value, int) or isinstance(held, int):
-        return bool(held == value)
-    # A float may round, as 0.1 must, but not all the way to zero or infinity.
-    return cmath.isfinite(held) == cmath.isfinite(value) and (held == 0) == (value == 0)
+def _stored(value: float, dtype: torch.dtype) -> float:
+    return torch.full((1,), value, dtype=dtype, device="cpu").item()
 
 
 def _check_keys(samples: Sequence[Any], expected: Any, owner: str, prefix: str = "") -> None:

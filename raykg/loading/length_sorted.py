@@ -11,6 +11,7 @@ import numpy as np
 from torch.utils.data import Sampler
 
 from raykg import checks
+from raykg.sampling.kernel import Array
 from raykg.sampling.permutation import permuted
 from raykg.sampling.streams import derive_key
 from raykg.sequences.windows import cut_window, narrowed
@@ -34,7 +35,7 @@ class LengthSortedBatchSampler(Sampler[List[int]]):
     def __init__(
         self, lengths: Any, batch_size: int, read_ahead: int, seed: int, shuffle: bool = True, drop_last: bool = False
     ) -> None:
-        self._lengths = narrowed(checks.ids("lengths", lengths, ("sample",), checks.MAX_ID))
+        self._lengths = _checked_lengths(lengths)
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.read_ahead = checks.integer("read_ahead", read_ahead, 1)
         self.seed = checks.integer("seed", seed)
@@ -90,7 +91,16 @@ def sorted_batches(
     )
 
 
-def _keys(window: list[Any], key: Callable[[Any], float]) -> Any:
+def _checked_lengths(lengths: Any) -> Array:
+    array, fix = np.array(lengths), "pass [len(sample) for sample in dataset]"
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(f"lengths must be one integer for each sample, not {array.dtype} {list(array.shape)}; {fix}")
+    if array.min(initial=0) < 0:
+        raise ValueError(f"lengths must be at least 0, but sample {array.argmin()} has {array.min()}; {fix}")
+    return narrowed(array)
+
+
+def _keys(window: list[Any], key: Callable[[Any], float]) -> Array:
     keys = np.array([key(sample) for sample in window])
     if keys.ndim != 1 or keys.dtype.kind not in "iufb":
         raise TypeError(f"key must give one number for a sample, not {key(window[0])!r}")

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple, Protocol
 from raykg.sampling.kernel import Array
 from raykg.sequences.padding import Sheet
 
-SAMPLE_MASK = "sample_mask"
-
 
 class Column(NamedTuple):
     """A field of a source."""

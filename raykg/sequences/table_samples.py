@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 import warnings
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ from raykg.graph.sharding import MAX_SHARDS
 from raykg.sampling.kernel import Array
 from raykg.sequences.padding import Sheet
 from raykg.sequences.ragged import Ragged, without_nulls
-from raykg.sequences.source import SAMPLE_MASK, Column, SampleSource
+from raykg.sequences.source import Column, SampleSource
 from raykg.sequences.windows import narrowed
 
 
@@ -44,13 +43,16 @@ class TableSamples(SampleSource):
         given = {} if padding_values is None else checks.instance("padding_values", padding_values, Mapping)  # type: ignore[type-abstract]
         for name in given:
             checks.choice("each key of padding_values", name, self._data)
-        self._fillers = {name: _filler(name, given.get(name, 0), self._columns[name].dtype) for name in self._data}
+        self._fillers = {
+            name: checks.padding_value(name, given.get(name, 0), self._columns[name].dtype, _stored)
+            for name in self._data
+        }
         self._make_writer = partial(_TableWriter, self._columns, self._fillers)
 
     def _add_column(self, name: str, data: Array | Ragged) -> None:
         fields = {name: Column(data.dtype.name)} if isinstance(data, np.ndarray) else self._list_fields(name, data)
         for field in fields:
-            if field in self._columns or field in (SAMPLE_MASK, "_tally", "_widths"):
+            if field in self._columns:
                 raise ValueError(f"column {name!r} needs the field name {field!r}, which is taken; rename it")
         self._columns.update(fields)
 
@@ -156,14 +158,6 @@ def _decoded(name: str, column: Any) -> Array | Ragged:
     return decode(f"field {name!r}", column)
 
 
-def _filler(name: str, value: Any, dtype: str) -> Any:
-    if not isinstance(value, (numbers.Real, np.bool_)):
-        raise TypeError(f"the padding value of field {name!r} must be a number, not {value!r}")
-    try:
-        with np.errstate(over="raise", invalid="raise"):
-            held = np.array(value).astype(dtype).item()
-        if held == value or isinstance(held, float):  # a float may round, as 0.1 must
-            return held
-    except ArithmeticError:
-        pass
-    raise ValueError(f"field {name!r} has dtype {dtype}, which cannot hold the padding value {value!r}")
+def _stored(value: float, dtype: str) -> Any:
+    with np.errstate(all="ignore"):
+        return np.array(value).astype(dtype).item()

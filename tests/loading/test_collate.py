@@ -62,6 +62,7 @@ def test_gradients_and_devices_are_kept():
         (torch.float32, 0.1),
         (torch.float32, math.nan),
         (torch.float16, -math.inf),
+        (torch.complex64, 2),
     ],
 )
 def test_padding_values_that_fit(dtype, value, item_shape):
@@ -81,7 +82,7 @@ def test_padding_values_that_fit(dtype, value, item_shape):
         (torch.float16, -1e9),
         (torch.float16, 1e-20),
         (torch.float32, 2**24 + 1),
-        (torch.float32, 1j),
+        (torch.float32, 1e60),
     ],
 )
 def test_a_padding_value_that_does_not_fit_is_refused_even_if_unused(dtype, value):
@@ -117,8 +118,9 @@ def test_bad_arguments():
         pad(tensors, max_length=-1)
     with pytest.raises(TypeError, match="min_length must be an integer"):
         pad(tensors, min_length=2.5)
-    with pytest.raises(TypeError, match="padding value of field 'x' must be a number"):
-        pad(tensors, None)
+    for value in (None, 1j):
+        with pytest.raises(TypeError, match="padding value of field 'x' must be a real number"):
+            pad(tensors, value)
     with pytest.raises(TypeError, match="padding_values must be a Mapping"):
         padding_collate_fn([{"x": tensors[0]}], 0)
 

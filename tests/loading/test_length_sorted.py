@@ -81,5 +81,7 @@ def test_bad_arguments_are_refused_at_once():
         raykg.sorted_batches([], 0, 1)
     with pytest.raises(TypeError, match="key"):
         raykg.sorted_batches([], 1, 1, key="length")
-    with pytest.raises(ValueError, match="lengths holds -1"):
+    with pytest.raises(ValueError, match=r"lengths must be at least 0, but sample 1 has -1; pass \[len"):
         raykg.LengthSortedBatchSampler([3, -1], 1, 1, seed=0)
+    with pytest.raises(TypeError, match=r"one integer for each sample, not float64 \[2\]"):
+        raykg.LengthSortedBatchSampler([3, 1.5], 1, 1, seed=0)

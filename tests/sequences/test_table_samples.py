@@ -79,6 +79,7 @@ def test_columns_of_text_are_left_out_with_a_warning():
         ({"x": ["text"]}, None, "no column of numbers"),
         ({"x": [[1]], "x_mask": [1]}, None, "'x_mask', which is taken"),
         ({"sample_mask": [1]}, None, "'sample_mask', which is taken"),
+        ({"_tally": [1]}, None, "'_tally', which is taken"),
         ({"x": pa.array([], pa.int64())}, None, "no samples"),
         ({"x": [[1]]}, {"y": 0}, "padding_values must be one of 'x', not 'y'"),
         ({"x": [[1]]}, {"x": 0.5}, "cannot hold the padding value 0.5"),
@@ -87,6 +88,8 @@ def test_columns_of_text_are_left_out_with_a_warning():
         ({"x": [[True]]}, {"x": 2}, "cannot hold the padding value 2"),
         ({"x": pa.array([[1]], pa.list_(pa.uint8()))}, {"x": -1}, "cannot hold the padding value -1"),
         ({"x": pa.array([[1]], pa.list_(pa.float32()))}, {"x": 1e60}, "cannot hold the padding value"),
+        ({"x": pa.array([[1]], pa.list_(pa.float32()))}, {"x": 1e-60}, "cannot hold the padding value"),
+        ({"x": pa.array([[1]], pa.list_(pa.float32()))}, {"x": 2**24 + 1}, "cannot hold the padding value"),
     ],
 )
 def test_what_cannot_be_collated_is_refused(columns, padding, message):

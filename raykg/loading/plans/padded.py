@@ -17,12 +17,14 @@ from raykg.sampling.kernel import Array
 from raykg.sampling.streams import derive_key
 from raykg.sequences.padding import Frame, Sheet, write_mask
 from raykg.sequences.schedule import NO_SAMPLE, Schedule, Widths
-from raykg.sequences.source import SAMPLE_MASK, Column, Writer
+from raykg.sequences.source import Column, Writer
 from raykg_actors.plans import Run
 from raykg_actors.slots import Field, Output, Stripes
 
 LENGTHS = "_lengths"  # the shared table that `Schedule` reads
+SAMPLE_MASK = "sample_mask"
 _WIDTHS = "_widths"  # a field that no trainer sees: int64 [1, shard, group]
+ADDED_FIELDS = (SAMPLE_MASK, _WIDTHS, TALLY)  # to those of the source
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property, partial
 from typing import Any
 
@@ -79,9 +78,9 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
 
 
 def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> PerTriple:
-    if candidates is None or not math.prod(np.shape(candidates)):
+    rows = candidates if isinstance(candidates, LazyRows) else np.atleast_2d(checks.rectangular(name, candidates))
+    if candidates is None or 0 in rows.shape:
         raise ValueError(f"corruption_scheme {scheme!r} needs {name}, but there are none")
-    rows = candidates if isinstance(candidates, LazyRows) else np.atleast_2d(candidates)
     if isinstance(rows, np.ndarray) and rows.flags.writeable:
         rows = rows.copy()  # kernels check no bounds, so a later change to the caller's array must not reach them
     return checked_rows(name, rows, ("1 or triple", "candidate"), sharding.n_entity)

@@ -9,9 +9,9 @@ import numpy as np
 
 from raykg import checks
 from raykg.loading.plans.job import Job, Source, select_fields
-from raykg.loading.plans.padded import LENGTHS, PaddedPlan
+from raykg.loading.plans.padded import ADDED_FIELDS, LENGTHS, SAMPLE_MASK, PaddedPlan
 from raykg.sequences.schedule import Schedule, Widths
-from raykg.sequences.source import SAMPLE_MASK, Column, SampleSource
+from raykg.sequences.source import Column, SampleSource
 
 
 class PaddedBatchSampler(checks.FixedSettings):
@@ -46,6 +46,8 @@ class PaddedBatchSampler(checks.FixedSettings):
     ) -> None:
         if not isinstance(source, SampleSource):
             raise TypeError(f"source must be AnswerLists, TripleText or TableSamples, not {type(source).__name__}")
+        if taken := source._columns.keys() & ADDED_FIELDS:
+            raise ValueError(f"source has a field named {min(taken)!r}, which is taken; rename that column")
         self.source = source
         self.shard_bs = checks.integer("shard_bs", shard_bs, 1)
         self.batches_per_step = checks.integer("batches_per_step", batches_per_step, 1)

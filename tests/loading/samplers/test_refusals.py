@@ -76,12 +76,18 @@ BAD_VALUES = {
     "'ht' needs negative_heads": lambda: candidates(None, (1, 3), "ht"),
     "'t' needs negative_tails": lambda: candidates((1, 3), (1, 0)),
     "negative_tails holds 200": lambda: candidates(None, [[0, 200]]),
+    "negative_tails must be equally long, but row 0 has 2 values and row 2 has 1; cut or fill": lambda: candidates(
+        None, [[0, 1], [2, 3], [4]]
+    ),
+    "negative_heads must be equally long": lambda: candidates(np.array([[0, 1], [2]], object), None, "h"),
     "negative_heads holds -1": lambda: candidates([[-1]], None, "h"),
     r"one row or equally many, not \[5, 3\] and \[6, 3\]": lambda: candidates((5, 3), (6, 3), "ht"),
     "return_sort_idx needs equally many": lambda: candidates((1, 3), (1, 4), "ht", return_sort_idx=True),
     "draws nothing to filter": lambda: raykg.FilteredNegativeSampler(NOTHING),
     "filtered already": lambda: raykg.FilteredNegativeSampler(raykg.FilteredNegativeSampler(uniform())),
     r"known must have shape \[triple, 3\]": lambda: filtered(np.zeros((4, 2), int)),
+    r"\[triple, 3\], not be a list of 2 arrays; join them": lambda: filtered([random_triples(4), random_triples(5)]),
+    "list of 3 arrays; join them with numpy.concatenate": lambda: filtered([random_triples(4)] * 3),
     "column 2 of known holds 200": lambda: filtered([[0, 0, 200]]),
     "known has another sharding": lambda: filtered([TRIPLES, from_dataset(OTHER_SHARDING)]),
     "pass the true triples as known": lambda: filtered(None, queries()),
