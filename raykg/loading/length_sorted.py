@@ -21,16 +21,24 @@ T = TypeVar("T")
 _DRAWS_AT_ONCE = 1024
 
 
-class LengthSortedBatchSampler(Sampler[List[int]]):
+class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
     """For a DataLoader's `batch_sampler`. Each iteration is the next epoch, claimed at its first `next()`.
 
     It shuffles the samples, sorts `read_ahead` batches of them at a time by length, and shuffles those batches.
 
     Args:
         lengths: Each sample's length.
+        batch_size: Samples in a batch.
+        read_ahead: Batches whose samples are sorted together. More means less padding, and less mixing.
+        seed: For both shuffles.
         shuffle: If false, neither samples nor batches are shuffled, and every epoch is the same.
         drop_last: Leave out what does not fill a batch. It is chosen before sorting, so it is not the longest.
+
+    Attributes:
+        epoch: The one that the next iteration runs.
     """
+
+    _fixed = ("batch_size", "read_ahead", "seed", "shuffle", "drop_last")
 
     def __init__(
         self, lengths: Any, batch_size: int, read_ahead: int, seed: int, shuffle: bool = True, drop_last: bool = False
@@ -43,6 +51,7 @@ class LengthSortedBatchSampler(Sampler[List[int]]):
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
+        """Makes the next iteration run `epoch`."""
         self.epoch = checks.integer("epoch", epoch)
 
     def __len__(self) -> int:

@@ -38,9 +38,11 @@ class _Fields(Dict[str, Any]):
         return self._like(_map_fields(self, lambda tensor: tensor))
 
     def update(self, other: Any = (), /, **fields: Any) -> None:
+        """As a dict's. If any field is refused, none is written."""
         super().update(self._admit(dict(other, **fields)))
 
     def setdefault(self, name: str, default: Any = None, /) -> Any:
+        """As a dict's, with the checks of assignment."""
         if name not in self:
             self[name] = default
         return self[name]
@@ -115,10 +117,7 @@ class SampleList(_Fields):
         cls, fields: dict[str, torch.Tensor], position: tuple[int, int], origin: Origin | None = None
     ) -> SampleList:
         """A loader's batch. Unchecked, because this runs once a step."""
-        batch = dict.__new__(cls)
-        dict.update(batch, fields)
-        batch.__dict__.update(_position=position, _origin=origin)
-        return batch
+        return _assemble(cls, fields, {"_position": position, "_origin": origin})
 
     @property
     def position(self) -> Any:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raykg import checks
-from raykg.checks import frozen
 from raykg.graph.deferred import opened
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition
 from raykg.graph.partitioned import PartitionedTripleSet
@@ -36,18 +35,21 @@ class AnswerLists(SampleSource):
         allow_truncation: Let `max_length` cut lists. That is refused by default, since it corrupts filtered metrics.
     """
 
+    _source: PartitionedTripleSet
+
     def __init__(
         self, triples: PartitionedTripleSet, side: str = "tail", known: Any = None, *, allow_truncation: bool = False
     ) -> None:
-        self._source = self.triples = checks.instance("triples", triples, PartitionedTripleSet)
-        self.side = checks.choice("side", side, ("tail", "head"))
-        self.allow_truncation = checks.flag("allow_truncation", allow_truncation)
+        self._source = checks.instance("triples", triples, PartitionedTripleSet)
+        self._side = checks.choice("side", side, ("tail", "head"))
+        self._allow_truncation = checks.flag("allow_truncation", allow_truncation)
         self._kept = kept = HEAD if side == "tail" else TAIL
         if triples.dummy == _NAMES[kept]:
             raise ValueError(f"these queries have no {triples.dummy}, so side must be {triples.dummy!r}, not {side!r}")
         self._known = KnownTriples(known, triples, [kept])
-        is_held = kept in LOCAL_COLUMNS[triples.partition_mode]
-        self._queries = None if is_held else self._known if known is None else KnownTriples(None, triples, [kept])
+        self._queries = None
+        if kept not in LOCAL_COLUMNS[triples.partition_mode]:  # so a shard's own partition lacks its queries
+            self._queries = self._known if known is None else KnownTriples(None, triples, [kept])
         self._columns = {
             _NAMES[kept]: Column("int32"),
             "relation": Column("int32"),
@@ -61,24 +63,24 @@ class AnswerLists(SampleSource):
         return _Around(self._queries.around(shard)[0] if self._queries else None, self._known.around(shard))
 
     def _writer(self, shard: int) -> _AnswerWriter:
-        return _AnswerWriter(self._kept, opened(self.triples._partition(shard)), self._tables, self._extra(shard))
+        return _AnswerWriter(self._kept, opened(self._source._partition(shard)), self._tables, self._extra(shard))
 
     def _measure(self, shard: int) -> Array:
         return narrowed(self._writer(shard).lengths())[None]
 
     @cached_property
     def _lengths(self) -> list[Array]:
-        return self.triples._map_shards(self._measure)
+        return self._source._map_shards(self._measure)
 
     def _describe(self, shard: int, row: int) -> str:
         writer = self._writer(shard)
         return f"the query with {_NAMES[self._kept]} {writer.entities[row]} and relation {writer.relations[row]}"
 
     def _settings(self) -> dict[str, Any]:
-        return {"source": "answer lists", "side": self.side, "known triples": self._known.fingerprint()}
+        return {"source": "answer lists", "side": self._side, "known triples": self._known.fingerprint()}
 
     def _check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
-        if not self.allow_truncation:
+        if not self._allow_truncation:
             raise ValueError(
                 f"max_length={max_length} would cut {name_longest()}, and cut answer lists corrupt filtered metrics. "
                 "Raise max_length, or give AnswerLists allow_truncation=True"
@@ -100,7 +102,7 @@ class _AnswerWriter:
         self.relations = (keys & 0xFFFFFFFF).astype(np.int32)
         known = [opened(part or partition) for part in around.known]
         answers = Answers.of(known, kept, lambda part: part.far_ends(kept, tables["entities"]))
-        self._answers = Ragged(frozen(answers.values), frozen(answers.starts))
+        self._answers = Ragged(checks.frozen(answers.values), checks.frozen(answers.starts))
         self._list_of_row = np.append(answers.find(keys), np.int32(NO_QUERY))
 
     def lengths(self) -> Array:

@@ -32,9 +32,9 @@ class TableSamples(SampleSource):
 
     def __init__(self, table: Any, n_shard: int, padding_values: Mapping[str, float] | None = None) -> None:
         self._source = self
-        self.n_shard = self._n_shard = checks.integer("n_shard", n_shard, 1, MAX_SHARDS)
+        self._n_shard = checks.integer("n_shard", n_shard, 1, MAX_SHARDS)
         table = _numeric_columns(table)
-        self._book = build_partition_book(table.num_rows, 0, self.n_shard)
+        self._book = build_partition_book(table.num_rows, 0, self._n_shard)
         self._data = {name: _decoded(name, table[name]) for name in table.column_names}
         self._groups: list[Ragged] = []
         self._columns = {}
@@ -82,7 +82,7 @@ class TableSamples(SampleSource):
         hashes = {
             name: digest(*data) if isinstance(data, Ragged) else digest(data) for name, data in self._data.items()
         }
-        return {"n_shard": self.n_shard, "columns": hashes}
+        return {"n_shard": self._n_shard, "columns": hashes}
 
     def _partition(self, shard: int) -> _Rows:
         rows = self._book.ids_on(shard)

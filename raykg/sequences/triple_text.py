@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,9 +14,10 @@ from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, RELATION, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.sampling.kernel import Array
+from raykg.sequences.ragged import Ragged
 from raykg.sequences.source import Column, SampleSource
 from raykg.sequences.text_writer import N_MARKERS, TextSettings, TextWriter, global_triples, peer_tables
-from raykg.sequences.tokens import TokenLists
+from raykg.sequences.tokens import checked_tokens
 from raykg.sequences.windows import narrowed
 
 
@@ -43,6 +44,8 @@ class TripleText(SampleSource):
         cls_id: Like the other special ids: by default the tokenizer's, after `tokenize_labels`, and else BERT's.
     """
 
+    _source: PartitionedTripleSet
+
     def __init__(
         self,
         triples: PartitionedTripleSet,
@@ -56,32 +59,27 @@ class TripleText(SampleSource):
         pad_id: int | None = None,
         mask_id: int | None = None,
     ) -> None:
-        self._source = self.triples = checks.instance("triples", triples, PartitionedTripleSet)
+        self._source = checks.instance("triples", triples, PartitionedTripleSet)
         if triples.dummy != "none":
             raise ValueError(f"TripleText needs whole triples, and these queries have no {triples.dummy}")
-        entities, relations = (
-            TokenLists.of("entity_tokens", entity_tokens),
-            TokenLists.of("relation_tokens", relation_tokens),
-        )
-        if len(entities) != triples.sharding.n_entity:
-            raise ValueError(
-                f"entity_tokens must have a list for each of the {triples.sharding.n_entity} entities, "
-                f"not {len(entities)}"
-            )
+        entities, special_ids = checked_tokens("entity_tokens", entity_tokens)
+        relations, _ = checked_tokens("relation_tokens", relation_tokens)
+        sizes, n_entity = entities.lengths, triples.sharding.n_entity
+        if len(sizes) != n_entity:
+            raise ValueError(f"entity_tokens must have a list for each of the {n_entity} entities, not {len(sizes)}")
         masking = checks.number("mask_probability", mask_probability, maximum=1)
         corruption = checks.number("corruption_probability", corruption_probability, maximum=1)
         given = {"cls": cls_id, "sep": sep_id, "pad": pad_id, "mask": mask_id if masking else 0}
-        self._text = TextSettings(masking, corruption, *(_special_id(entities, *item) for item in given.items()))
+        self._text = TextSettings(masking, corruption, *(_special_id(special_ids, *item) for item in given.items()))
 
         # One list of lists, entities first, keeps the kernel simple.
-        self._first_relation = len(entities)
+        self._first_relation = n_entity
+        tokens = Ragged.of_lengths(np.append(entities.values, relations.values), np.append(sizes, relations.lengths))
         self._tables = {
             "entities": triples.sharding.shard_and_idx_to_entity,
-            "tokens": checks.frozen(np.concatenate([entities.lists.values, relations.lists.values])),
-            "token_offsets": checks.frozen(
-                np.concatenate([entities.lists.offsets[:-1], relations.lists.offsets + len(entities.lists.values)])
-            ),
-            **(peer_tables(entities.lists.lengths) if corruption else {}),
+            "tokens": tokens.values,
+            "token_offsets": tokens.offsets,
+            **(peer_tables(sizes) if corruption else {}),
         }
         self._columns = {
             "text": Column("int32", 0),
@@ -94,7 +92,7 @@ class TripleText(SampleSource):
         self._make_writer = partial(TextWriter, self._text, self._first_relation)
 
     def _triples_of(self, shard: int, rows: Array | None = None) -> Array:
-        partition = opened(self.triples._partition(shard))
+        partition = opened(self._source._partition(shard))
         return global_triples(
             partition, self._tables["entities"], np.arange(len(partition.row)) if rows is None else rows
         )
@@ -103,14 +101,14 @@ class TripleText(SampleSource):
         triples, sizes = self._triples_of(shard), np.diff(self._tables["token_offsets"])
         relation_sizes, last = sizes[self._first_relation :], triples[:, RELATION].max(initial=-1)
         if last >= len(relation_sizes):
-            advice = "; inverse relations need their own" if self.triples.inverse_triples else ""
+            advice = "; inverse relations need their own" if self._source.inverse_triples else ""
             raise ValueError(f"relation_tokens has {len(relation_sizes)} lists, and none for relation {last}{advice}")
         lengths = sizes[triples[:, HEAD]] + relation_sizes[triples[:, RELATION]] + sizes[triples[:, TAIL]]
         return narrowed(lengths + N_MARKERS)[None]
 
     @cached_property
     def _lengths(self) -> list[Array]:
-        return self.triples._map_shards(self._measure)
+        return self._source._map_shards(self._measure)
 
     def _describe(self, shard: int, row: int) -> str:
         return f"the triple {tuple(self._triples_of(shard, np.array([row]))[0].tolist())}"
@@ -124,8 +122,8 @@ class TripleText(SampleSource):
             raise ValueError(f"max_length must be at least {N_MARKERS}, for [CLS] and the separators, not {max_length}")
 
 
-def _special_id(tokens: TokenLists, name: str, given: int | None) -> int:
-    chosen = tokens.special_ids[name] if given is None else given
+def _special_id(defaults: Mapping[str, int | None], name: str, given: int | None) -> int:
+    chosen = defaults[name] if given is None else given
     if chosen is None:
         raise ValueError(f"the tokenizer has no {name} token; choose one with {name}_id")
     return checks.integer(f"{name}_id", chosen, maximum=checks.MAX_ID)

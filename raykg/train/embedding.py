@@ -47,6 +47,7 @@ class ShardedEmbedding(nn.Module):
         dtype: Its type.
 
     Attributes:
+        sharding, embedding_dim, sparse, local_sampling: As given.
         shards: The range of shards on this rank.
         weight: [len(shards) * sharding.max_entity_per_shard, dim]: their rows, one shard after another.
     """

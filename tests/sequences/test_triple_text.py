@@ -143,7 +143,7 @@ def test_tokenize_labels_keeps_text_as_text_and_brings_the_special_ids(tmp_path)
     transformers = pytest.importorskip("transformers")
     words = ["red", "fox", "eats", "[", "]", "sep", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"]
     transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)}).save_pretrained(tmp_path)
-    entities = raykg.tokenize_labels(["Red fox", "[SEP]", ""], str(tmp_path))
+    entities = raykg.tokenize_labels(["Red fox", "[SEP]", ""], tmp_path)
     assert list(entities) == entities[:] == [[0, 1], [3, 5, 4], []]
 
     triples = partitioned(np.array([[0, 0, 1], [2, 0, 2]]), n_shard=1, n_entity=3)

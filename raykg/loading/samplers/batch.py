@@ -49,9 +49,22 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         weight_smoothing: That smoothing.
         duplicate_batch: Take half as many triples, each twice, so that "ht" corrupts both ends of each.
         return_triple_idx: Add `triple_idx`, each triple's row in `partitioned_triple_set.triples`.
+
+    Attributes:
+        n_shard: The sharding's.
+        triple_partition_mode: The set's `partition_mode`.
+        triple_counts: The set's, int64 [shard, (shard)]: each partition's size.
+        triple_offsets: The set's, with the same axes: each partition's first row.
+        positive_per_partition: Triples that each partition gives to one batch, before any duplication.
+        partition_sample_size: The same for a step.
+        rng: For `sample_triples`. It is keyed anew from (seed, epoch, step) before each call.
     """
 
-    _fixed = (*_SETTINGS, "partitioned_triple_set", "negative_sampler", "return_triple_idx")
+    _fixed = (
+        *_SETTINGS,
+        *("partitioned_triple_set", "negative_sampler", "return_triple_idx", "n_shard", "triple_partition_mode"),
+        *("triple_counts", "triple_offsets", "positive_per_partition", "partition_sample_size"),
+    )
     _with_replacement = False
 
     def __init__(
@@ -76,7 +89,7 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         self.weight_smoothing = checks.number("weight_smoothing", weight_smoothing)
         self.duplicate_batch = checks.flag("duplicate_batch", duplicate_batch)
         self.return_triple_idx = checks.flag("return_triple_idx", return_triple_idx)
-        self.n_shard, self.triple_partition_mode, self.dummy = triples._n_shard, triples.partition_mode, triples.dummy
+        self.n_shard, self.triple_partition_mode = triples._n_shard, triples.partition_mode
         self.triple_counts, self.triple_offsets = triples.triple_counts, triples.triple_offsets
         self.rng = np.random.default_rng(self.seed)
 
@@ -109,11 +122,11 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         return grid
 
     def _check_data(self) -> None:
-        counts = self.triple_counts
+        counts, dummy = self.triple_counts, self.partitioned_triple_set.dummy
         if not counts.any():
             raise ValueError("partitioned_triple_set has no triples")
-        if self.hrt_freq_weighting and self.dummy != "none":
-            raise ValueError(f"hrt_freq_weighting needs whole triples, and these queries have no {self.dummy}")
+        if self.hrt_freq_weighting and dummy != "none":
+            raise ValueError(f"hrt_freq_weighting needs whole triples, and these queries have no {dummy}")
         rows = counts.reshape(self.n_shard, -1)
         largest = int(max(rows.sum(1).max(), counts.sum(0).max() if counts.ndim > 1 else 0))
         checks.integer("a shard's triples plus one step's", largest + self.partition_sample_size, 1, checks.MAX_ID)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,20 +61,17 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
         lists = [rows if len(rows) == n_rows else np.broadcast_to(rows, (n_rows, n_candidates)) for rows in lists]
         self.flat_negative_format = flat = n_rows == 1
         self._draws = CandidateDraws(width, flat, True, not flat, n_candidates)
-        self._shared = None
         if flat:
-            self._shared = shared = np.concatenate([np.asarray(rows) for rows in lists])
+            shared = np.concatenate([np.asarray(rows) for rows in lists])
+            self._fingerprint = digest(shared)
             ids, usable = spread(shared, sharding.entity_to_shard, sharding.entity_to_idx, sharding.n_shard, width)
             self._tables = {"candidates": ids, "candidate_mask": usable}
             if return_sort_idx:
                 self._tables["candidate_order"] = order_by_shard(shared, sharding.entity_to_shard)
         else:
+            self._fingerprint = digest(None)
             self._about = dict(zip(sides, lists))
             self._tables = sharding_tables(sharding)
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        return digest(self._shared)
 
 
 def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> PerTriple:

@@ -15,7 +15,7 @@ from raykg.loading.samplers.negative import PlaceholderNegativeSampler, ShardedN
 from raykg.sampling.grid import SIDES
 
 
-class FilteredNegativeSampler(ShardedNegativeSampler):
+class FilteredNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
     """The draws of `sampler`, unchanged, with `negative_mask` false wherever the corrupted triple is known.
 
     The mask is exact, and has a row for each triple even if the negatives are shared.
@@ -25,13 +25,17 @@ class FilteredNegativeSampler(ShardedNegativeSampler):
         known: [triple, 3] in global ids, or a list of partitioned sets. By default, the set being sampled.
     """
 
+    _fixed = ("sampler", "corruption_scheme", "local_sampling", "flat_negative_format", "seed")
+
     def __init__(self, sampler: ShardedNegativeSampler, known: Any = None) -> None:
+        if type(self).__call__ is not FilteredNegativeSampler.__call__:
+            raise TypeError(f"actors filter without {type(self).__name__}.__call__; override the wrapped sampler's")
         self.sampler = checks.instance("sampler", sampler, ShardedNegativeSampler)
         if isinstance(sampler, PlaceholderNegativeSampler):
             raise ValueError("a PlaceholderNegativeSampler draws nothing to filter; use AnswerLists for known answers")
         if isinstance(sampler, FilteredNegativeSampler):
             raise ValueError("sampler is filtered already; give one filter a list of all the known sets")
-        self.known = known
+        self._known = known
         self.corruption_scheme = checks.choice("corruption_scheme", getattr(sampler, "corruption_scheme", None), SIDES)
         self.local_sampling, self.flat_negative_format = sampler.local_sampling, sampler.flat_negative_format
         self.seed = sampler.seed
@@ -46,4 +50,4 @@ class FilteredNegativeSampler(ShardedNegativeSampler):
                 f"these queries have no {triples.dummy}, so corruption_scheme {self.corruption_scheme!r} leaves no "
                 f"triple to look up; use {triples.dummy[0]!r}"
             )
-        return KnownTriples(self.known, triples, kept)
+        return KnownTriples(self._known, triples, kept)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class ShardedNegativeSampler:
     flat_negative_format: bool = False
     """Whether a device's triples share their negatives."""
     seed: int = 0
+    """For the negatives. The batch sampler has its own."""
     rng: np.random.Generator
     """Keyed anew from (seed, epoch, step) before each call."""
 
@@ -64,13 +65,14 @@ class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
         *("local_sampling", "flat_negative_format", "mask_on_gather", "return_sort_idx"),
     )
     sharding: Sharding | None = None
-    mask_on_gather = False
-    return_sort_idx = False
+    """The one that it draws from. None if it draws nothing."""
     _draws: Draws | None = None
     _tables: Mapping[str, Array] = {}
     _about: Mapping[int, PerTriple] = {}
     """[triple, ...] for each of HEAD and TAIL that the scheme replaces, if the draws depend on the triple."""
     _about_stand_in = 0
+    _fingerprint = digest()
+    """Of the arrays that the user gave, but for those in `_about`."""
 
     def __init__(self, corruption_scheme: str, seed: int) -> None:
         self.corruption_scheme = checks.choice("corruption_scheme", corruption_scheme, SIDES)
@@ -119,11 +121,6 @@ class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
                     "give it the types or candidates of the partitioned set that is being sampled"
                 )
 
-    @cached_property
-    def _fingerprint(self) -> str:
-        """Of the arrays that the user gave, but for those in `_about`."""
-        return digest()
-
     def _identity(self, triples: PartitionedTripleSet) -> dict[str, Any]:
         # Shard by shard, so that rows in a store need not come together in one process.
         rows = [triples._summarise(digest, about) for about in self._about.values()]
@@ -142,6 +139,8 @@ class PlaceholderNegativeSampler(BuiltInNegativeSampler):
 
 class _DrawingSampler(BuiltInNegativeSampler):
     sharding: Sharding
+    n_negative: int
+    """Draws from each shard, for each row of negatives."""
 
     def __init__(
         self, n_negative: int, sharding: Sharding, seed: int, scheme: str, local_sampling: bool, flat: bool
@@ -197,15 +196,11 @@ class TypeBasedShardedNegativeSampler(_DrawingSampler):
             raise ValueError("the sharding has no entity types; pass type_offsets to Sharding.create")
         if triple_types is None:
             raise ValueError("triple_types is None; a partitioned set has types only if its dataset has type_offsets")
-        self.triple_types = types = checked_rows("triple_types", triple_types, ("triple", 2), counts.shape[1])
+        types = checked_rows("triple_types", triple_types, ("triple", 2), counts.shape[1])
         narrow = np.min_scalar_type(counts.shape[1])
         self._about = {side: map_rows(partial(_column, at, narrow), types) for at, side in enumerate((HEAD, TAIL))}
         self._draw_from(UniformDraws, counts, offsets)
-        self._type_counts = counts
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        return digest(self._type_counts)
+        self._fingerprint = digest(counts)
 
 
 class WeightedShardedNegativeSampler(_DrawingSampler):
@@ -227,7 +222,7 @@ class WeightedShardedNegativeSampler(_DrawingSampler):
             raise TypeError(f"entity_weights must hold numbers, not {weights.dtype}")
         if weights.shape != (sharding.n_entity,):
             raise ValueError(f"entity_weights must have shape [{sharding.n_entity}], not {list(weights.shape)}")
-        self.entity_weights = weights = checks.frozen(weights.astype(np.float64))
+        weights = checks.frozen(weights.astype(np.float64))
         bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
         if len(bad):
             raise ValueError(
@@ -235,15 +230,13 @@ class WeightedShardedNegativeSampler(_DrawingSampler):
             )
         if not weights.any():
             raise ValueError("entity_weights are all zero, so there is nothing to draw")
-        totals = np.bincount(sharding.entity_to_shard, weights / weights.max(), sharding.n_shard)
+        relative = weights / weights.max()
+        # As float32, since the last bits of a power differ between builds of NumPy.
+        self._fingerprint = digest(relative.astype(np.float32))
+        totals = np.bincount(sharding.entity_to_shard, relative, sharding.n_shard)
         self._tables = {"aliases": alias_tables(weights, sharding)}
         self._draw_from(WeightedDraws, np.where(totals > 0, sharding.shard_counts, 0)[:, None])
         _warn_of_imbalance(totals, "total weight")
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        # As float32, since the last bits of a power differ between builds of NumPy.
-        return digest((self.entity_weights / self.entity_weights.max()).astype(np.float32))
 
 
 def degree_weights(triples: PartitionedTripleSet, power: float = 0.75) -> NDArray[np.float64]:

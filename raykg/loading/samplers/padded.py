@@ -61,7 +61,6 @@ class PaddedBatchSampler(checks.FixedSettings):
         if not counts.any():
             raise ValueError("source has no samples")
         checks.integer("a shard's samples plus one step's", int(counts.max()) + per_step, 1, checks.MAX_ID)
-        self.n_shard = len(counts)
         self._schedule = Schedule(counts, per_step, self.read_ahead, self.seed)
         self._lengths = checks.frozen(np.hstack([*by_shard, np.zeros((len(by_shard[0]), 1), np.uint8)]))
         self._check_lengths(int(self._lengths.max(initial=0)))

@@ -21,13 +21,14 @@ if TYPE_CHECKING:
 
 
 class StepOrder(Sampler[List[int]]):
-    """Yields one index list a step. Each iteration is the next epoch."""
+    """Yields one index list a step. Each iteration runs `epoch`, and adds one to it."""
 
     def __init__(self, sampler: ShardedBatchSampler, shuffle: bool) -> None:
         self._sampler, self._shuffle = sampler, checks.flag("shuffle", shuffle)
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
+        """Makes the next iteration run `epoch`."""
         self.epoch = checks.integer("epoch", epoch)
 
     def __len__(self) -> int:

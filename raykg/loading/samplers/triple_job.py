@@ -37,7 +37,7 @@ def triple_job(sampler: ShardedBatchSampler, layout: str, fields: tuple[str, ...
         sharding_digest=triples.sharding._fingerprint,
         draws=draws,
         local_sampling=bool(sampler.negative_sampler.local_sampling),
-        mask_on_gather=bool(built_in and built_in.mask_on_gather and not is_global),
+        mask_on_gather=getattr(built_in, "mask_on_gather", False) and not is_global,
         filtered=filtered,
     )
     tables = dict(built_in._tables) if built_in else {}
@@ -50,16 +50,15 @@ def triple_job(sampler: ShardedBatchSampler, layout: str, fields: tuple[str, ...
 
 
 def _field_names(sampler: ShardedBatchSampler, draws: Draws | None, is_global: bool) -> list[str]:
-    built_in = sampler._built_in_negatives
     present = {
-        **{name: name != sampler.dummy for name in ("head", "relation", "tail")},
+        **{name: name != sampler.partitioned_triple_set.dummy for name in ("head", "relation", "tail")},
         **dict.fromkeys(sampler._mask_names(), True),
         "triple_idx": sampler.return_triple_idx,
         "triple_weight": sampler.hrt_freq_weighting,
         "corrupt_head": is_global,
         "negative": draws is not None,
         "negative_mask": draws is not None and (draws.masked or sampler._known is not None),
-        "negative_sort_idx": built_in is not None and built_in.return_sort_idx,
+        "negative_sort_idx": getattr(sampler._built_in_negatives, "return_sort_idx", False),
     }
     return [name for name, is_present in present.items() if is_present]
 

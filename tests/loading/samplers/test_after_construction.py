@@ -11,7 +11,14 @@ TRIPLES = partitioned(random_triples(300))
 
 def test_settings_are_fixed():
     sampler, padded = rigid_sampler(TRIPLES), raykg.PaddedBatchSampler(raykg.AnswerLists(TRIPLES), 4, 1, seed=0)
-    for owner, name in [(sampler, "batches_per_step"), (sampler.negative_sampler, "n_negative"), (padded, "seed")]:
+    for owner, name in [
+        (sampler, "batches_per_step"),
+        (sampler, "positive_per_partition"),
+        (sampler.negative_sampler, "n_negative"),
+        (raykg.FilteredNegativeSampler(sampler.negative_sampler), "local_sampling"),
+        (padded, "seed"),
+        (raykg.LengthSortedBatchSampler([1], 1, 1, seed=0), "batch_size"),
+    ]:
         setattr(owner, name, getattr(owner, name))
         with pytest.raises(AttributeError, match=f"{name} is fixed"):
             setattr(owner, name, 7)

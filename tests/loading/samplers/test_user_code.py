@@ -160,6 +160,15 @@ def test_options_that_an_override_cannot_honour_are_refused(option):
         in_process(rigid_sampler(TRIPLES, Adjusted(None, [[1, 2]], TRIPLES.sharding, "t", 0, **{option: True})))
 
 
+def test_an_override_of_the_filter_is_refused_rather_than_ignored():
+    class Adjusted(raykg.FilteredNegativeSampler):
+        def __call__(self, sample_idx):
+            return super().__call__(sample_idx)
+
+    with pytest.raises(TypeError, match=r"without Adjusted\.__call__; override the wrapped sampler's"):
+        Adjusted(uniform_negatives(TRIPLES))
+
+
 def test_views_in_threads_do_not_share_a_generator():
     def slowly(sampler, idx):
         time.sleep(0.002)  # lets the other thread in between the keying and the draw
