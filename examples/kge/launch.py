@@ -39,14 +39,13 @@ def fit(train: Callable[..., tuple[Tensor, ...]], args: argparse.Namespace, **in
     import ray.train.torch
     from ray.util.queue import Queue
 
-    lines = Queue(actor_options={"num_cpus": 0})
+    lines, results = (Queue(actor_options={"num_cpus": 0}) for _ in range(2))
 
-    def log(line: str) -> None:
-        if ray.train.get_context().get_world_rank() == 0:
-            lines.put(line)
-
-    def work(config: dict[str, Any]) -> Any:
-        return [tensor.numpy(force=True) for tensor in train(args, log, **config)]  # Ray Train returns no tensors
+    def work(config: dict[str, Any]) -> None:
+        is_first = ray.train.get_context().get_world_rank() == 0
+        tensors = train(args, lines.put if is_first else lambda line: None, **config)
+        if is_first:
+            results.put([tensor.numpy(force=True) for tensor in tensors])
 
     def print_lines() -> None:
         for line in iter(lines.get, None):
@@ -65,8 +64,8 @@ def fit(train: Callable[..., tuple[Tensor, ...]], args: argparse.Namespace, **in
     printer = threading.Thread(target=print_lines, daemon=True)
     printer.start()
     try:
-        result: Any = trainer.fit()
-        return [torch.tensor(array) for array in result.return_value]
+        trainer.fit()
+        return [torch.tensor(array) for array in results.get()]
     finally:
         lines.put(None)
         printer.join()

@@ -73,5 +73,7 @@ MODELS: dict[str, Callable[[int, int], Model]] = {"complex": ComplEx, "transe": 
 
 
 def new_model(name: str, n_relation: int, dim: int, seed: int) -> Model:
+    if name == "complex" and dim % 2:
+        raise SystemExit(f"ComplEx splits a row into real and imaginary parts, so --dim must be even, not {dim}")
     torch.manual_seed(seed)
     return MODELS[name](n_relation, dim)

@@ -21,7 +21,8 @@ def save_embeddings(model: Model, table: Tensor, graph: raykg.KGDataset, folder:
 
 
 def _write(path: Path, labels: Iterable[str] | None, **tables: Tensor) -> None:
-    columns = {
-        name: pa.FixedSizeListArray.from_arrays(rows.numpy().ravel(), rows.shape[1]) for name, rows in tables.items()
-    }
-    pq.write_table(pa.table({"label": pa.array(labels, pa.string()), **columns}), path)
+    """Rows are in the order of their ids. A graph of plain ids has no labels to write."""
+    columns = {} if labels is None else {"label": pa.array(labels, pa.string())}
+    for name, rows in tables.items():
+        columns[name] = pa.FixedSizeListArray.from_arrays(rows.numpy().ravel(), rows.shape[1])
+    pq.write_table(pa.table(columns), path)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from kge.evaluation import evaluate, filtered_ranks, summary
 from kge.inputs import argument_parser, read_and_shard, tail_prediction_sampler
-from kge.models import ComplEx, TransE
+from kge.models import ComplEx, TransE, new_model
 from kge.saving import save_embeddings
 
 import raykg
@@ -73,6 +73,17 @@ def test_one_file_is_split_and_its_labels_stay_text(tmp_path):
     saved = pq.read_table(tmp_path / "entities.parquet").to_pydict()
     assert saved == {"label": [f"{n:03}" for n in range(41)], "embedding": table.tolist()}
     assert pq.read_table(tmp_path / "relations.parquet")["label"].to_pylist() == ["007"]
+
+
+def test_a_graph_without_labels_is_saved_in_the_order_of_its_ids(graph, tmp_path):
+    model, table = random_model(TransE, graph)
+    save_embeddings(model, table, graph, tmp_path)
+    assert pq.read_table(tmp_path / "entities.parquet").to_pydict() == {"embedding": table.tolist()}
+
+
+def test_an_odd_dim_is_refused_for_complex():
+    with pytest.raises(SystemExit, match="must be even, not 5"):
+        new_model("complex", 3, 5, seed=0)
 
 
 def test_a_missing_split_is_refused_before_training(tmp_path):
