@@ -13,7 +13,7 @@ from typing import NamedTuple, Tuple
 import numpy as np
 
 from raykg.sampling.kernel import Array, inline, kernel
-from raykg.sampling.philox import TILE, philox_tile
+from raykg.sampling.philox import TILE, philox_tile, scaled_tile
 
 STREAM_VERSION = 1
 
@@ -60,14 +60,27 @@ def fill_words(words: Array, n_words: int, stream: Stream, first_counter: int) -
 
 @kernel
 def draw(out: Array, stream: Stream, first: int, width: int, lows: Array, counts: Array, scratch: Array) -> None:
-    """Fills int32 `out` with a stream's draws from number `first` on, exactly uniformly.
+    """Fills contiguous int32 `out` with a stream's draws from number `first` on, exactly uniformly.
 
     `out` is rows of `width` draws, and row i's are from `lows[i]` to below `lows[i] + counts[i]`. A count of 0 gives
     the low end. Draw d scales word d by Lemire's method, so it does not depend on where the reading starts.
     """
     done, row, row_end = 0, 0, width
+    key, place, batch, step = stream
+    address = np.int64(out.ctypes.data)
     while done < len(out):
         word = (first + done) & 3
+        if word == 0 and row_end - done >= TILE:
+            # Whole tiles of one row go straight to `out`, up to the first that has a rejected word.
+            low, count = np.uint32(lows[row]), np.uint32(counts[row])
+            unfair = _unfair(count)
+            while row_end - done >= TILE and scaled_tile(
+                address + 4 * done, key, (first + done) >> 2, place, batch, step, low, count, unfair
+            ):
+                done += TILE
+            if done == row_end:
+                row, row_end = row + 1, row_end + width
+                continue
         chunk_end = min(done + _CHUNK - word, len(out))
         fill_words(scratch, word + chunk_end - done, stream, (first + done) >> 2)
         while done < chunk_end:
@@ -95,7 +108,7 @@ def _scale(bits: np.uint32, count: np.uint32) -> np.uint32:
 @inline
 def _unfair(count: np.uint32) -> np.uint32:
     """A word is rejected if the low half of its product with `count` is below this."""
-    return np.uint32(np.uint64(1 << 32) % np.uint64(count))
+    return np.uint32(np.uint32(np.uint64(1 << 32) - np.uint64(count)) % count)  # 2**32 % count, by a 32-bit division
 
 
 @kernel

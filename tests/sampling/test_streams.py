@@ -10,6 +10,7 @@ from raykg.sampling.streams import STREAM_VERSION, derive_key, draw, fill_words,
 from sampling import reference
 
 OFTEN_REJECTED = 3 * 2**29 + 1  # a quarter of all words are unfair to this count
+SOMETIMES_REJECTED = 2**26 + 1  # one word in 64, so that whole tiles pass and fail in turn
 
 streams = st.tuples(st.integers(-(2**63), 2**63 - 1), *[st.integers(0, 2**32 - 1)] * 3)
 
@@ -53,9 +54,9 @@ def test_every_lane_of_a_tile_has_its_own_counter(stream, counter):
 
 @given(
     streams,
-    st.integers(0, 9) | st.integers(0, 2**32 - 2000),
-    st.sampled_from([1, 2, 3, 63, 64, 65, 255, 256, 257]),
-    st.lists(st.sampled_from([0, 1, 2, 3, 1000, 2**16, 2**30, OFTEN_REJECTED, 2**31 - 9]), min_size=1, max_size=5),
+    st.integers(0, 9) | st.integers(0, 2**32 - 4000),
+    st.sampled_from([1, 2, 3, 63, 64, 65, 68, 255, 256, 257, 640]),
+    st.lists(st.sampled_from([0, 1, 2, 3, 1000, 2**16, 2**30, SOMETIMES_REJECTED, OFTEN_REJECTED, 2**31 - 9]), min_size=1, max_size=5),
 )
 def test_draws_match_the_reference_wherever_reading_starts(stream, first, width, counts):
     lows = range(3, 3 + len(counts))
