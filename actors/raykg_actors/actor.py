@@ -12,6 +12,7 @@ from typing import Any, Dict, NamedTuple
 import numpy as np
 import ray
 
+from raykg_actors.heap import keep_freed_memory
 from raykg_actors.plans import Plan, Run, Worker, loaded
 from raykg_actors.ring import AttachedRing, RingAddress
 from raykg_actors.slots import Output, Piece, SlotLayout
@@ -62,6 +63,7 @@ class PartitionActor:
     """Holds some shards' partitions and runs plans on them. It starts empty, so a restart needs no arguments."""
 
     def __init__(self) -> None:
+        keep_freed_memory()
         self._partitions: dict[int, Any] = {}
         # Consumers of one plan share its workers and their indexes, which go with the last of them.
         self._plans: weakref.WeakValueDictionary[str, _Workers] = weakref.WeakValueDictionary()

@@ -14,7 +14,7 @@ from benchmarks.harness.timing import step_rate
 from raykg.sampling.kernel import Array, kernel, prefetch
 
 _FILLED_BYTES = 512 << 20  # far more than any cache, as a ring is
-_LOOK_AHEAD = 64
+_LOOK_AHEAD = 128
 
 
 def fill_bandwidth(scale: Scale) -> float:

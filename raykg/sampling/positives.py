@@ -12,7 +12,7 @@ from raykg.sampling.permutation import permuted
 from raykg.sampling.streams import Span, derive_key, draw, new_scratch
 
 NO_TRIPLE = -1
-_LOOK_AHEAD = 48  # triples; enough loads in flight to hide the latency of main memory
+_LOOK_AHEAD = 128  # triples; enough loads in flight to hide the latency of main memory
 
 
 class Picks(NamedTuple):
