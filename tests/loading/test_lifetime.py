@@ -3,8 +3,11 @@
 import copy
 import gc
 import os
+import platform
+import resource
 import threading
 
+import numpy as np
 import psutil
 import pytest
 import ray
@@ -138,3 +141,16 @@ def test_a_forked_child_is_refused_and_harms_nothing(pool):
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
         assert_same_steps([first, *batches], one_epoch(in_process(SAMPLER)))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other C libraries lack the setting")
+def test_an_actor_reuses_the_pages_of_its_temporary_arrays(pool):
+    def faults_in_a_second_round(actor):
+        for _ in range(2):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            temporaries = [np.ones(1 << 20, np.uint8) for _ in range(96)]
+            del temporaries
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    n_pages = (96 << 20) // resource.getpagesize()
+    assert ray.get(pool.actors[0].__ray_call__.remote(faults_in_a_second_round)) < n_pages / 10

@@ -56,7 +56,11 @@ def test_every_lane_of_a_tile_has_its_own_counter(stream, counter):
     streams,
     st.integers(0, 9) | st.integers(0, 2**32 - 4000),
     st.sampled_from([1, 2, 3, 63, 64, 65, 68, 255, 256, 257, 640]),
-    st.lists(st.sampled_from([0, 1, 2, 3, 1000, 2**16, 2**30, SOMETIMES_REJECTED, OFTEN_REJECTED, 2**31 - 9]), min_size=1, max_size=5),
+    st.lists(
+        st.sampled_from([0, 1, 2, 3, 1000, 2**16, 2**30, SOMETIMES_REJECTED, OFTEN_REJECTED, 2**31 - 9]),
+        min_size=1,
+        max_size=5,
+    ),
 )
 def test_draws_match_the_reference_wherever_reading_starts(stream, first, width, counts):
     lows = range(3, 3 + len(counts))
