@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import secrets
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,10 +12,11 @@ from numpy.typing import NDArray
 
 from raykg_actors.actor import Assignment, PartitionActor
 from raykg_actors.channels import Channel
+from raykg_actors.member import Member
 from raykg_actors.plans import Plan
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
-from raykg_actors.transport import ActorChannel, Member
+from raykg_actors.transport import ActorChannel
 
 _PROCESS_BYTES = 200 << 20  # Python, Ray and the kernels
 
@@ -60,6 +60,7 @@ class ActorPool:
         self._tables: dict[int, tuple[weakref.ref[Any], Any]] = {}
 
     def deploy(self, plan: Plan, tables: Mapping[str, NDArray[Any]], extra: Callable[[int], Any]) -> ActorDeployment:
+        self.members[0].check_callable()
         shared = {name: self._share(table) for name, table in tables.items()}
         extras = {shard: ray.put(extra(shard)) for shard in self._partitions}
         return ActorDeployment(self.members, Assignment(secrets.token_hex(8), plan, self._partitions, shared, extras))
@@ -72,10 +73,8 @@ class ActorPool:
         return tables[key][1]
 
     def stop(self) -> None:
-        # After ray.shutdown the actors are gone already, and any call would start a new Ray.
-        for member in self.members if ray.is_initialized() else ():
-            with contextlib.suppress(ValueError):  # the handle is from an earlier Ray
-                ray.kill(member.handle)
+        for member in filter(Member.is_callable, self.members):
+            ray.kill(member.handle)
         self._partitions = {}
         self._tables.clear()
 

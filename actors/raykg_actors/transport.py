@@ -7,7 +7,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from ray.exceptions import ActorUnschedulableError, GetTimeoutError, RayError, R
 
 from raykg_actors.actor import Assignment
 from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, ChannelLostError
+from raykg_actors.member import Member
 from raykg_actors.plans import Run
 from raykg_actors.ring import RingAddress
 from raykg_actors.slots import SlotLayout
@@ -28,18 +29,6 @@ _SILENCE_ADVICE = (
     "It may be paused, overloaded or cut off. Raise timeout, or carry on from this step with "
     "loader.load_state_dict(loader.state_dict())"
 )
-
-
-class Member(NamedTuple):
-    """An actor of a pool."""
-
-    number: int
-    handle: Any
-    shards: tuple[int, ...]
-    options: Mapping[str, Any]
-
-    def __str__(self) -> str:
-        return f"the actor for shard{'s' * (len(self.shards) > 1)} {', '.join(map(str, self.shards))}"
 
 
 class _Call:
@@ -56,7 +45,7 @@ class _Call:
         return self._result[0]
 
     def _wait(self, seconds: float) -> Any:
-        _require_ray()
+        self.member.check_callable()
         try:
             return self._download.result(seconds) if self._download else ray.get(self.reply, timeout=seconds)
         except RayTaskError:
@@ -84,13 +73,14 @@ class ActorChannel:
         address: RingAddress | None,
     ) -> None:
         self._teams, self._assignment = teams, assignment
+        self._members = [member for team in teams.values() for member in team]
         self._consumer = shards, layout, address
         self._session = secrets.token_hex(8)
         self._turn = 0
         self.transports: dict[int, str] = {}
 
     def connect(self, deadline: float) -> None:
-        _require_ray()
+        self._members[0].check_callable()
         calls = [(self._greet(member, group), group) for group, team in self._teams.items() for member in team]
         for call, group in calls:
             shared = self._await_greeting(call, group, deadline)
@@ -119,7 +109,7 @@ class ActorChannel:
             call = self._greet(call.member, group)
 
     def submit(self, runs: Mapping[int, Run]) -> list[_Call]:
-        _require_ray()
+        self._members[0].check_callable()
         order = ray.put(runs) if len(self._teams) > 1 and any(run.given for run in runs.values()) else runs
         members = [team[self._turn % len(team)] for team in self._teams.values()]
         self._turn += 1
@@ -149,22 +139,14 @@ class ActorChannel:
     def count_ready(self, tickets: Iterable[list[_Call]]) -> int:
         tickets = list(tickets)
         replies = list({call.reply for ticket in tickets for call in ticket})
-        if not replies or not ray.is_initialized():
+        if not replies or not self._members[0].is_callable():
             return 0
         ready = set(ray.wait(replies, num_returns=len(replies), timeout=0, fetch_local=False)[0])
         return sum(all(call.reply in ready for call in ticket) for ticket in tickets)
 
     def close(self) -> None:
-        for team in self._teams.values() if ray.is_initialized() else ():
-            for member in team:
-                with contextlib.suppress(ValueError, RayError):  # the handle is from an earlier Ray
-                    member.handle.disconnect.remote(self._session)
-
-
-def _require_ray() -> None:
-    # A call would otherwise start a new Ray, which knows nothing of these actors.
-    if not ray.is_initialized():
-        raise RuntimeError("Ray was shut down, and this loader's actors with it; make a new Loader")
+        for member in filter(Member.is_callable, self._members):
+            member.handle.disconnect.remote(self._session)
 
 
 def _placement_report(member: Member) -> str:

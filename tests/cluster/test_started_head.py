@@ -116,3 +116,23 @@ def test_a_killed_guest_leaves_nothing_in_a_pool_and_its_owner_closes_the_rest(d
     assert owner.process.stdout.readline() == "closed after 0 restarts\n"
     assert eventually(lambda: is_gone(actor) and is_freed(owners_ring), 120)
     assert owner.process.poll() is None
+
+
+def test_loaders_that_outlive_their_ray_say_so_and_close_quietly(head):
+    program = """
+import pytest, ray, raykg
+from cluster.streams import SAMPLER, SMALL_RING
+ray.init()
+running = raykg.Loader(SAMPLER, num_actors=1, **SMALL_RING)
+unused, batches = raykg.Loader(SAMPLER, pool=running.pool), iter(running)
+next(batches)
+ray.shutdown()
+ray.init()
+assert running.stats()["ring_filled"] == 0
+for use in (lambda: list(batches), lambda: list(unused), lambda: raykg.Loader(SAMPLER, pool=running.pool)):
+    with pytest.raises(RuntimeError, match="Ray was shut down"):
+        use()
+unused.close()
+running.close()
+"""
+    subprocess.run([sys.executable, "-c", program], env=head, check=True)
