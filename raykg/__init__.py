@@ -38,7 +38,7 @@ _EXPORTS = {
     "sequences.tokens": ["tokenize_labels"],
     "sequences.triple_text": ["TripleText"],
     "store.prepare": ["prepare"],
-    "store.store": ["open_store"],
+    "store.store": ["Store", "open_store"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

@@ -34,6 +34,7 @@ from raykg.sequences.table_samples import TableSamples as TableSamples
 from raykg.sequences.tokens import tokenize_labels as tokenize_labels
 from raykg.sequences.triple_text import TripleText as TripleText
 from raykg.store.prepare import prepare as prepare
+from raykg.store.store import Store as Store
 from raykg.store.store import open_store as open_store
 
 __version__: str

@@ -17,7 +17,7 @@ MAY_IMPORT = {
     "graph": {"checks", "readers"},
     "sampling": BELOW_SAMPLING,
     "sequences": {*BELOW_SAMPLING, "sampling"},
-    "store": {*BELOW_SAMPLING, "sampling"},
+    "store": BELOW_SAMPLING,
     "loading": {*BELOW_LOADING, "raykg_actors"},
     "train": {*BELOW_LOADING, "loading"},
 }
