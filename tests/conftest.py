@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import signal
 import site
 import tempfile
 from pathlib import Path
@@ -29,6 +30,9 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo",
     OMP_NUM_THREADS="1",  # torch's threads spin, and would fight the actors for the cores
 )
+
+# A shell's background jobs ignore Ctrl-C, and pass that on to the children that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")

@@ -4,7 +4,6 @@ python -m cluster.driver own|borrow POOL_FILE
 """
 
 import select
-import signal
 import sys
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from helpers import eventually, process_of
 
 
 def main(role, pool_file):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     replies, sys.stdout = sys.stdout, sys.stderr  # Ray prints its warnings to stdout
     ray.init(log_to_driver=False)
     if role == "own":

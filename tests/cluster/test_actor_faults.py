@@ -115,10 +115,8 @@ def test_ctrl_c_ends_a_wait_for_a_paused_actor_and_loses_nothing(pool):
     with raykg.Loader(SAMPLER, pool=pool, **SMALL_RING) as loader:
         seen, process = take(loader, 5), process_of(pool.actors[0])
         process.suspend()
-        handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
         with pytest.raises(KeyboardInterrupt):
             wait_until_interrupted()
-        signal.signal(signal.SIGINT, handler)
         process.resume()
         seen += take_patiently(loader, 30)
     assert_undisturbed(seen)

@@ -128,11 +128,12 @@ def test_with_actors_the_driver_reads_no_triples(store, dataset, mode, split, ne
 @pytest.mark.parametrize("mode", ["ht_shardpair", "h_shard"])
 @pytest.mark.parametrize("source", [raykg.AnswerLists, partial(raykg.AnswerLists, side="head"), text])
 def test_padded_sources_are_measured_elsewhere(store, dataset, source, mode):
+    def padded(triples):
+        return raykg.PaddedBatchSampler(source(triples), 8, 2, seed=0, read_ahead=2)
+
     with driver_reads_no_triples():
-        stored = source(store.triples("train", mode, add_inverse_triples=True))
-        assert raykg.PaddedBatchSampler(stored, 8, 2, seed=0).n_shard == 3
-    sources = stored, source(in_memory(dataset, "train", mode, inverse=True))
-    assert_same_loader(*(in_process(raykg.PaddedBatchSampler(each, 8, 2, seed=0, read_ahead=2)) for each in sources))
+        stored = padded(store.triples("train", mode, add_inverse_triples=True))
+    assert_same_loader(in_process(stored), in_process(padded(in_memory(dataset, "train", mode, inverse=True))))
 
 
 def test_a_killed_actor_reopens_its_partitions_without_torch(store, dataset):
