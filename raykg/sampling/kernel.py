@@ -33,14 +33,17 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 @intrinsic
 def prefetch(typing_context: Any, address: Any) -> Any:
-    """Starts loading the cache line at `address`. It never faults, whatever the address."""
+    """Starts loading the cache line at `address`. It never faults, whatever the address.
+
+    The line goes to the second-level cache, which can wait for more lines at once than the first.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
         hint = builder.module.declare_intrinsic(
             "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         )
-        for_reading, into_l1, as_data = word(0), word(3), word(1)
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), for_reading, into_l1, as_data])
+        for_reading, into_l2, as_data = word(0), word(2), word(1)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), for_reading, into_l2, as_data])
 
     return numba.void(numba.int64), generate

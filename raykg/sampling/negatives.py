@@ -85,10 +85,12 @@ def fill_uniform(out: Array, box: Box, key: int, flat: bool, lows: Array, counts
 
     `kinds` is int32 [batch, row or 1], and chooses among the ranges in `lows` and `counts`.
     """
-    n_negative = out.shape[-1]
-    firsts = (np.array(box.targets) * box.grid.negative_rows(flat) + box.rows.start) * n_negative
+    n_rows, n_negative = box.grid.negative_rows(flat), out.shape[-1]
+    firsts = (np.array(box.targets) * n_rows + box.rows.start) * n_negative
+    if kinds.shape[1] == 1 and len(box.rows) == n_rows and out[0, 0].flags.c_contiguous:
+        firsts = firsts[:1]  # the targets follow one another, and one long run is quicker than several short ones
     sources = as_slice(box.sources)
-    runs = out.reshape(*out.shape[:3], -1)  # a view, since rows and negatives are contiguous
+    runs = out.reshape(*out.shape[:2], len(firsts), -1)  # a view, since each run is contiguous
     span = box.span
     _fill_runs(
         runs,

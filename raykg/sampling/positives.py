@@ -106,10 +106,10 @@ def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Arra
         for block in range(rows.shape[1]):
             head_start, tail_start = starts[0, block], starts[1, block]
             for i in range(rows.shape[2]):
-                # Both ends, because one triple in eight lies across two cache lines.
                 wanted = address + 12 * np.int64(upcoming[np.uint64(min(ahead, last))])
                 prefetch(wanted)
-                prefetch(wanted + 8)
+                # One triple in eight ends in the next cache line. The others name a cached one, which needs no branch.
+                prefetch(wanted + 8 if wanted & 63 > 52 else address)
                 ahead += 1
                 h = r = t = np.int32(0)
                 if rows[batch, block, i] != NO_TRIPLE:
