@@ -12,7 +12,7 @@ from typing import Any, Dict, NamedTuple
 import numpy as np
 import ray
 
-from raykg_actors.heap import keep_freed_memory
+from raykg_actors.heap import keep_freed_memory, returning_freed_memory
 from raykg_actors.plans import Plan, Run, Worker, loaded
 from raykg_actors.ring import AttachedRing, RingAddress
 from raykg_actors.slots import Output, Piece, SlotLayout
@@ -82,12 +82,8 @@ class PartitionActor:
         """Prepares the workers of `writers` to serve a consumer of `shards`. True if they can write into its ring."""
         workers = self._plans.setdefault(assignment.key, _Workers())
         for shard in writers:
-            if shard not in self._partitions:
-                self._partitions[shard] = loaded(ray.get(assignment.partitions[shard]))
             if shard not in workers:
-                tables = {name: loaded(ray.get(table)) for name, table in assignment.tables.items()}
-                extra = loaded(ray.get(assignment.extras[shard]))
-                workers[shard] = assignment.plan.worker(shard, self._partitions[shard], tables, extra)
+                workers[shard] = self._new_worker(assignment, shard)
         ring = AttachedRing.attach(address)
         self._sessions[session] = _Session(workers, writers, shards, layout, ring)
         return ring is not None
@@ -105,6 +101,13 @@ class PartitionActor:
 
     def disconnect(self, session: str) -> None:
         self._sessions.pop(session, None)
+
+    @returning_freed_memory()
+    def _new_worker(self, assignment: Assignment, shard: int) -> Worker:
+        if shard not in self._partitions:
+            self._partitions[shard] = loaded(ray.get(assignment.partitions[shard]))
+        tables = {name: loaded(ray.get(table)) for name, table in assignment.tables.items()}
+        return assignment.plan.worker(shard, self._partitions[shard], tables, loaded(ray.get(assignment.extras[shard])))
 
     def _sweep(self) -> None:
         while True:

@@ -48,6 +48,6 @@ def _gather(triples: Array, rows: Array, out: Array) -> None:
     for i in range(len(rows)):
         upcoming = np.int64(triples.ctypes.data) + triples.strides[0] * rows[min(i + _LOOK_AHEAD, len(rows) - 1)]
         prefetch(upcoming)
-        prefetch(upcoming + 8)
+        prefetch(upcoming + 8 if upcoming & 63 > 52 else np.int64(triples.ctypes.data))
         for column in range(3):
             out[i, column] = triples[rows[i], column]

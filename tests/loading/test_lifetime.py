@@ -24,6 +24,7 @@ from helpers import (
     rigid_sampler,
     rings_mapped_by,
 )
+from raykg_actors.actor import Assignment
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -143,7 +144,10 @@ def test_a_forked_child_is_refused_and_harms_nothing(pool):
         assert_same_steps([first, *batches], one_epoch(in_process(SAMPLER)))
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other C libraries lack the setting")
+needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other C libraries lack the setting")
+
+
+@needs_glibc
 def test_an_actor_reuses_the_pages_of_its_temporary_arrays(pool):
     def faults_in_a_second_round(actor):
         for _ in range(2):
@@ -154,3 +158,18 @@ def test_an_actor_reuses_the_pages_of_its_temporary_arrays(pool):
 
     n_pages = (96 << 20) // resource.getpagesize()
     assert ray.get(pool.actors[0].__ray_call__.remote(faults_in_a_second_round)) < n_pages / 10
+
+
+@needs_glibc
+def test_an_actor_returns_the_memory_that_it_used_to_make_a_worker(cluster):
+    class Wasteful:
+        def worker(self, *_):
+            return len([np.ones(2 << 20, np.uint8) for _ in range(48)])
+
+    def growth(actor):
+        before, nothing = psutil.Process().memory_info().rss, {0: ray.put(None)}
+        actor._new_worker(Assignment("key", Wasteful(), nothing, {}, nothing), 0)
+        return psutil.Process().memory_info().rss - before
+
+    with raykg.Loader(SAMPLER, num_actors=1) as loader:
+        assert ray.get(loader.pool.actors[0].__ray_call__.remote(growth)) < 24 << 20
