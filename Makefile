@@ -61,5 +61,5 @@ $(IPU_VENV)/raykg.stamp: pyproject.toml constraints-ipu.txt
 
 # Numba's cache notices an edit to a kernel's own file, but not one to a function that it calls in another.
 $(KERNELS): $(shell find raykg/sampling raykg/sequences -name '*.py')
-	@find raykg -name '*.nb[ic]' -delete
+	@find raykg benchmarks -name '*.nb[ic]' -delete
 	@mkdir -p $(@D) && touch $@

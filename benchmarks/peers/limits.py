@@ -11,10 +11,10 @@ import numpy as np
 from benchmarks.harness.machine import core_count
 from benchmarks.harness.scale import Scale
 from benchmarks.harness.timing import step_rate
-from raykg.sampling.kernel import Array, kernel, prefetch
+from raykg.sampling.kernel import Array, kernel
+from raykg.sampling.positives import LOOK_AHEAD, prefetch_triple
 
 _FILLED_BYTES = 512 << 20  # far more than any cache, as a ring is
-_LOOK_AHEAD = 128
 
 
 def fill_bandwidth(scale: Scale) -> float:
@@ -46,8 +46,6 @@ def _fill(out: Array) -> None:
 @kernel
 def _gather(triples: Array, rows: Array, out: Array) -> None:
     for i in range(len(rows)):
-        upcoming = np.int64(triples.ctypes.data) + triples.strides[0] * rows[min(i + _LOOK_AHEAD, len(rows) - 1)]
-        prefetch(upcoming)
-        prefetch(upcoming + 8 if upcoming & 63 > 52 else np.int64(triples.ctypes.data))
+        prefetch_triple(np.int64(triples.ctypes.data), rows[min(i + LOOK_AHEAD, len(rows) - 1)])
         for column in range(3):
             out[i, column] = triples[rows[i], column]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raykg.sampling.kernel import Array, kernel, prefetch
+from raykg.sampling.kernel import Array, inline, kernel, prefetch
 from raykg.sampling.permutation import permuted
 from raykg.sampling.streams import Span, derive_key, draw, new_scratch
 
 NO_TRIPLE = -1
-_LOOK_AHEAD = 128  # triples; enough loads in flight to hide the latency of main memory
+LOOK_AHEAD = 128  # triples; enough loads in flight to hide the latency of main memory
 
 
 class Picks(NamedTuple):
@@ -93,6 +93,15 @@ def _place(positions: Array, counts: Array, rows: Array, real: Array) -> None:
             first += count
 
 
+@inline
+def prefetch_triple(address: np.int64, row: int) -> None:
+    """Starts loading a row of the contiguous int32 [triple, 3] at `address`."""
+    wanted = address + 12 * np.int64(row)
+    prefetch(wanted)
+    # One triple in eight ends in the next cache line. The others name a cached one, which needs no branch.
+    prefetch(wanted + 8 if wanted & 63 > 52 else address)
+
+
 @kernel
 def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Array, starts: Array) -> None:
     """Copies `triples[rows]`, or zeros for NO_TRIPLE, to three outputs of shape [batch, cell].
@@ -101,15 +110,12 @@ def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Arra
     tails to those from `starts[1, block]`. A negative start leaves the tails out.
     """
     upcoming, address = rows.reshape(-1), np.int64(triples.ctypes.data)
-    ahead, last = _LOOK_AHEAD, rows.size - 1
+    ahead, last = LOOK_AHEAD, rows.size - 1
     for batch in range(rows.shape[0]):
         for block in range(rows.shape[1]):
             head_start, tail_start = starts[0, block], starts[1, block]
             for i in range(rows.shape[2]):
-                wanted = address + 12 * np.int64(upcoming[np.uint64(min(ahead, last))])
-                prefetch(wanted)
-                # One triple in eight ends in the next cache line. The others name a cached one, which needs no branch.
-                prefetch(wanted + 8 if wanted & 63 > 52 else address)
+                prefetch_triple(address, upcoming[np.uint64(min(ahead, last))])
                 ahead += 1
                 h = r = t = np.int32(0)
                 if rows[batch, block, i] != NO_TRIPLE:
@@ -125,7 +131,7 @@ def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Arra
 def gather_ids(ids: Array, rows: Array, out: Array) -> None:
     """Copies int32 `ids[rows]` to `out`, both [batch, block, triple]. NO_TRIPLE gives the last id."""
     upcoming, address = rows.reshape(-1), np.int64(ids.ctypes.data)
-    ahead, last = _LOOK_AHEAD, rows.size - 1
+    ahead, last = LOOK_AHEAD, rows.size - 1
     for batch in range(rows.shape[0]):
         for block in range(rows.shape[1]):
             for i in range(rows.shape[2]):
