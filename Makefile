@@ -12,7 +12,7 @@ pip = $(VENV)/bin/python -m pip
 install = if $(call is_python,$(VENV)/bin/python,3.11); then pins='--constraint constraints.txt'; \
 	else pins=; echo "This is not Python 3.11, so versions come from the ranges in pyproject.toml."; fi; \
 	$(pip) install --quiet $$pins --editable '$(1)'
-KERNELS = raykg/sampling/__pycache__/kernels.stamp
+KERNELS = raykg/kernels/__pycache__/kernels.stamp
 
 .PHONY: run test test-benchmarks lint benchmark test-ipu-stack install install-ipu-stack
 
@@ -60,6 +60,6 @@ $(IPU_VENV)/raykg.stamp: pyproject.toml constraints-ipu.txt
 	@touch $@
 
 # Numba's cache notices an edit to a kernel's own file, but not one to a function that it calls in another.
-$(KERNELS): $(shell find raykg/sampling raykg/sequences -name '*.py')
+$(KERNELS): $(shell find raykg/kernels raykg/batches -name '*.py')
 	@find raykg benchmarks -name '*.nb[ic]' -delete
 	@mkdir -p $(@D) && touch $@

@@ -13,7 +13,7 @@ import click
 
 from benchmarks.harness.machine import describe_machine
 from benchmarks.harness.scale import SMALLEST, Scale
-from raykg.cli.local_ray import local_ray
+from raykg.local_ray import local_ray
 
 NAMES = ("throughput", "pykeen", "filter", "padding", "reading", "pace")
 

@@ -16,9 +16,9 @@ from benchmarks.harness.tables import Table, at_most, figure, millions
 from benchmarks.harness.timing import endless, seconds_for, step_rate, touched, typical
 from benchmarks.harness.workloads import WORKLOADS
 from raykg.graph.partition import HEAD, TAIL
+from raykg.kernels.kernel import Array
+from raykg.kernels.known import KnownIndex
 from raykg.loading.plans.job import sharding_tables
-from raykg.sampling.kernel import Array
-from raykg.sampling.known import KnownIndex
 
 GROWTH = 10
 HUB_DEGREE = 1_000_000

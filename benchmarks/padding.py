@@ -15,7 +15,7 @@ from benchmarks.harness.graphs import N_SHARD
 from benchmarks.harness.scale import Scale
 from benchmarks.harness.tables import Table, at_most, figure, speedup
 from benchmarks.harness.timing import Batch, endless, step_rate, torch_step_rate, touched
-from raykg.sampling.kernel import Array
+from raykg.kernels.kernel import Array
 
 N_SEQUENCE, BATCH_SIZE, BATCHES_PER_STEP = 400_000, 256, 4
 FIELDS = ("tokens", "types", "labels")

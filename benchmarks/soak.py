@@ -23,7 +23,7 @@ from benchmarks.harness.graphs import WN18RR, partition, skewed_graph
 from benchmarks.harness.tables import Table, figure, millions
 from benchmarks.harness.timing import endless
 from benchmarks.harness.workloads import Workload
-from raykg.cli.local_ray import local_ray
+from raykg.local_ray import local_ray
 
 _WORKLOAD = Workload(256, 2, 16, "ht", filtered=True)
 _RING_BYTES = 24 << 20  # two steps a slot

@@ -51,7 +51,7 @@ def generate(folder: Path, n_triple: int) -> None:
 def drive(source: Path, out: Path) -> None:
     """What a user's script does. It prints its results, then waits while its processes are measured a last time."""
     import raykg
-    from raykg.cli.local_ray import local_ray
+    from raykg.local_ray import local_ray
 
     with local_ray():
         started = time.perf_counter()

@@ -10,16 +10,14 @@ import pytest
 import raykg
 import raykg_actors
 
-BELOW_SAMPLING = {"checks", "readers", "graph"}
-BELOW_LOADING = {*BELOW_SAMPLING, "sampling", "sequences", "store"}
+BELOW_KERNELS = {"checks", "readers", "graph"}
+BELOW_LOADING = {*BELOW_KERNELS, "kernels", "batches", "collation", "store"}
 MAY_IMPORT = {
     "readers": {"checks"},
     "graph": {"checks", "readers"},
-    "sampling": BELOW_SAMPLING,
-    "sequences": {*BELOW_SAMPLING, "sampling"},
-    "store": BELOW_SAMPLING,
+    "kernels": BELOW_KERNELS,
+    "store": BELOW_KERNELS,
     "loading": {*BELOW_LOADING, "raykg_actors"},
-    "train": {*BELOW_LOADING, "loading"},
 }
 
 

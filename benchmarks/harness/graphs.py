@@ -11,7 +11,7 @@ from pyarrow import csv
 
 import raykg
 from benchmarks.harness.scale import Scale
-from raykg.sampling.kernel import Array
+from raykg.kernels.kernel import Array
 
 N_SHARD = 4
 

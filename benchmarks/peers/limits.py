@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.harness.machine import core_count
 from benchmarks.harness.scale import Scale
 from benchmarks.harness.timing import step_rate
-from raykg.sampling.kernel import Array, kernel
-from raykg.sampling.positives import LOOK_AHEAD, prefetch_triple
+from raykg.kernels.kernel import Array, kernel
+from raykg.kernels.positives import LOOK_AHEAD, prefetch_triple
 
 _FILLED_BYTES = 512 << 20  # far more than any cache, as a ring is
 

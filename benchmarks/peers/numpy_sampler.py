@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset
 import raykg
 from benchmarks.harness.timing import Batch
 from benchmarks.harness.workloads import Workload
-from raykg.sampling.kernel import Array
+from raykg.kernels.kernel import Array
 
 
 class NumpySampler(IterableDataset[Batch]):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.harness.timing import Batch
-from raykg.sampling.kernel import Array
+from raykg.kernels.kernel import Array
 
 _BLOCKS = 16
 _BUFFERED_BATCHES = 4

@@ -7,8 +7,8 @@ import os
 import time
 from collections.abc import Iterator
 
-from raykg.cli.local_ray import joined_or_local_ray
 from raykg.cli.terminal import report
+from raykg.local_ray import joined_or_local_ray
 
 # A local Ray's workers have a throwaway home, so pyarrow must be told where it would have looked in the real one.
 _CLOUD_SETTINGS = {

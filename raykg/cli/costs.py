@@ -9,7 +9,7 @@ from raykg.cli.graphs import Graph, ShardedDataset
 from raykg.loading.feed import Feed
 
 if TYPE_CHECKING:
-    from raykg.loading.samplers.batch import ShardedBatchSampler
+    from raykg.samplers.batch import ShardedBatchSampler
 
 _ACTOR_PROCESS_BYTES = 200 << 20  # Python, Ray and the kernels
 _DRIVER_PROCESS_BYTES = 350 << 20  # the same, and torch

@@ -13,9 +13,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, ContextManager, NamedTuple
 
+from raykg.kernels.kernel import Array
 from raykg.loading.feed import Feed
 from raykg.loading.state import Position
-from raykg.sampling.kernel import Array
 from raykg_actors.channels import Deployment
 from raykg_actors.plans import Run
 from raykg_actors.ring import Ring

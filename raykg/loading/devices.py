@@ -11,10 +11,10 @@ from typing import Any, Dict, NamedTuple
 
 import torch
 
+from raykg.kernels.kernel import Array
 from raykg.loading.feed import Feed
 from raykg.loading.merging import StepStream
 from raykg.loading.state import Position
-from raykg.sampling.kernel import Array
 from raykg_actors.channels import Deployment
 
 Tensors = Dict[str, torch.Tensor]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from raykg.kernels.kernel import Array
 from raykg.loading.plans.job import StepPlan
-from raykg.sampling.kernel import Array
 from raykg_actors.plans import Run
 from raykg_actors.ring import in_whole_pages
 from raykg_actors.slots import SlotLayout

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from raykg import checks
+from raykg.collation.sample_list import SampleList
 from raykg.graph.books import build_partition_book
 from raykg.loading import ipu
 from raykg.loading import state as states
@@ -20,7 +21,6 @@ from raykg.loading.feed import Feed
 from raykg.loading.merging import StepStream
 from raykg.loading.plans.job import StepSampler
 from raykg.loading.pool import ActorOptions, PartitionPool, on_release
-from raykg.loading.sample_list import SampleList
 from raykg.loading.state import Position
 from raykg_actors.channels import Deployment
 

@@ -10,12 +10,12 @@ from typing import Any, ContextManager
 import numpy as np
 import torch
 
+from raykg.kernels.kernel import Array
 from raykg.loading.connection import Connection
 from raykg.loading.feed import Feed
 from raykg.loading.monitor import Monitor
 from raykg.loading.plans.job import TALLY
 from raykg.loading.state import Position
-from raykg.sampling.kernel import Array
 from raykg_actors.channels import ChannelLostError, Deployment
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from raykg import checks
-from raykg.sampling.streams import STREAM_VERSION
+from raykg.kernels.streams import STREAM_VERSION
 
 FORMAT_VERSION = 1
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from raykg import checks
+from raykg.collation.sample_list import SampleList
 from raykg.graph.sharding import Sharding
-from raykg.loading.sample_list import SampleList
 from raykg.train.collectives import Ranks
 
 _WHOLE_STEP = -1

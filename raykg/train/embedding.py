@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from raykg import checks
+from raykg.collation.sample_list import SampleList
 from raykg.graph.sharding import Sharding
-from raykg.loading.sample_list import SampleList
 from raykg.train.batches import check_in_step, check_origin, local_ids
 from raykg.train.collectives import Ranks
 

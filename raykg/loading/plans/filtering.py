@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from raykg.graph.partition import HEAD, TAIL, Guests, Partition
+from raykg.kernels.grid import as_slice
+from raykg.kernels.kernel import Array
+from raykg.kernels.known import KnownIndex
+from raykg.kernels.positives import NO_TRIPLE
+from raykg.kernels.streams import Span
 from raykg.loading.plans.shard_data import ShardData, about_rows
-from raykg.sampling.grid import as_slice
-from raykg.sampling.kernel import Array
-from raykg.sampling.known import KnownIndex
-from raykg.sampling.positives import NO_TRIPLE
-from raykg.sampling.streams import Span
 
 if TYPE_CHECKING:
     from raykg.loading.plans.triples import TriplePlan

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from raykg.graph.sharding import Sharding
-from raykg.sampling.kernel import Array
+from raykg.kernels.kernel import Array
 from raykg_actors.plans import Plan, Run
 from raykg_actors.slots import Field
 

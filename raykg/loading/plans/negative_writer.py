@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from raykg.graph.partition import Partition
+from raykg.kernels.candidates import CandidateDraws
+from raykg.kernels.grid import as_slice
+from raykg.kernels.kernel import Array
+from raykg.kernels.negatives import Box, Draws, to_global
+from raykg.kernels.streams import Span
 from raykg.loading.plans.filtering import SideFilter
 from raykg.loading.plans.shard_data import ShardData, about_rows
-from raykg.sampling.candidates import CandidateDraws
-from raykg.sampling.grid import as_slice
-from raykg.sampling.kernel import Array
-from raykg.sampling.negatives import Box, Draws, to_global
-from raykg.sampling.streams import Span
 from raykg_actors.slots import Output
 
 if TYPE_CHECKING:

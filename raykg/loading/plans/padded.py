@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from raykg.batches.padded.padding import Frame, Sheet, write_mask
+from raykg.batches.padded.schedule import NO_SAMPLE, Schedule, Widths
+from raykg.batches.padded.source import Column, Writer
+from raykg.kernels.kernel import Array
+from raykg.kernels.streams import derive_key
 from raykg.loading.plans.job import TALLY
-from raykg.sampling.kernel import Array
-from raykg.sampling.streams import derive_key
-from raykg.sequences.padding import Frame, Sheet, write_mask
-from raykg.sequences.schedule import NO_SAMPLE, Schedule, Widths
-from raykg.sequences.source import Column, Writer
 from raykg_actors.plans import Run
 from raykg_actors.slots import Field, Output, Stripes
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raykg.graph.partition import Guests, Partition
-from raykg.sampling.kernel import Array
+from raykg.kernels.kernel import Array
 
 
 class ShardData(NamedTuple):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raykg.graph.partition import HEAD, TAIL, Partition
+from raykg.kernels.grid import as_slice
+from raykg.kernels.kernel import Array
+from raykg.kernels.positives import Picks, gather, gather_ids
+from raykg.kernels.streams import Span
 from raykg.loading.plans.job import TALLY
 from raykg.loading.plans.negative_writer import NegativeWriter
 from raykg.loading.plans.shard_data import ShardData, with_stand_in
-from raykg.sampling.grid import as_slice
-from raykg.sampling.kernel import Array
-from raykg.sampling.positives import Picks, gather, gather_ids
-from raykg.sampling.streams import Span
 from raykg_actors.plans import Run
 from raykg_actors.slots import Output
 

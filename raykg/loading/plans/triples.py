@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition
+from raykg.kernels.candidates import CandidateDraws
+from raykg.kernels.grid import Grid
+from raykg.kernels.kernel import Array
+from raykg.kernels.negatives import Draws
+from raykg.kernels.positives import Picker
 from raykg.loading.plans.job import TALLY
 from raykg.loading.plans.shard_data import ShardData
 from raykg.loading.plans.triple_worker import TripleWorker
-from raykg.sampling.candidates import CandidateDraws
-from raykg.sampling.grid import Grid
-from raykg.sampling.kernel import Array
-from raykg.sampling.negatives import Draws
-from raykg.sampling.positives import Picker
 from raykg_actors.slots import Field
 
 

@@ -1,0 +1,110 @@
+"""Which samples each shard serves at each step, and how wide the step is, worked out from lengths alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raykg.kernels.kernel import Array
+from raykg.kernels.permutation import permuted
+from raykg.kernels.streams import derive_key
+from raykg.kernels.windows import cut_window, narrowed
+
+NO_SAMPLE = -1
+_WINDOWS_KEPT = 4  # for the other shards of an actor, and for ranks that are a little apart
+
+
+@dataclass(frozen=True)
+class Widths:
+    """The rule by which a step's longest sample gives its width."""
+
+    min_length: int
+    max_length: int | None
+    buckets: tuple[int, ...]
+
+    def cut(self, lengths: Array) -> Array:
+        lengths = lengths.astype(np.int64)
+        return lengths if self.max_length is None else np.minimum(lengths, self.max_length)
+
+    def of(self, longest: Array) -> Array:
+        widths = np.maximum(self.cut(longest), self.min_length)
+        return self.cut(np.array(self.buckets)[np.searchsorted(self.buckets, widths)]) if self.buckets else widths
+
+
+class Steps(NamedTuple):
+    rows: Array
+    """int32 [step, shard, sample]: each sample's number within its shard, or NO_SAMPLE."""
+    longest: Array
+    """[step, group]"""
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """Every shard is filled up to the same whole number of steps, and shuffled with its filler.
+
+    `lengths`, which the methods take, is [group, sample] for all shards in turn, and ends with a 0 for NO_SAMPLE.
+    Fields that have equal lengths in every sample form one *group*.
+    """
+
+    counts: Array
+    """int64 [shard]"""
+    per_step: int
+    read_ahead: int
+    seed: int
+    _windows: dict[Any, Steps] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_steps(self) -> int:
+        return -(-int(self.counts.max()) // self.per_step)
+
+    def steps(self, lengths: Array, shards: range, epoch: int, shuffle: bool, steps: range) -> Steps:
+        if self.read_ahead == 1:  # sorting within one step would save no padding
+            return self._window(lengths, shards, epoch, shuffle, steps)
+        parts, step = [], steps.start
+        while step < steps.stop:
+            window = self._window_around(step, shuffle)
+            wanted = slice(step - window.start, steps.stop - window.start)
+            parts.append([array[wanted] for array in self._window(lengths, shards, epoch, shuffle, window)])
+            step = window.stop
+        return Steps(*map(np.concatenate, zip(*parts)))
+
+    def lengths_of(self, lengths: Array, shards: range, rows: Array) -> Array:
+        """[group, ..., shard, sample] for `rows` of [..., shard, sample]."""
+        firsts = (self.counts.cumsum() - self.counts)[shards.start : shards.stop, None]
+        return np.asarray(lengths.take(np.where(rows == NO_SAMPLE, NO_SAMPLE, rows + firsts), axis=1))
+
+    def _window_around(self, step: int, shuffle: bool) -> range:
+        """A short last window would be mostly padding, so in a shuffled epoch it joins the one before."""
+        size = self.read_ahead
+        shortest = (size + 1) // 2 if shuffle else 1
+        last = max(self.n_steps - shortest, 0) // size * size
+        first = min(step - step % size, last)
+        return range(first, self.n_steps if first == last else first + size)
+
+    def _window(self, lengths: Array, *where: Any) -> Steps:
+        steps = self._windows.get(where) or self._arrange(lengths, *where)
+        self._windows[where] = steps
+        for old in list(self._windows)[:-_WINDOWS_KEPT]:
+            self._windows.pop(old, None)
+        return steps
+
+    def _arrange(self, table: Array, shards: range, epoch: int, shuffle: bool, steps: range) -> Steps:
+        first, count = steps.start * self.per_step, len(steps) * self.per_step
+        if shuffle:
+            key = derive_key("samples", self.seed, epoch)
+            rows = permuted(key, np.array(shards), self.n_steps * self.per_step, first, count)
+        else:
+            rows = np.tile(np.arange(first, first + count, dtype=np.int32), (len(shards), 1))
+        rows[rows >= self.counts[shards.start : shards.stop, None]] = NO_SAMPLE
+        if self.read_ahead > 1:
+            # One key for all shards, so that their long steps fall together.
+            turns = derive_key("window", self.seed, epoch) if shuffle else None
+            total = narrowed(self.lengths_of(table, shards, rows).sum(axis=0))
+            rows = np.take_along_axis(rows, np.hstack(cut_window(total, self.per_step, turns, steps.start)), axis=1)
+        rows = rows.reshape(len(shards), len(steps), self.per_step).swapaxes(0, 1)
+        return Steps(rows, self.lengths_of(table, shards, rows).max(axis=(2, 3)).T)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_windows": {}}

@@ -1,0 +1,1 @@
+"""Batches as dicts of tensors, and joining samples into them outside a loader."""

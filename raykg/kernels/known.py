@@ -1,0 +1,132 @@
+"""The exact test of whether a negative makes a known triple.
+
+A query with a few answers compares each with all its negatives at once. One with more has a bitmap, so a negative
+costs a single probe however large the hub. A bit stands for one entity, or where that would take too much memory,
+for a short range of them; a hit on such a bit is settled by searching the answers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from raykg.graph.partition import TAIL, Partition
+from raykg.graph.queries import query_keys
+from raykg.kernels.answers import NO_QUERY, Answers
+from raykg.kernels.kernel import Array, inline, kernel
+
+_FEW = 12
+_BITS_PER_ANSWER = 64  # at most
+
+
+class KnownIndex:
+    """The known answers to the queries of `triples`, whose `kept` entities are all on one shard.
+
+    Entities are numbered shard after shard, so that a negative's number is its local id plus a constant.
+    """
+
+    def __init__(
+        self, triples: Array, kept: int, known: Sequence[Partition], shard_counts: Array, tables: Mapping[str, Array]
+    ) -> None:
+        self._firsts = firsts = (shard_counts.cumsum() - shard_counts).astype(np.int32)
+        answers = Answers.of(known, kept, partial(_far_numbers, kept, firsts, tables))
+        self._starts, self._values = answers.starts, answers.values
+        self._query_of_row = np.append(answers.find(query_keys(triples, kept)), np.int32(NO_QUERY))
+
+        sizes, n_entity = np.diff(answers.starts), int(shard_counts.sum())
+        self._hubs = np.flatnonzero(sizes > _FEW)
+        self._shifts = np.ceil(np.log2(n_entity / (_BITS_PER_ANSWER * sizes[self._hubs]))).clip(0).astype(np.int64)
+        self._bitmap_starts = np.concatenate([[0], ((n_entity >> self._shifts) // 8 + 1).cumsum()])
+        self._bitmaps = np.zeros(self._bitmap_starts[-1], np.uint8)
+        _set_bits(self._starts, self._values, self._hubs, self._shifts, self._bitmap_starts, self._bitmaps)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in vars(self).values())
+
+    def unknown(self, rows: Array, negatives: Array, sources: Array) -> Array:
+        """bool [batch, triple, lane, negative]: true where the corrupted triple is not known.
+
+        `rows` is [batch, triple], and -1 for no triple. `negatives` is [batch, lane, triple or 1, negative], local to
+        each lane's shard in `sources`.
+        """
+        n_batches, n_lanes, _, n_negative = negatives.shape
+        mask = np.empty((n_batches, rows.shape[1], n_lanes * n_negative), np.bool_)
+        hubs = self._hubs, self._shifts, self._bitmap_starts, self._bitmaps
+        _mask_known(mask, self._query_of_row[rows], negatives, self._firsts[sources], self._starts, self._values, *hubs)
+        return mask.reshape(n_batches, -1, n_lanes, n_negative)
+
+
+def _far_numbers(kept: int, firsts: Array, tables: Mapping[str, Array], part: Partition) -> Array:
+    far = part.around(kept)[:, TAIL - kept]
+    if part.mode == "ht_shardpair":
+        return np.asarray(np.repeat(firsts, part.block_sizes(kept)) + far)
+    return np.asarray(firsts[tables["shard_of"][far]] + tables["index_of"][far])
+
+
+@kernel
+def _set_bits(starts: Array, values: Array, hubs: Array, shifts: Array, bitmap_starts: Array, bitmaps: Array) -> None:
+    for hub in range(len(hubs)):
+        for value in values[starts[hubs[hub]] : starts[hubs[hub] + 1]]:
+            bit = value >> shifts[hub]
+            bitmaps[bitmap_starts[hub] + (bit >> 3)] |= 1 << (bit & 7)
+
+
+@kernel
+def _mask_known(
+    mask: Array,
+    queries: Array,
+    negatives: Array,
+    lane_firsts: Array,
+    starts: Array,
+    values: Array,
+    hubs: Array,
+    shifts: Array,
+    bitmap_starts: Array,
+    bitmaps: Array,
+) -> None:
+    _, n_lanes, n_rows, n_negative = negatives.shape
+    numbers = np.empty(n_lanes * n_negative, np.int32)
+    for batch in range(mask.shape[0]):
+        for triple in range(mask.shape[1]):
+            if triple < n_rows:  # shared negatives are numbered once
+                for lane in range(n_lanes):
+                    for k in range(n_negative):
+                        numbers[np.uint64(lane * n_negative + k)] = (
+                            lane_firsts[lane] + negatives[batch, lane, triple, k]
+                        )
+            usable, query = mask[batch, triple], queries[batch, triple]
+            usable[:] = True
+            if query == NO_QUERY:
+                continue
+            answers = values[starts[query] : starts[query + 1]]
+            if len(answers) <= _FEW:
+                for answer in answers:
+                    for i in range(len(numbers)):
+                        usable[i] &= numbers[i] != answer
+            else:
+                hub = _place_of(query, hubs)
+                _probe(usable, numbers, answers, bitmaps[bitmap_starts[hub] :], shifts[hub])
+
+
+@inline
+def _probe(usable: Array, numbers: Array, answers: Array, bitmap: Array, shift: int) -> None:
+    for i in range(len(numbers)):
+        bit = numbers[i] >> shift
+        usable[i] = not (bitmap[np.uint64(bit >> 3)] >> (bit & 7)) & 1
+    for i in range(len(numbers) if shift else 0):
+        if not usable[i]:
+            usable[i] = answers[_place_of(numbers[i], answers)] != numbers[i]
+
+
+@inline
+def _place_of(value: int, ascending: Array) -> int:
+    """The last place that holds no more than `value`, or 0."""
+    place, size = 0, len(ascending)
+    while size > 1:
+        half = size >> 1
+        place += half if ascending[np.uint64(place + half)] <= value else 0
+        size -= half
+    return place

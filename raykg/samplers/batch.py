@@ -1,0 +1,317 @@
+"""The samplers of step batches of triples."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raykg import checks
+from raykg.graph.deferred import PerTriple
+from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.kernels.frequency import frequency_weights
+from raykg.kernels.grid import SIDES, Grid
+from raykg.kernels.kernel import Array
+from raykg.kernels.permutation import permuted
+from raykg.kernels.positives import Picker, Picks, place
+from raykg.kernels.streams import Span, derive_key
+from raykg.loading.plans.job import Job
+from raykg.samplers.filtered import FilteredNegativeSampler
+from raykg.samplers.indices import StepIndices
+from raykg.samplers.negative import LARGE_IMBALANCE, BuiltInNegativeSampler, ShardedNegativeSampler
+from raykg.samplers.triple_job import triple_job
+from raykg.samplers.user_code import UserCode
+
+if TYPE_CHECKING:
+    from raykg.collation.sample_list import SampleList
+    from raykg.loading.loader import Loader
+    from raykg.samplers.single_steps import SingleSteps, StepOrder
+
+_SETTINGS = ("shard_bs", "batches_per_step", "seed", "hrt_freq_weighting", "weight_smoothing", "duplicate_batch")
+
+
+class ShardedBatchSampler(checks.FixedSettings, ABC):
+    """Makes step batches with equally many triples from every partition. It is also a map-style torch dataset.
+
+    Args:
+        partitioned_triple_set: The triples.
+        negative_sampler: What to corrupt them with.
+        shard_bs: Triples that each device scores in one batch.
+        batches_per_step: Batches in one step, along the first axis of every field.
+        seed: For the positives. The negative sampler has its own.
+        hrt_freq_weighting: Add `triple_weight`, in proportion to `1 / sqrt(count(h, r) + count(r, t) + smoothing)`.
+        weight_smoothing: That smoothing.
+        duplicate_batch: Take half as many triples, each twice, so that "ht" corrupts both ends of each.
+        return_triple_idx: Add `triple_idx`, each triple's row in `partitioned_triple_set.triples`.
+
+    Attributes:
+        n_shard: The sharding's.
+        triple_partition_mode: The set's `partition_mode`.
+        triple_counts: The set's, int64 [shard, (shard)]: each partition's size.
+        triple_offsets: The set's, with the same axes: each partition's first row.
+        positive_per_partition: Triples that each partition gives to one batch, before any duplication.
+        partition_sample_size: The same for a step.
+        rng: For `sample_triples`. It is keyed anew from (seed, epoch, step) before each call.
+    """
+
+    _fixed = (
+        *_SETTINGS,
+        *("partitioned_triple_set", "negative_sampler", "return_triple_idx", "n_shard", "triple_partition_mode"),
+        *("triple_counts", "triple_offsets", "positive_per_partition", "partition_sample_size"),
+    )
+    _with_replacement = False
+
+    def __init__(
+        self,
+        partitioned_triple_set: PartitionedTripleSet,
+        negative_sampler: ShardedNegativeSampler,
+        shard_bs: int,
+        batches_per_step: int,
+        seed: int,
+        hrt_freq_weighting: bool = False,
+        weight_smoothing: float = 0.0,
+        duplicate_batch: bool = False,
+        return_triple_idx: bool = False,
+    ) -> None:
+        triples = checks.instance("partitioned_triple_set", partitioned_triple_set, PartitionedTripleSet)
+        self.partitioned_triple_set = triples
+        self.negative_sampler = checks.instance("negative_sampler", negative_sampler, ShardedNegativeSampler)
+        self.shard_bs = checks.integer("shard_bs", shard_bs, 1)
+        self.batches_per_step = checks.integer("batches_per_step", batches_per_step, 1)
+        self.seed = checks.integer("seed", seed)
+        self.hrt_freq_weighting = checks.flag("hrt_freq_weighting", hrt_freq_weighting)
+        self.weight_smoothing = checks.number("weight_smoothing", weight_smoothing)
+        self.duplicate_batch = checks.flag("duplicate_batch", duplicate_batch)
+        self.return_triple_idx = checks.flag("return_triple_idx", return_triple_idx)
+        self.n_shard, self.triple_partition_mode = triples._n_shard, triples.partition_mode
+        self.triple_counts, self.triple_offsets = triples.triple_counts, triples.triple_offsets
+        self.rng = np.random.default_rng(self.seed)
+
+        self._grid = self._lay_out()
+        self.positive_per_partition = self._grid.block_size // (2 if self.duplicate_batch else 1)
+        self.partition_sample_size = self.positive_per_partition * self.batches_per_step
+        self._n_steps = -(-int(self.triple_counts.max()) // self.partition_sample_size)
+        length = None if self._with_replacement else self._n_steps * self.partition_sample_size
+        self._picker = Picker(self.triple_counts.ravel(), self.positive_per_partition, self.seed, length)
+        self._check_data()
+
+        self._known, self._drawing_sampler = None, negative_sampler
+        if isinstance(negative_sampler, FilteredNegativeSampler):
+            self._known, self._drawing_sampler = negative_sampler._known_for(triples), negative_sampler.sampler
+        if isinstance(self._drawing_sampler, BuiltInNegativeSampler):
+            self._drawing_sampler._check_fits(triples, self._grid)
+
+    def _lay_out(self) -> Grid:
+        scheme = checks.choice("corruption_scheme", getattr(self.negative_sampler, "corruption_scheme", None), SIDES)
+        n_blocks, copies = self.triple_counts.size // self.n_shard, 2 if self.duplicate_batch else 1
+        multiple = copies * len(SIDES[scheme])
+        grid = Grid(self.n_shard, n_blocks, -(-self.shard_bs // n_blocks) // multiple * multiple, scheme)
+        if grid.n_slots != self.shard_bs:
+            remedy = f"with these settings, shard_bs should be a multiple of {n_blocks * multiple}"
+            if grid.n_slots == 0:
+                raise ValueError(f"shard_bs={self.shard_bs} leaves no triple for each partition; {remedy}")
+            warnings.warn(
+                f"each device gets {grid.n_slots} triples, not shard_bs={self.shard_bs}; {remedy}", stacklevel=3
+            )
+        return grid
+
+    def _check_data(self) -> None:
+        counts, dummy = self.triple_counts, self.partitioned_triple_set.dummy
+        if not counts.any():
+            raise ValueError("partitioned_triple_set has no triples")
+        if self.hrt_freq_weighting and dummy != "none":
+            raise ValueError(f"hrt_freq_weighting needs whole triples, and these queries have no {dummy}")
+        rows = counts.reshape(self.n_shard, -1)
+        largest = int(max(rows.sum(1).max(), counts.sum(0).max() if counts.ndim > 1 else 0))
+        checks.integer("a shard's triples plus one step's", largest + self.partition_sample_size, 1, checks.MAX_ID)
+        if self._with_replacement and not counts.all():
+            raise ValueError(
+                f"{np.sum(counts == 0)} of {counts.size} partitions are empty, so there is nothing to draw from them; "
+                "use fewer shards, or RigidShardedBatchSampler, which masks them"
+            )
+        if self._with_replacement and counts.max() > LARGE_IMBALANCE * counts.min():
+            warnings.warn(
+                f"partitions differ {counts.max() / counts.min():.1f}-fold in size, yet each gives equally many "
+                "triples, so those of small partitions are drawn too often; use fewer shards, or the rigid sampler",
+                stacklevel=3,
+            )
+
+    @abstractmethod
+    def sample_triples(self, idx: Sequence[int]) -> dict[str, NDArray[Any]]:
+        """Chooses one step's triples, given `partition_sample_size` positions below `len(self)`.
+
+        An override runs in the consumer, on every rank, so it must be pure. It may read the settings,
+        `triple_counts`, `triple_offsets` and `self.rng`, which is keyed anew from (seed, epoch, step) for each call.
+
+        Returns:
+            `sample_idx`: [batches_per_step, shard, (shard,) positive_per_partition], rows of the set's `triples`,
+            each inside its partition. Any other entry is a bool mask of that shape, and becomes a field.
+        """
+
+    def __len__(self) -> int:
+        """The positions in an epoch: the largest partition, padded to whole steps."""
+        return self._n_steps * self.partition_sample_size
+
+    def __getitem__(self, idx: Sequence[int]) -> SampleList:
+        """The batch for one list from `get_dataloader_sampler`, or for a plain list, whose contents key the draws."""
+        if isinstance(idx, int) and not 0 <= idx < len(self):
+            raise IndexError(f"idx must be below {len(self)}, not {idx}")
+        return self._single_steps.batch(StepIndices.of(idx))
+
+    def get_dataloader_sampler(self, shuffle: bool) -> StepOrder:
+        """A torch Sampler of index lists, for `DataLoader(self, batch_size=None, sampler=...)`."""
+        from raykg.samplers.single_steps import StepOrder
+
+        return StepOrder(self, shuffle)
+
+    def get_dataloader(
+        self,
+        options: Any = None,
+        shuffle: bool = True,
+        num_workers: int = 0,
+        persistent_workers: bool = False,
+        buffer_size: int = 16,
+    ) -> Loader:
+        """A `Loader` with `num_workers` actors, which are released after each epoch unless `persistent_workers`.
+
+        `options` are PopTorch's. They are checked against this sampler, and choose a distributed process's shards.
+        """
+        from raykg.loading.loader import EpochLoader, Loader
+
+        num_workers = checks.integer("num_workers", num_workers)
+        kind = Loader if checks.flag("persistent_workers", persistent_workers) or not num_workers else EpochLoader
+        return kind(self, shuffle=shuffle, num_actors=num_workers, buffer_size=buffer_size, options=options)
+
+    @staticmethod
+    def worker_init_fn(worker_id: int) -> None:
+        """For a torch DataLoader. There is nothing to seed: a batch does not depend on the worker that makes it."""
+
+    def _indices(self, epoch: int, step: int, shuffle: bool) -> StepIndices:
+        first, size = step * self.partition_sample_size, self.partition_sample_size
+        if not shuffle:
+            return StepIndices(range(first, first + size), epoch, step, shuffle)
+        key = derive_key("positions", self.seed, epoch)
+        positions = permuted(key, np.zeros(1), self._n_steps * size, first, size)
+        return StepIndices(positions[0].tolist(), epoch, step, shuffle)
+
+    def _pick(self, idx: StepIndices) -> dict[str, Array]:
+        """The built-in choice of triples, as `sample_triples` returns it."""
+        counts, shape = self._picker.counts, (self.batches_per_step, *self.triple_counts.shape, -1)
+        picks: Picks
+        if idx.plain and not self._with_replacement:
+            positions = checks.ids("idx", idx, (self.partition_sample_size,), len(self))
+            picks = place(np.tile(positions, len(counts)), counts, self.positive_per_partition)
+        else:
+            span = Span(idx.epoch, idx.step, 1, idx.shuffle, {}, self.batches_per_step)
+            picks = self._picker.pick(span, np.arange(len(counts)))
+        # Rows are int32, and wrap past 2^31 triples; their places within a partition do not.
+        offsets = self.triple_offsets.reshape(-1, 1)
+        rows = np.where(counts[:, None] > 0, offsets + (picks.rows - offsets.astype(np.int32)), 0)
+        masks = {} if self._with_replacement else {"triple_mask": picks.real.reshape(shape)}
+        return {"sample_idx": rows.reshape(shape), **masks}
+
+    # The rest is what a loader asks of a sampler.
+
+    @property
+    def _source(self) -> PartitionedTripleSet:
+        return self.partitioned_triple_set
+
+    def _job(self, layout: str, fields: tuple[str, ...] | None) -> Job:
+        return triple_job(self, layout, fields)
+
+    def _shrinking_advice(self) -> str:
+        return "Lower batches_per_step, shard_bs or the number of negatives"
+
+    def _identity(self) -> dict[str, Any]:
+        negatives, built_in = self._drawing_sampler, self._built_in_negatives
+        return {
+            "sampler": "random" if self._with_replacement else "rigid",
+            **{name: getattr(self, name) for name in _SETTINGS},
+            "corruption_scheme": negatives.corruption_scheme,
+            "local_sampling": bool(negatives.local_sampling),
+            "flat_negative_format": bool(negatives.flat_negative_format),
+            "negative sampler's seed": int(negatives.seed),
+            **(built_in._identity(self.partitioned_triple_set) if built_in else {}),
+            "known triples": self._known and self._known.fingerprint(),
+            "your sampling code": self._user_code and self._user_code.fingerprint,
+        }
+
+    @property
+    def _overrides_picks(self) -> bool:
+        built_in = RigidShardedBatchSampler.sample_triples, RandomShardedBatchSampler.sample_triples
+        return getattr(self.sample_triples, "__func__", None) not in built_in
+
+    @property
+    def _built_in_negatives(self) -> BuiltInNegativeSampler | None:
+        negatives = self._drawing_sampler
+        is_plain = type(negatives).__call__ is BuiltInNegativeSampler.__call__
+        return negatives if isinstance(negatives, BuiltInNegativeSampler) and is_plain else None
+
+    @cached_property
+    def _user_code(self) -> UserCode | None:
+        # Not at construction, since a subclass may set its own attributes after calling super().__init__.
+        negatives = None if self._built_in_negatives else self._drawing_sampler
+        if not self._overrides_picks and negatives is None:
+            return None
+        return UserCode(self, self._overrides_picks, negatives)
+
+    def _mask_names(self) -> list[str]:
+        if self._overrides_picks and self._user_code:
+            return self._user_code.masks
+        return [] if self._with_replacement else ["triple_mask"]
+
+    @cached_property
+    def _weights(self) -> PerTriple:
+        return frequency_weights(self.partitioned_triple_set, self.weight_smoothing)
+
+    @cached_property
+    def _single_steps(self) -> SingleSteps:
+        from raykg.samplers.single_steps import SingleSteps
+
+        return SingleSteps(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_single_steps", "_user_code")}
+
+    def _without_data(self) -> ShardedBatchSampler:
+        """A copy that can still run `sample_triples`, for a loader's handle."""
+        light = copy.copy(self)
+        for name in ("partitioned_triple_set", "negative_sampler", "_drawing_sampler", "_known", "_weights"):
+            vars(light).pop(name, None)
+        light.negative_sampler = ShardedNegativeSampler()
+        for negatives in (self._drawing_sampler, self.negative_sampler):
+            found = {name: getattr(negatives, name, None) for name in dir(negatives) if not name.startswith("_")}
+            vars(light.negative_sampler).update({name: value for name, value in found.items() if np.isscalar(value)})
+        return light
+
+
+class RigidShardedBatchSampler(ShardedBatchSampler):
+    """Visits every triple once an epoch. Short partitions are padded with repeats, for which `triple_mask` is false.
+
+    Position p of a partition holds its triple `p % count`. Shuffling permutes each partition's positions on its own.
+    """
+
+    def sample_triples(self, idx: Sequence[int]) -> dict[str, NDArray[Any]]:
+        return self._pick(StepIndices.of(idx))
+
+
+class RandomShardedBatchSampler(ShardedBatchSampler):
+    """Draws uniformly, with replacement, inside each partition. An epoch is as many steps as the rigid sampler's."""
+
+    _with_replacement = True
+
+    def __len__(self) -> int:
+        """The steps in an epoch."""
+        return self._n_steps
+
+    def sample_triples(self, idx: Sequence[int]) -> dict[str, NDArray[Any]]:
+        return self._pick(StepIndices.of(idx))
+
+    def _indices(self, epoch: int, step: int, shuffle: bool) -> StepIndices:
+        return StepIndices([step], epoch, step, shuffle)

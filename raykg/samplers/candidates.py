@@ -1,0 +1,98 @@
+"""The negative sampler for evaluation against given candidates."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from raykg import checks
+from raykg.graph.deferred import LazyRows, PerTriple, checked_rows, map_rows
+from raykg.graph.digest import digest
+from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.sharding import Sharding
+from raykg.kernels.candidates import NO_CANDIDATE, CandidateDraws, longest_run, order_by_shard, spread
+from raykg.kernels.grid import SIDES
+from raykg.kernels.kernel import Array
+from raykg.loading.plans.job import sharding_tables
+from raykg.samplers.negative import BuiltInNegativeSampler
+
+
+class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
+    """Serves given candidates, each from its own shard. Every shard's run is padded to the longest, and masked.
+
+    Args:
+        negative_heads: [1 or triple, candidate] in global ids, such as the partitioned set's `neg_heads`. One row is
+            shared by all triples. It may be None if the scheme replaces no heads.
+        negative_tails: The same for tails.
+        mask_on_gather: Give `negative_mask` the axes of `negative`, for masking before the exchange between devices.
+        return_sort_idx: Add `negative_sort_idx`, the stable order that sorts each triple's candidates by shard.
+    """
+
+    _about_stand_in = NO_CANDIDATE
+
+    def __init__(
+        self,
+        negative_heads: Any,
+        negative_tails: Any,
+        sharding: Sharding,
+        corruption_scheme: str,
+        seed: int,
+        mask_on_gather: bool = False,
+        return_sort_idx: bool = False,
+    ) -> None:
+        super().__init__(corruption_scheme, seed)
+        self.sharding = checks.instance("sharding", sharding, Sharding)
+        self.mask_on_gather = checks.flag("mask_on_gather", mask_on_gather)
+        self.return_sort_idx = checks.flag("return_sort_idx", return_sort_idx)
+        given = {HEAD: ("negative_heads", negative_heads), TAIL: ("negative_tails", negative_tails)}
+        sides = SIDES[corruption_scheme]
+        lists = [_checked(*given[side], sharding, corruption_scheme) for side in sides]
+        shapes = " and ".join(str(list(rows.shape)) for rows in lists)
+        if len({len(rows) for rows in lists} - {1}) > 1:
+            raise ValueError(f"negative_heads and negative_tails must have one row or equally many, not {shapes}")
+        if return_sort_idx and len({rows.shape[1] for rows in lists}) > 1:
+            raise ValueError(f"return_sort_idx needs equally many head and tail candidates, not {shapes}")
+
+        n_rows, n_candidates = (max(rows.shape[axis] for rows in lists) for axis in (0, 1))
+        width = max(_width(rows, sharding) for rows in lists)
+        lists = [map_rows(partial(_widened, n_candidates), rows) for rows in lists]
+        lists = [rows if len(rows) == n_rows else np.broadcast_to(rows, (n_rows, n_candidates)) for rows in lists]
+        self.flat_negative_format = flat = n_rows == 1
+        self._draws = CandidateDraws(width, flat, True, not flat, n_candidates)
+        if flat:
+            shared = np.concatenate([np.asarray(rows) for rows in lists])
+            self._fingerprint = digest(shared)
+            ids, usable = spread(shared, sharding.entity_to_shard, sharding.entity_to_idx, sharding.n_shard, width)
+            self._tables = {"candidates": ids, "candidate_mask": usable}
+            if return_sort_idx:
+                self._tables["candidate_order"] = order_by_shard(shared, sharding.entity_to_shard)
+        else:
+            self._fingerprint = digest(None)
+            self._about = dict(zip(sides, lists))
+            self._tables = sharding_tables(sharding)
+
+
+def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> PerTriple:
+    rows = candidates if isinstance(candidates, LazyRows) else np.atleast_2d(checks.rectangular(name, candidates))
+    if candidates is None or 0 in rows.shape:
+        raise ValueError(f"corruption_scheme {scheme!r} needs {name}, but there are none")
+    if isinstance(rows, np.ndarray) and rows.flags.writeable:
+        rows = rows.copy()  # kernels check no bounds, so a later change to the caller's array must not reach them
+    return checked_rows(name, rows, ("1 or triple", "candidate"), sharding.n_entity)
+
+
+def _width(rows: PerTriple, sharding: Sharding) -> int:
+    """The most candidates that any row has on one shard."""
+    measure = partial(_longest_run, sharding)
+    return max(rows.summarise(measure)) if isinstance(rows, LazyRows) else measure(rows)
+
+
+def _longest_run(sharding: Sharding, rows: Array) -> int:
+    return longest_run(rows, sharding.entity_to_shard, sharding.n_shard)
+
+
+def _widened(width: int, rows: Array) -> Array:
+    missing = width - rows.shape[1]
+    return np.pad(rows, ((0, 0), (0, missing)), constant_values=NO_CANDIDATE) if missing else rows

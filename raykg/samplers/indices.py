@@ -1,0 +1,31 @@
+"""The lists of positions by which a torch DataLoader asks a batch sampler for a step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import List
+
+import numpy as np
+
+from raykg.graph.digest import digest
+from raykg.kernels.streams import derive_key
+
+
+class StepIndices(List[int]):
+    """A list that knows its step, so that the step's batch is the same in whichever process it is made.
+
+    A plain list counts as step 0 of an epoch of its own, numbered by the list's contents.
+    """
+
+    def __init__(self, positions: Iterable[int], epoch: int, step: int, shuffle: bool, plain: bool = False) -> None:
+        super().__init__(positions)
+        self.epoch, self.step, self.shuffle, self.plain = epoch, step, shuffle, plain
+
+    @classmethod
+    def of(cls, idx: Iterable[int]) -> StepIndices:
+        if isinstance(idx, StepIndices):
+            return idx
+        positions = np.asarray(idx).reshape(-1)
+        if positions.dtype.kind not in "iu":
+            raise TypeError(f"idx must be a list of integer positions, not of {positions.dtype}")
+        return cls(positions.tolist(), -abs(derive_key(digest(positions.astype(np.int64)))) - 1, 0, False, plain=True)

@@ -1,0 +1,262 @@
+"""The base of all negative samplers, and those that draw at random."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raykg import checks
+from raykg.graph.deferred import PerTriple, checked_rows, map_rows
+from raykg.graph.digest import digest
+from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.graph.sharding import Sharding
+from raykg.kernels.grid import SIDES, Grid, as_slice
+from raykg.kernels.kernel import Array
+from raykg.kernels.negatives import Box, Draws, UniformDraws
+from raykg.kernels.streams import Span
+from raykg.kernels.weighted import WeightedDraws, alias_tables
+
+# Each shard, or partition, gets an equal share of the draws. Beyond this ratio of sizes, that is worth a warning.
+LARGE_IMBALANCE = 2.0
+
+
+class ShardedNegativeSampler:
+    """Chooses the entities that replace a triple's head or tail.
+
+    To write your own, set `corruption_scheme` and any other attribute below, and define `__call__`.
+    """
+
+    corruption_scheme: str
+    """ "h" replaces heads, "t" tails, and "ht" heads in the first half of each block and tails in the second."""
+    local_sampling: bool = False
+    """Whether a shard's negatives are for its own triples, and are not sent to other devices."""
+    flat_negative_format: bool = False
+    """Whether a device's triples share their negatives."""
+    seed: int = 0
+    """For the negatives. The batch sampler has its own."""
+    rng: np.random.Generator
+    """Keyed anew from (seed, epoch, step) before each call."""
+
+    def __call__(self, sample_idx: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        """One step's negatives. It runs in the consumer, on every rank, so its only randomness must be `self.rng`.
+
+        Args:
+            sample_idx: [step, shard, (shard,) P]: the step's triples, as rows of the partitioned set.
+
+        Returns:
+            `negative_entities`: [step, source shard, scoring shard, B, K], ids local to the source shard. B is the
+            number of triples on a device; or if flat, 1, or 2 with "ht". Optionally `negative_mask`: bool
+            [step, scoring shard, B, source shard, K], true for a usable negative.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(self, sample_idx)")
+
+
+class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
+    """One that actors run in kernels. Calling it, as a subclass may, draws the same way from `self.rng`."""
+
+    _fixed = (
+        *("n_negative", "sharding", "seed", "corruption_scheme"),
+        *("local_sampling", "flat_negative_format", "mask_on_gather", "return_sort_idx"),
+    )
+    sharding: Sharding | None = None
+    """The one that it draws from. None if it draws nothing."""
+    _draws: Draws | None = None
+    _tables: Mapping[str, Array] = {}
+    _about: Mapping[int, PerTriple] = {}
+    """[triple, ...] for each of HEAD and TAIL that the scheme replaces, if the draws depend on the triple."""
+    _about_stand_in = 0
+    _fingerprint = digest()
+    """Of the arrays that the user gave, but for those in `_about`."""
+
+    def __init__(self, corruption_scheme: str, seed: int) -> None:
+        self.corruption_scheme = checks.choice("corruption_scheme", corruption_scheme, SIDES)
+        self.seed = checks.integer("seed", seed)
+        self.rng = np.random.default_rng(self.seed)
+
+    def __call__(self, sample_idx: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        if self._draws is None:
+            return {}
+        n_batches, n_shard, block_size = *sample_idx.shape[:2], sample_idx.shape[-1]
+        grid = Grid(n_shard, sample_idx[0, 0].size // block_size, block_size, self.corruption_scheme)
+        span = Span(int(self.rng.integers(2**63)), 0, 1, False, {}, n_batches)
+        everyone = range(n_shard)
+        whole = Box(span, grid, everyone, everyone, range(grid.negative_rows(self._draws.flat)))
+        ids = whole.empty(self._draws.n_negative)
+        usable = np.ones(ids.shape, bool)
+        for shard in everyone:
+            alone = range(shard, shard + 1)
+            box = whole._replace(sources=alone) if self.local_sampling else whole._replace(targets=alone)
+            if self._about:
+                about = self._about_of(sample_idx[:, shard].reshape(n_batches, -1))
+                box = box._replace(about=about[:, np.arange(grid.n_slots), grid.side_of_slot])
+            region = slice(None), as_slice(box.sources), as_slice(box.targets)
+            found = self._draws.fill(ids[region], box, self._tables)
+            usable[region] = True if found is None else found
+        mask = usable.transpose((0, 1, 3, 2, 4) if self.local_sampling else (0, 2, 3, 1, 4))
+        return {"negative_entities": ids, **({"negative_mask": mask} if self._draws.masked else {})}
+
+    def _about_of(self, rows: Array) -> Array:
+        """The axes of `rows`, then [side, ...]."""
+        return np.stack([self._about[side][rows] for side in SIDES[self.corruption_scheme]], axis=rows.ndim)
+
+    def _check_fits(self, triples: PartitionedTripleSet, grid: Grid) -> None:
+        if self._draws is not None:
+            per_shard = grid.n_shard * grid.negative_rows(self._draws.flat) * self._draws.n_negative
+            checks.integer("the number of negatives that a shard supplies for one batch", per_shard, 1, 2**32)
+        if self.sharding is not None and self.sharding._fingerprint != triples.sharding._fingerprint:
+            raise ValueError(
+                f"the negative sampler's {self.sharding} is not the triples' {triples.sharding}, or has another seed; "
+                "pass triples.sharding to it"
+            )
+        for about in self._about.values():
+            if len(about) != len(triples):
+                raise ValueError(
+                    f"the negative sampler has rows for {len(about)} triples, but the set has {len(triples)}; "
+                    "give it the types or candidates of the partitioned set that is being sampled"
+                )
+
+    def _identity(self, triples: PartitionedTripleSet) -> dict[str, Any]:
+        # Shard by shard, so that rows in a store need not come together in one process.
+        rows = [triples._summarise(digest, about) for about in self._about.values()]
+        data = digest(np.array(self._fingerprint, "S"), np.array(rows, "S")) if rows else self._fingerprint
+        return {"n_negative": self._draws and self._draws.n_negative, "negative sampler's data": data}
+
+
+class PlaceholderNegativeSampler(BuiltInNegativeSampler):
+    """Draws nothing, for scoring against all entities."""
+
+    flat_negative_format = True
+
+    def __init__(self, corruption_scheme: str, seed: int = 0) -> None:
+        super().__init__(corruption_scheme, seed)
+
+
+class _DrawingSampler(BuiltInNegativeSampler):
+    sharding: Sharding
+    n_negative: int
+    """Draws from each shard, for each row of negatives."""
+
+    def __init__(
+        self, n_negative: int, sharding: Sharding, seed: int, scheme: str, local_sampling: bool, flat: bool
+    ) -> None:
+        super().__init__(scheme, seed)
+        self.n_negative = checks.integer("n_negative", n_negative, 1, checks.MAX_ID)
+        self.sharding = checks.instance("sharding", sharding, Sharding)
+        self.local_sampling = checks.flag("local_sampling", local_sampling)
+        self.flat_negative_format = checks.flag("flat_negative_format", flat)
+
+    def _draw_from(self, kind: type[UniformDraws], counts: Array, lows: Array | int = 0) -> None:
+        """`counts` and `lows` are [shard, range]."""
+        lows, counts = np.where(counts > 0, lows, 0).astype(np.int32), counts.astype(np.int32)
+        flat, masked = self.flat_negative_format, not counts.all()
+        self._draws = kind(self.n_negative, flat, masked, bool(self._about), self.seed, lows, counts)
+
+
+class RandomShardedNegativeSampler(_DrawingSampler):
+    """Draws `n_negative` entities uniformly from each shard, for each triple or, if flat, for each device."""
+
+    def __init__(
+        self,
+        n_negative: int,
+        sharding: Sharding,
+        seed: int,
+        corruption_scheme: str,
+        local_sampling: bool,
+        flat_negative_format: bool = False,
+    ) -> None:
+        super().__init__(n_negative, sharding, seed, corruption_scheme, local_sampling, flat_negative_format)
+        self._draw_from(UniformDraws, sharding.shard_counts[:, None])
+        _warn_of_imbalance(sharding.shard_counts, "number of entities")
+
+
+class TypeBasedShardedNegativeSampler(_DrawingSampler):
+    """Draws uniformly from each shard's entities of the replaced entity's type. A shard without that type is masked.
+
+    `triple_types` is the partitioned set's `types`: [triple, 2], for head and tail.
+    """
+
+    def __init__(
+        self,
+        triple_types: Any,
+        n_negative: int,
+        sharding: Sharding,
+        corruption_scheme: str,
+        local_sampling: bool,
+        seed: int,
+    ) -> None:
+        super().__init__(n_negative, sharding, seed, corruption_scheme, local_sampling, False)
+        counts, offsets = sharding.entity_type_counts, sharding.entity_type_offsets
+        if counts is None or offsets is None:
+            raise ValueError("the sharding has no entity types; pass type_offsets to Sharding.create")
+        if triple_types is None:
+            raise ValueError("triple_types is None; a partitioned set has types only if its dataset has type_offsets")
+        types = checked_rows("triple_types", triple_types, ("triple", 2), counts.shape[1])
+        narrow = np.min_scalar_type(counts.shape[1])
+        self._about = {side: map_rows(partial(_column, at, narrow), types) for at, side in enumerate((HEAD, TAIL))}
+        self._draw_from(UniformDraws, counts, offsets)
+        self._fingerprint = digest(counts)
+
+
+class WeightedShardedNegativeSampler(_DrawingSampler):
+    """Draws from each shard in proportion to `entity_weights`, [entity]. A shard without any weight is masked."""
+
+    def __init__(
+        self,
+        entity_weights: Any,
+        n_negative: int,
+        sharding: Sharding,
+        seed: int,
+        corruption_scheme: str,
+        local_sampling: bool,
+        flat_negative_format: bool = False,
+    ) -> None:
+        super().__init__(n_negative, sharding, seed, corruption_scheme, local_sampling, flat_negative_format)
+        weights = np.asarray(entity_weights)
+        if weights.dtype.kind not in "biuf":
+            raise TypeError(f"entity_weights must hold numbers, not {weights.dtype}")
+        if weights.shape != (sharding.n_entity,):
+            raise ValueError(f"entity_weights must have shape [{sharding.n_entity}], not {list(weights.shape)}")
+        weights = checks.frozen(weights.astype(np.float64))
+        bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+        if len(bad):
+            raise ValueError(
+                f"entity_weights must be finite and not negative, but entity {bad[0]} has {weights[bad[0]]}"
+            )
+        if not weights.any():
+            raise ValueError("entity_weights are all zero, so there is nothing to draw")
+        relative = weights / weights.max()
+        # As float32, since the last bits of a power differ between builds of NumPy.
+        self._fingerprint = digest(relative.astype(np.float32))
+        totals = np.bincount(sharding.entity_to_shard, relative, sharding.n_shard)
+        self._tables = {"aliases": alias_tables(weights, sharding)}
+        self._draw_from(WeightedDraws, np.where(totals > 0, sharding.shard_counts, 0)[:, None])
+        _warn_of_imbalance(totals, "total weight")
+
+
+def degree_weights(triples: PartitionedTripleSet, power: float = 0.75) -> NDArray[np.float64]:
+    """[entity]: how often each is a head or a tail in `triples`, to the `power`. One that never is weighs 0."""
+    checks.instance("triples", triples, PartitionedTripleSet)
+    power = checks.number("power", power, -np.inf)
+    columns = [column for column, name in ((HEAD, "head"), (TAIL, "tail")) if name != triples.dummy]
+    degree = sum(map(triples._degrees, columns), np.zeros(1, np.int64))
+    return np.where(degree > 0, np.maximum(degree, 1) ** power, 0.0)
+
+
+def _column(at: int, dtype: np.dtype[Any], rows: Array) -> Array:
+    return rows[:, at].astype(dtype)
+
+
+def _warn_of_imbalance(sizes: Array, what: str) -> None:
+    ratio = sizes.max() / sizes[sizes > 0].min()
+    if ratio > LARGE_IMBALANCE:
+        warnings.warn(
+            f"shards differ {ratio:.1f}-fold in their {what}, yet each supplies equally many negatives, so the "
+            "entities of small shards are drawn too often; use fewer shards, or a more even sharding",
+            stacklevel=3,
+        )

@@ -1,0 +1,148 @@
+"""The sampler of padded batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from raykg import checks
+from raykg.batches.padded.schedule import Schedule, Widths
+from raykg.batches.padded.source import Column, SampleSource
+from raykg.loading.plans.job import Job, Source, select_fields
+from raykg.loading.plans.padded import ADDED_FIELDS, LENGTHS, SAMPLE_MASK, PaddedPlan
+
+
+class PaddedBatchSampler(checks.FixedSettings):
+    """Visits each sample of a source once an epoch, padded to the step's longest over all shards.
+
+    A scalar field is [step, shard, shard_bs], and a variable-length one [step, shard, shard_bs, width].
+    `sample_mask` is false for the rows that only fill up a short shard.
+
+    Args:
+        source: `AnswerLists`, `TripleText` or `TableSamples`.
+        shard_bs: Samples that each shard gives to one batch.
+        batches_per_step: Batches in one step, along the first axis of every field.
+        seed: For the order, and for the source's own draws.
+        read_ahead: Steps whose samples are sorted by length together. More means less padding, and less mixing.
+        min_length: Pad to at least this width. If it equals `max_length`, shapes never change.
+        max_length: Cut longer samples. `Loader.stats()` counts them.
+        buckets: Widths to round up to, so that a compiler meets only a few shapes.
+    """
+
+    _fixed = ("source", "shard_bs", "batches_per_step", "seed", "read_ahead", "min_length", "max_length", "buckets")
+
+    def __init__(
+        self,
+        source: SampleSource,
+        shard_bs: int,
+        batches_per_step: int,
+        seed: int,
+        read_ahead: int = 1,
+        min_length: int | None = None,
+        max_length: int | None = None,
+        buckets: Iterable[int] | None = None,
+    ) -> None:
+        if not isinstance(source, SampleSource):
+            raise TypeError(f"source must be AnswerLists, TripleText or TableSamples, not {type(source).__name__}")
+        if taken := source._columns.keys() & ADDED_FIELDS:
+            raise ValueError(f"source has a field named {min(taken)!r}, which is taken; rename that column")
+        self.source = source
+        self.shard_bs = checks.integer("shard_bs", shard_bs, 1)
+        self.batches_per_step = checks.integer("batches_per_step", batches_per_step, 1)
+        self.seed = checks.integer("seed", seed)
+        self.read_ahead = checks.integer("read_ahead", read_ahead, 1)
+        self._widths = Widths(*checks.length_limits(min_length, max_length), _checked_buckets(buckets))
+        self.min_length, self.max_length, self.buckets = min_length, max_length, self._widths.buckets or None
+
+        by_shard, per_step = source._lengths, self.shard_bs * self.batches_per_step
+        counts = np.array([lengths.shape[1] for lengths in by_shard], np.int64)
+        if not counts.any():
+            raise ValueError("source has no samples")
+        checks.integer("a shard's samples plus one step's", int(counts.max()) + per_step, 1, checks.MAX_ID)
+        self._schedule = Schedule(counts, per_step, self.read_ahead, self.seed)
+        self._lengths = checks.frozen(np.hstack([*by_shard, np.zeros((len(by_shard[0]), 1), np.uint8)]))
+        self._check_lengths(int(self._lengths.max(initial=0)))
+
+    def _name_longest(self) -> str:
+        """For errors only, since it reads that sample's shard."""
+        group, place = np.unravel_index(self._lengths[:, :-1].argmax(), self._lengths[:, :-1].shape)
+        counts = self._schedule.counts
+        shard = int(np.searchsorted(counts.cumsum(), place, side="right"))
+        field = next(name for name, column in self.source._columns.items() if column.group == group)
+        sample = self.source._describe(shard, int(place - counts[:shard].sum()))
+        return f"{sample}, whose {field!r} has length {self._lengths[group, place]:,}"
+
+    def _check_lengths(self, longest: int) -> None:
+        min_length, max_length, buckets = self._widths.min_length, self._widths.max_length, self._widths.buckets
+        if max_length is not None and longest > max_length:
+            self.source._check_cut(max_length, self._name_longest)
+        if buckets and min_length > buckets[-1]:
+            raise ValueError(f"min_length must be at most the largest of buckets, {buckets[-1]}, not {min_length}")
+        if buckets and self._widths.cut(np.array(longest)) > buckets[-1]:
+            raise ValueError(
+                f"the largest of buckets, {buckets[-1]}, is too small for {self._name_longest()}; "
+                f"add a larger one, or cut with max_length={buckets[-1]}"
+            )
+
+    def __len__(self) -> int:
+        """The steps in an epoch."""
+        return self._schedule.n_steps
+
+    # The rest is what a loader asks of a sampler.
+
+    @property
+    def _source(self) -> Source:
+        source: Source = self.source._source
+        return source
+
+    def _job(self, layout: str, fields: tuple[str, ...] | None) -> Job:
+        source, lengths = self.source, self._lengths[:, :-1]
+        columns = {**source._columns, SAMPLE_MASK: Column("bool")}
+        columns = {name: columns[name] for name in select_fields(columns, fields)}
+        narrowest, widest = self._widths.of(lengths.min(axis=1)), self._widths.of(lengths.max(axis=1))
+        is_static = all(group is None or narrowest[group] == widest[group] for _, group, _ in columns.values())
+        if layout == "ipu" and not is_static:
+            raise ValueError(
+                f'layout="ipu" needs the same shapes at every step, but widths run from {narrowest.min()} to '
+                f"{widest.max()}; give the sampler equal min_length and max_length"
+            )
+        plan = PaddedPlan(
+            columns=columns,
+            make_writer=source._make_writer,
+            schedule=self._schedule,
+            widths=self._widths,
+            widest=tuple(widest.tolist()),
+            is_static=is_static,
+            shard_bs=self.shard_bs,
+            batches_per_step=self.batches_per_step,
+        )
+        return Job(plan, {**source._tables, LENGTHS: self._lengths}, source._extra)
+
+    def _shrinking_advice(self) -> str:
+        if not len(self._lengths):
+            return "Lower batches_per_step or shard_bs"
+        return f"The longest sample is {self._name_longest()}. Lower max_length, batches_per_step or shard_bs"
+
+    def _identity(self) -> dict[str, Any]:
+        return {
+            "sampler": "padded",
+            **{name: getattr(self, name) for name in ("shard_bs", "batches_per_step", "seed", "read_ahead")},
+            **vars(self._widths),
+            "buckets": list(self._widths.buckets),
+            **self.source._settings(),
+        }
+
+
+def _checked_buckets(buckets: Iterable[int] | None) -> tuple[int, ...]:
+    if buckets is None:
+        return ()
+    if not isinstance(buckets, Iterable):
+        raise TypeError(f"buckets must be a list of widths, such as [32, 64, 128], not {buckets!r}")
+    widths = sorted(
+        {checks.integer("each of buckets", width, 1, checks.MAX_ID) for width in np.asarray(list(buckets)).tolist()}
+    )
+    if not widths:
+        raise ValueError("buckets must hold at least one width, or be None")
+    return tuple(widths)

@@ -1,0 +1,158 @@
+"""Running a user's `sample_triples` or negative sampler in the consumer, and checking what it returns."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from raykg import checks
+from raykg.graph.digest import digest
+from raykg.kernels.kernel import Array
+from raykg.kernels.negatives import GivenDraws
+from raykg.kernels.streams import derive_key
+from raykg.samplers.indices import StepIndices
+from raykg.samplers.negative import ShardedNegativeSampler
+from raykg_actors.plans import Run
+
+if TYPE_CHECKING:
+    from raykg.samplers.batch import ShardedBatchSampler
+
+_TAKEN_NAMES = (
+    *("head", "relation", "tail", "triple_idx", "triple_weight", "corrupt_head"),
+    *("negative", "negative_mask", "negative_sort_idx"),
+)
+_RNG_IN_USE = threading.RLock()  # views in several threads share their samplers, and so `self.rng`
+
+
+class UserCode:
+    """Gives `Run.given`: the positives if `picks` is set, and the negatives of `negatives`."""
+
+    def __init__(self, sampler: ShardedBatchSampler, picks: bool, negatives: ShardedNegativeSampler | None) -> None:
+        self._sampler, self._picks, self._negatives = sampler, picks, negatives
+        if negatives is not None:
+            checks.integer(f"the seed of {type(negatives).__name__}", negatives.seed)
+        for option in ("mask_on_gather", "return_sort_idx"):
+            if getattr(negatives, option, False):
+                raise ValueError(f"{type(negatives).__name__} overrides __call__, so it cannot have {option}")
+        self._shard_counts = sampler.partitioned_triple_set.sharding.shard_counts
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        first, again = (self.step(sampler._indices(0, 0, True)) for _ in range(2))
+        for name in first.keys() | again.keys():
+            if name not in first or name not in again or not np.array_equal(first[name], again[name]):
+                culprit = f"{type(negatives).__name__}.__call__" if name.startswith("_negative") else "sample_triples"
+                raise ValueError(
+                    f"{culprit} gave two different results for the same step. Every rank repeats it, so it must be "
+                    "pure: keep no state between calls, and draw random numbers only from self.rng"
+                )
+        self._shapes = {name: array.shape for name, array in first.items()}
+        # The code's own settings are unknown, so what it does at the first step stands for them.
+        self.fingerprint = digest(*(first[name] for name in sorted(first)))
+
+    @property
+    def masks(self) -> list[str]:
+        return [name for name in self._shapes if not name.startswith("_")]
+
+    @property
+    def draws(self) -> GivenDraws | None:
+        if self._negatives is None:
+            return None
+        flat = self._negatives.flat_negative_format
+        return GivenDraws(self._shapes["_negative"][-1], flat, "_negative_mask" in self._shapes, False)
+
+    def __call__(self, run: Run) -> dict[str, Array]:
+        steps = [self.step(self._sampler._indices(run.epoch, run.step + i, run.shuffle)) for i in range(run.n_steps)]
+        return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+
+    def step(self, idx: StepIndices) -> dict[str, Array]:
+        with _RNG_IN_USE:
+            return self._step(idx)
+
+    def _step(self, idx: StepIndices) -> dict[str, Array]:
+        sampler = self._sampler
+        sampler.rng = _keyed_rng("sample_triples", sampler.seed, idx)
+        rows, given = checked_picks(sampler, sampler.sample_triples(idx))
+        if not self._picks:
+            given = {}
+        if self._negatives is not None:
+            self._negatives.rng = _keyed_rng("negative sampler", self._negatives.seed, idx)
+            given.update(self._checked_negatives(self._negatives, self._negatives(rows)))
+        shapes = {name: array.shape for name, array in given.items()}
+        if self._shapes and shapes != self._shapes:
+            raise ValueError(
+                f"every step needs the same fields and shapes, but step {idx.step} has {shapes}, not {self._shapes}"
+            )
+        return given
+
+    def _checked_negatives(self, negatives: ShardedNegativeSampler, result: Any) -> dict[str, Array]:
+        who, grid = type(negatives).__name__, self._sampler._grid
+        if not isinstance(result, Mapping) or set(result) - {"negative_mask"} != {"negative_entities"}:
+            found = list(result) if isinstance(result, Mapping) else type(result).__name__
+            raise ValueError(
+                f"{who} must return a dict of negative_entities, and optionally negative_mask, not {found}"
+            )
+        front = self._sampler.batches_per_step, grid.n_shard
+        rows = grid.negative_rows(negatives.flat_negative_format)
+        shape = (*front, grid.n_shard, rows, "negative")
+        ids = checks.ids(f"{who}'s negative_entities", result["negative_entities"], shape, checks.MAX_ID)
+        checks.integer(f"the last axis of {who}'s negative_entities", ids.shape[-1], 1)
+        limits = self._shard_counts[:, None, None, None]
+        # A masked id past its shard's end would become a padding id, which no table of the global layout has.
+        given = {"_negative": np.where(ids < limits, ids, np.int32(0))}
+        if "negative_mask" in result:
+            mask = _checked_mask("negative_mask", result["negative_mask"], (*front, rows, grid.n_shard, ids.shape[-1]))
+            usable = mask.transpose((0, 1, 3, 2, 4) if negatives.local_sampling else (0, 3, 1, 2, 4))
+            given["_negative_mask"], limits = usable.copy(), np.where(usable, limits, self._shard_counts.max())
+        if (ids >= limits).any():
+            place = tuple(np.argwhere(ids >= limits)[0])
+            raise ValueError(
+                f"{who} gave id {ids[place]} for shard {place[1]}, which has {self._shard_counts[place[1]]} entities; "
+                "negative_entities must be local to the source shard"
+            )
+        return given
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_sampler": self._sampler._without_data()}
+
+
+def checked_picks(sampler: ShardedBatchSampler, result: Any) -> tuple[Array, dict[str, Array]]:
+    """From what `sample_triples` returned: the rows of the step's triples, and what actors need to gather them."""
+    if not isinstance(result, Mapping) or "sample_idx" not in result:
+        raise ValueError("sample_triples must return a dict with sample_idx, and optionally masks")
+    counts, offsets = sampler.triple_counts[..., None], sampler.triple_offsets[..., None]
+    shape = (sampler.batches_per_step, *sampler.triple_counts.shape, sampler.positive_per_partition)
+    rows = np.asarray(result["sample_idx"])
+    if rows.shape != shape or rows.dtype.kind not in "iu":
+        raise ValueError(f"sample_idx must be integers of shape {list(shape)}, not {rows.dtype} {list(rows.shape)}")
+    masks = {name: _checked_mask(name, mask, shape) for name, mask in result.items() if name != "sample_idx"}
+    for name in masks:
+        if name in _TAKEN_NAMES or name.startswith("_"):
+            raise ValueError(f"sample_triples cannot name a mask {name!r}")
+    positions = rows.astype(np.int64) - offsets
+    inside = (positions >= 0) & (positions < counts)
+    stray = ~inside & masks.get("triple_mask", True)
+    if stray.any():
+        place = tuple(np.argwhere(stray)[0].tolist())
+        first, count = offsets[place[1:-1]][0], counts[place[1:-1]][0]
+        raise ValueError(
+            f"sample_idx{list(place)} is {rows[place]}, outside its partition's {count} rows from {first}; "
+            "add triple_offsets to positions below triple_counts, or make triple_mask false there"
+        )
+    positions = np.where(inside, positions, 0)
+    copies = 2 if sampler.duplicate_batch else 1
+    given = {name: np.tile(mask, copies) for name, mask in masks.items()}
+    given["_positions"] = positions.astype(np.int32).reshape(shape[0], -1, shape[-1])
+    return np.tile(np.where(counts > 0, positions + offsets, 0), copies), given
+
+
+def _checked_mask(name: str, mask: Any, shape: tuple[int, ...]) -> Array:
+    array = np.asarray(mask)
+    if array.shape != shape or array.dtype != bool:
+        raise ValueError(f"{name} must be bool of shape {list(shape)}, not {array.dtype} {list(array.shape)}")
+    return array
+
+
+def _keyed_rng(purpose: str, seed: int, idx: StepIndices) -> np.random.Generator:
+    return np.random.default_rng(derive_key(purpose, seed, idx.epoch, idx.step) % 2**64)

@@ -1,0 +1,54 @@
+"""Known triples grouped by query, against a dict of sets."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from helpers import partitioned, random_triples
+from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.queries import query_keys
+from raykg.kernels.answers import NO_QUERY, Answers
+
+
+def global_answers(kept, sharding):
+    return lambda part: part.far_ends(kept, sharding.shard_and_idx_to_entity)
+
+
+@pytest.mark.parametrize("kept", [HEAD, TAIL])
+def test_keys_keep_apart_the_largest_ids(kept):
+    entities, relations = [0, 1, 2**16, 10**8, 2**31 - 1], [0, 1, 10**4, 2**16, 2**31 - 1]
+    triples = np.array([[e, r, e] for e in entities for r in relations], np.int32)
+    triples[:, TAIL - kept] = 5
+    keys = query_keys(triples, kept)
+    assert keys[0] >= 0
+    assert (np.diff(keys) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("mode", "kept"), [("ht_shardpair", HEAD), ("ht_shardpair", TAIL), ("h_shard", HEAD), ("t_shard", TAIL)]
+)
+@pytest.mark.parametrize("bucket", [7, 10**6])
+def test_each_query_has_the_sorted_union_of_its_answers_in_all_sets(mode, kept, bucket, monkeypatch):
+    monkeypatch.setattr("raykg.kernels.answers._ROWS_PER_BUCKET", bucket)
+    triples = random_triples(2000, n_entity=30)
+    sets = [partitioned(part, mode=mode, n_entity=30) for part in (triples[:1200], triples[800:], triples[:0])]
+    sharding = sets[0].sharding
+    for shard in range(sharding.n_shard):
+        expected = defaultdict(set)
+        for triple in triples[sharding.entity_to_shard[triples[:, kept]] == shard]:
+            expected[sharding.entity_to_idx[triple[kept]], triple[1]].add(triple[TAIL - kept])
+        answers = Answers.of([part._partition(shard) for part in sets], kept, global_answers(kept, sharding))
+        asked = np.random.default_rng(0).permutation([(e, r, e) for e in range(10) for r in range(7)] * 2)
+        assert len(answers.keys) == len(expected)
+        for (entity, relation, _), query in zip(asked, answers.find(query_keys(asked.astype(np.int32), kept))):
+            assert (query == NO_QUERY) == ((entity, relation) not in expected)
+            if query != NO_QUERY:
+                found = answers.values[answers.starts[query] : answers.starts[query + 1]]
+                assert found.tolist() == sorted(expected[entity, relation])
+
+
+def test_a_shard_without_triples_finds_nothing():
+    empty = partitioned(np.zeros((0, 3), int))
+    answers = Answers.of([empty._partition(0)], HEAD, global_answers(HEAD, empty.sharding))
+    assert answers.find(np.array([0, 7])).tolist() == [NO_QUERY, NO_QUERY]

@@ -1,0 +1,111 @@
+"""Which Ray is chosen, and what it finds when it is imported. Ray is a stand-in, so nothing unconfined can start."""
+
+import os
+import site
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from raykg.local_ray import joined_or_local_ray, local_ray
+
+LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+STAND_IN = """
+import os, types
+environment = dict(os.environ)
+calls = []
+def init(address, **options): calls.append((address, options))
+def shutdown(): calls.append("shutdown")
+def is_initialized(): return bool(calls) and calls[-1] != "shutdown"
+def get_runtime_context(): return types.SimpleNamespace(gcs_address=calls[-1][0])
+"""
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A user with an empty home and no settings, who has not imported Ray."""
+    (tmp_path / "modules").mkdir()
+    (tmp_path / "modules/ray.py").write_text(STAND_IN)
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    monkeypatch.setitem(sys.modules, "ray", None)  # so that whatever was there, or was not, is put back
+    del sys.modules["ray"]
+    (tmp_path / "home").mkdir()
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path / "home"), "RAY_TMPDIR": str(tmp_path)})
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def listening():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"127.0.0.1:{server.getsockname()[1]}"
+
+
+@pytest.fixture
+def silent():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+
+
+def note_cluster(address):
+    folder = Path(os.environ["RAY_TMPDIR"], "ray")
+    folder.mkdir()
+    (folder / "ray_current_cluster").write_text(address)
+
+
+@pytest.mark.parametrize("setting", [{}, {"RAY_ADDRESS": ""}, {"RAY_ADDRESS": "local"}])
+def test_with_no_cluster_a_confined_ray_starts(home, setting):
+    os.environ.update(setting)
+    before = dict(os.environ)
+    with joined_or_local_ray() as joined:
+        ray = sys.modules["ray"]
+        assert joined is None
+        assert Path(ray.environment["HOME"], "ray_bootstrap_config.yaml").read_text() == "{}\n"
+    for name in (LOOPBACK, "RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
+        assert ray.environment[name] == "0"
+    assert ray.environment["PYTHONUSERBASE"] == site.getuserbase()
+    assert ray.environment["XDG_CACHE_HOME"] == str(home / ".cache")
+    (address, options), last = ray.calls
+    assert (address, options["include_dashboard"], last) == ("local", False, "shutdown")
+    assert os.environ == {**before, LOOPBACK: "0"}
+    assert not list(home.iterdir())
+
+
+@pytest.mark.parametrize("announce", [note_cluster, lambda address: os.environ.update(RAY_ADDRESS=address)])
+def test_a_cluster_is_joined_with_the_users_own_environment(listening, announce):
+    announce(listening)
+    before = dict(os.environ)
+    with joined_or_local_ray() as joined:
+        assert joined == sys.modules["ray"].calls[0][0] == listening
+    assert sys.modules["ray"].environment == before
+
+
+def test_the_note_of_a_cluster_that_is_gone_is_passed_over(silent):
+    note_cluster(silent)
+    with pytest.warns(UserWarning, match="is gone"), joined_or_local_ray() as joined:
+        assert joined is None
+
+
+def test_a_wrong_ray_address_is_an_error(silent):
+    os.environ["RAY_ADDRESS"] = silent
+    with pytest.raises(ConnectionError, match="RAY_ADDRESS"), joined_or_local_ray():
+        pass
+
+
+def test_a_ray_that_this_process_has_already_is_used_and_left_running():
+    with local_ray(num_cpus=1):
+        with joined_or_local_ray() as joined:
+            assert joined
+        with pytest.raises(RuntimeError, match="connected to a Ray already"), local_ray():
+            pass
+        ((_, options),) = sys.modules["ray"].calls
+        assert options["num_cpus"] == 1
+
+
+def test_it_refuses_to_start_a_ray_that_was_imported_unconfined():
+    import ray
+
+    with pytest.raises(RuntimeError, match="imported already"), local_ray():
+        pass
+    assert not ray.calls
