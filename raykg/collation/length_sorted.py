@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import reprlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, List, TypeVar
@@ -101,7 +102,11 @@ def sorted_batches(
 
 
 def _checked_lengths(lengths: Any) -> Array:
-    array, fix = np.array(lengths), "pass [len(sample) for sample in dataset]"
+    fix = "pass [len(sample) for sample in dataset]"
+    try:
+        array = np.array(lengths)
+    except (ValueError, TypeError, RuntimeError):  # NumPy and torch have many ways to refuse uneven samples
+        raise TypeError(f"lengths must be one integer for each sample, not the samples themselves; {fix}") from None
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(f"lengths must be one integer for each sample, not {array.dtype} {list(array.shape)}; {fix}")
     if array.min(initial=0) < 0:
@@ -110,9 +115,13 @@ def _checked_lengths(lengths: Any) -> Array:
 
 
 def _keys(window: list[Any], key: Callable[[Any], float]) -> Array:
-    keys = np.array([key(sample) for sample in window])
+    given = [key(sample) for sample in window]
+    try:
+        keys = np.array(given)
+    except ValueError:  # sequences of uneven lengths
+        keys = np.array(None)
     if keys.ndim != 1 or keys.dtype.kind not in "iufb":
-        raise TypeError(f"key must give one number for a sample, not {key(window[0])!r}")
+        raise TypeError(f"key must give one number for each sample, not {reprlib.repr(given)}")
     return keys
 
 

@@ -1,89 +1,24 @@
-"""`Sample` and `SampleList`: dicts of fields that torch can move, pin and flatten. The interface is MMF's."""
+"""`Sample`, `SampleList` and `Batch`: dicts of fields that torch can move, pin and flatten. The interface is MMF's."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Dict, Optional, Tuple, TypeVar
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Optional, Tuple, TypeVar
 
+import numpy as np
 import torch
-from torch.utils import _pytree
 
 from raykg.collation.collate import stack_samples
+from raykg.collation.fields import Fields, assemble, map_tensors, with_fields
+from raykg.collation.rebuilding import notes_marked_on, register_pytree, with_marked_names
 
-F = TypeVar("F", bound="_Fields")
+L = TypeVar("L", bound="SampleList")
 # What a batch's shapes do not show: its sharding's digest, its first shard, and whether its negatives are local.
 Origin = Tuple[Optional[str], int, bool]
 
 
-class _Fields(Dict[str, Any]):
-    """A dict whose keys are also attributes, and whose writes all go through `__setitem__` or `update`.
-
-    It has to be a real dict, since DistributedDataParallel moves the tensors of no other mapping.
-    """
-
-    def _admit(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """`fields` as they are to be stored, with nested mappings converted."""
-        raise NotImplementedError
-
-    def _like(self: F, fields: Any) -> F:
-        """One of the same class and position that holds `fields`, unchecked."""
-        return _assemble(type(self), fields, vars(self))
-
-    def fields(self) -> list[str]:
-        """The names of the fields, in order."""
-        return list(self)
-
-    def copy(self: F) -> F:
-        """A copy with new containers, nested ones too, that shares its tensors."""
-        return self._like(_map_fields(self, lambda tensor: tensor))
-
-    def update(self, other: Any = (), /, **fields: Any) -> None:
-        """As a dict's. If any field is refused, none is written."""
-        super().update(self._admit(dict(other, **fields)))
-
-    def setdefault(self, name: str, default: Any = None, /) -> Any:
-        """As a dict's, with the checks of assignment."""
-        if name not in self:
-            self[name] = default
-        return self[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self.update({name: value})
-
-    def __ior__(self: F, other: Any) -> F:  # type: ignore[override]
-        self.update(other)
-        return self
-
-    def __or__(self: F, other: Any) -> F:  # type: ignore[override]
-        return self._like(self).__ior__(other) if isinstance(other, Mapping) else NotImplemented
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"{type(self).__name__} has no field {name!r}; its fields are {list(self)}")
-        return self[name]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if self._hides(name):
-            raise AttributeError(f"{name!r} is taken by {type(self).__name__}; set the field by key, as [{name!r}]")
-        self[name] = value
-
-    def __delattr__(self, name: str) -> None:
-        if name not in self:
-            raise AttributeError(f"{type(self).__name__} has no field {name!r} to delete")
-        del self[name]
-
-    def _hides(self, name: str) -> bool:
-        """Whether the attribute `name` means something other than the field."""
-        return any(name in vars(cls) for cls in type(self).__mro__)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _assemble, (type(self), dict(self), vars(self))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({super().__repr__()})"
-
-
-class Sample(_Fields):
+class Sample(Fields):
     """One example: an ordered mapping whose keys are also attributes. A nested mapping becomes a `Sample`."""
 
     def __init__(self, init_dict: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None) -> None:
@@ -94,14 +29,17 @@ class Sample(_Fields):
         return _nest(fields, Sample)
 
 
-class SampleList(_Fields):
+class SampleList(Fields):
     """A batch: a mapping whose keys are also attributes, and whose tensors agree on their first axis.
 
-    `samples` is a list of samples or dicts to collate, or a mapping (or its items) that is already batched.
+    Args:
+        samples: A list of samples or dicts to collate, or a mapping (or its items) that is already batched.
+
+    Raises:
+        ValueError: If the samples differ in keys, shape, dtype or device, or the tensors in their first axis.
     """
 
     _position: tuple[int, int] | None = None
-    _origin: Origin | None = None
 
     def __init__(self, samples: Mapping[str, Any] | Iterable[Any] | None = None) -> None:
         if isinstance(samples, Mapping):
@@ -112,13 +50,6 @@ class SampleList(_Fields):
             name_types = (str,) if isinstance(samples, list) else (str, int)
             self.update(items if _are_items(items, name_types) else stack_samples(items))
 
-    @classmethod
-    def _of_step(
-        cls, fields: dict[str, torch.Tensor], position: tuple[int, int], origin: Origin | None = None
-    ) -> SampleList:
-        """A loader's batch. Unchecked, because this runs once a step."""
-        return _assemble(cls, fields, {"_position": position, "_origin": origin})
-
     @property
     def position(self) -> Any:
         """(epoch, step) if a loader made this list. Otherwise the field called "position", or None."""
@@ -128,13 +59,13 @@ class SampleList(_Fields):
         """The value of one field."""
         return self[field]
 
-    def get_fields(self, fields: Iterable[str]) -> SampleList:
+    def get_fields(self: L, fields: Iterable[str]) -> L:
         """A list of just these fields, sharing their values."""
         if isinstance(fields, str):
             raise TypeError(f"fields must be a list of names, not {fields!r}; for one field, use get_item_list")
-        return self._like({name: self[name] for name in fields})
+        return with_fields(self, {name: self[name] for name in fields})
 
-    def get_item_list(self, key: str) -> SampleList:
+    def get_item_list(self: L, key: str) -> L:
         """A list of just this field, sharing its value."""
         return self.get_fields([key])
 
@@ -149,24 +80,31 @@ class SampleList(_Fields):
             raise ValueError(f"there is no batch size: none of the fields {list(self)} is a tensor with an axis")
         return size
 
-    def to(self, device: torch.device | str | int, non_blocking: bool = True) -> SampleList:
-        """A new list with every tensor on `device`."""
+    def to(self: L, device: torch.device | str | int, non_blocking: bool = True) -> L:
+        """A new list with every tensor on `device`. It can be used at once.
+
+        Args:
+            device: Where to put the tensors.
+            non_blocking: Whether a copy to a CUDA device may be queued on the current stream, where later work waits
+                for it. A copy to the CPU or any other device always blocks, as it could be read before it arrives.
+        """
         target = torch.device(device)
-        return self._like(_map_fields(self, lambda tensor: tensor.to(target, non_blocking=non_blocking)))
+        queued = non_blocking and target.type == "cuda"
+        return with_fields(self, map_tensors(self, lambda tensor: tensor.to(target, non_blocking=queued)))
 
     def pin_memory(self) -> SampleList:
         """Replaces every tensor with a pinned one, and returns this list."""
-        dict.update(self, _map_fields(self, lambda tensor: tensor.pin_memory()))
+        dict.update(self, map_tensors(self, lambda tensor: tensor.pin_memory()))
         return self
 
     def detach(self) -> SampleList:
         """Replaces every tensor with a detached one, and returns this list."""
-        dict.update(self, _map_fields(self, detach_tensor))
+        dict.update(self, map_tensors(self, detach_tensor))
         return self
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain nested dicts, sharing their values."""
-        return {name: value.to_dict() if isinstance(value, SampleList) else value for name, value in self.items()}
+        return {name: value.to_dict() if isinstance(value, SampleList) else value for name, value in dict.items(self)}
 
     def __setitem__(self, name: str, value: Any) -> None:
         fields = _nest({name: value}, SampleList)
@@ -182,18 +120,70 @@ class SampleList(_Fields):
     def _hides(self, name: str) -> bool:
         return self._position is not None if name == "position" else super()._hides(name)
 
+    def __repr__(self) -> str:
+        title = type(self).__name__
+        if self._position is not None:
+            title += " of epoch {}, step {}".format(*self._position)
+        if "_side" in vars(self):
+            title += f" of {self.side} queries"
+        lines = list(_describe_fields(self))
+        width = max((len(name) for name, _ in lines), default=0)
+        return "\n".join([title if lines else f"{title}()", *(f"  {name:{width}}  {text}" for name, text in lines)])
+
+
+class Batch(SampleList):
+    """A `SampleList` whose fields need not share their first axis, as shared negatives and subgraphs do not.
+
+    Its `position` and `side` also survive DistributedDataParallel, Lightning and pytrees.
+
+    Args:
+        samples: As for `SampleList`. Given another `Batch`, or its items, it takes that one's position and side.
+    """
+
+    _side: str | None = None
+
+    def __init__(self, samples: Mapping[str, Any] | Iterable[Any] | None = None) -> None:
+        super().__init__(samples)
+        vars(self).update(vars(samples) if isinstance(samples, Batch) else notes_marked_on(self))
+
+    @property
+    def side(self) -> Any:
+        """For evaluation queries, what to predict: "tail" or "head". Otherwise the field called "side", or None."""
+        return self.get("side") if self._side is None else self._side
+
+    def items(self) -> Any:
+        """The (name, value) pairs that the batch has now."""
+        return dict.items(with_marked_names(self))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.update({name: value})
+
+    def _admit(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return _nest(fields, Batch)
+
+    def _hides(self, name: str) -> bool:
+        return self._side is not None if name == "side" else super()._hides(name)
+
+
+def step_batch(cls: type[L], fields: dict[str, Any], position: tuple[int, int], origin: Origin | None = None) -> L:
+    """A loader's batch, as a `cls`, for the step at `position`. Nothing is checked, because this runs once a step."""
+    return assemble(cls, fields, {"_position": position, "_origin": origin})
+
+
+def query_batch(fields: dict[str, Any], side: str) -> Batch:
+    """A batch of evaluation queries that all ask for `side`, "tail" or "head". Nothing is checked."""
+    return assemble(Batch, fields, {"_side": side})
+
+
+def origin_of(batch: SampleList) -> Origin | None:
+    """The origin that `step_batch` gave this batch, or None."""
+    return vars(batch).get("_origin")
+
 
 def detach_tensor(tensor: Any) -> Any:
     """`tensor.detach()` if there is such a method, else `tensor` itself."""
     detach = getattr(tensor, "detach", None)
     return detach() if callable(detach) else tensor
-
-
-def _assemble(cls: type[F], fields: Any, state: dict[str, Any]) -> F:
-    result = dict.__new__(cls)
-    dict.update(result, fields)
-    vars(result).update(state)
-    return result
 
 
 def _nest(fields: dict[str, Any], cls: type[Sample | SampleList]) -> dict[str, Any]:
@@ -230,41 +220,26 @@ def _check_sizes(fields: dict[str, Any], size: int | None) -> None:
             raise ValueError(f"field {name!r} has a first axis of {found}, but the batch size is {size}")
 
 
-def _map_fields(fields: dict[str, Any], function: Callable[[torch.Tensor], Any]) -> dict[str, Any]:
-    return {name: _map_tensors(value, function) for name, value in fields.items()}
+def _describe_fields(batch: SampleList, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each field's dotted name, and one line about its value."""
+    for name, value in dict.items(batch):
+        if isinstance(value, SampleList) and value:
+            yield from _describe_fields(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", _describe(value)
 
 
-def _map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
+def _describe(value: Any) -> str:
     if isinstance(value, torch.Tensor):
-        return function(value)
-    if isinstance(value, _Fields):
-        return value._like(_map_fields(value, function))
-    if type(value) is dict:
-        return _map_fields(value, function)
-    if type(value) in (list, tuple):
-        return type(value)(_map_tensors(item, function) for item in value)
-    return value
+        place = "" if value.device.type == "cpu" else f" on {value.device}"
+        return f"{str(value.dtype).rpartition('.')[2]} {list(value.shape)}{place}"
+    if isinstance(value, np.ndarray):
+        return f"NumPy {value.dtype} {list(value.shape)}"
+    if isinstance(value, (list, tuple)):
+        return f"{type(value).__name__} [{len(value)}]"
+    return " ".join(reprlib.repr(value).split())
 
 
-def _register_pytree(cls: type[_Fields]) -> None:
-    # The context is the names alone: with the position in it, no two steps would have the same structure.
-    def flatten(fields: _Fields) -> tuple[list[Any], list[str]]:
-        return list(fields.values()), list(fields)
-
-    def flatten_with_keys(fields: _Fields) -> tuple[list[tuple[Any, Any]], list[str]]:
-        return [(_pytree.MappingKey(name), value) for name, value in fields.items()], list(fields)
-
-    def unflatten(values: Iterable[Any], names: list[str]) -> _Fields:
-        return _assemble(cls, zip(names, values), {})  # unchecked: a tree's leaves can be anything
-
-    if hasattr(_pytree, "MappingKey"):
-        name = f"raykg.{cls.__name__}"
-        _pytree.register_pytree_node(
-            cls, flatten, unflatten, serialized_type_name=name, flatten_with_keys_fn=flatten_with_keys
-        )
-    else:
-        _pytree._register_pytree_node(cls, flatten, unflatten)
-
-
-_register_pytree(Sample)
-_register_pytree(SampleList)
+register_pytree(Sample)
+register_pytree(SampleList)
+register_pytree(Batch, keep_notes=True)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from raykg import checks
-from raykg.collation.sample_list import SampleList
+from raykg.collation.sample_list import SampleList, step_batch
 from raykg.graph.books import build_partition_book
 from raykg.loading import ipu
 from raykg.loading import state as states
@@ -132,7 +132,7 @@ class Loader:
             if self._deployment is None:  # by a signal handler or another thread, so the step may be incomplete
                 self._stream.disconnect()
                 raise ValueError("the loader was closed while it waited for a step")
-        batch = SampleList._of_step(fields, (epoch, step), self._origin)
+        batch = step_batch(SampleList, fields, (epoch, step), self._origin)
         self._position = Position(epoch, step).after(1, self._feed.plan.n_steps)
         return batch
 

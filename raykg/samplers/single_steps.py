@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import Sampler
 
 from raykg import checks
-from raykg.collation.sample_list import SampleList
+from raykg.collation.sample_list import SampleList, step_batch
 from raykg.samplers.indices import StepIndices
 from raykg.samplers.user_code import checked_picks
 from raykg_actors.channels import InlineDeployment
@@ -60,4 +60,4 @@ class SingleSteps:
         arrays = {name: np.empty(*field) for name, field in self._plan.fields(self._shards).items()}
         self._deployment.fill(arrays, Run(idx.epoch, idx.step, 1, idx.shuffle, given), self._shards, self._shards)
         fields = {name: torch.from_numpy(array) for name, (array,) in self._plan.split(arrays, 1).items()}
-        return SampleList(fields) if idx.plain else SampleList._of_step(fields, (idx.epoch, idx.step))
+        return SampleList(fields) if idx.plain else step_batch(SampleList, fields, (idx.epoch, idx.step))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from raykg import checks
-from raykg.collation.sample_list import SampleList
+from raykg.collation.sample_list import SampleList, origin_of
 from raykg.graph.sharding import Sharding
 from raykg.train.collectives import Ranks
 
@@ -39,9 +39,10 @@ def local_ids(batch: SampleList, index: int | None, n_own: int, n_shard: int) ->
 
 def check_origin(batch: SampleList, sharding: Sharding, shards: range, local_sampling: bool) -> None:
     """Any of these mistakes would look up the wrong rows, in shapes that fit."""
-    if batch._origin is None:
+    origin = origin_of(batch)
+    if origin is None:
         return
-    digest, first_shard, is_local = batch._origin
+    digest, first_shard, is_local = origin
     if digest != sharding._fingerprint:
         raise ValueError("the batch comes from another sharding than the table's; give both the same one")
     if first_shard != shards.start:

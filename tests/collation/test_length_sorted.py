@@ -85,3 +85,12 @@ def test_bad_arguments_are_refused_at_once():
         raykg.LengthSortedBatchSampler([3, -1], 1, 1, seed=0)
     with pytest.raises(TypeError, match=r"one integer for each sample, not float64 \[2\]"):
         raykg.LengthSortedBatchSampler([3, 1.5], 1, 1, seed=0)
+
+
+@pytest.mark.parametrize("make", [list, np.array, torch.tensor, lambda values: {"ids": values}])
+def test_uneven_samples_in_place_of_lengths_are_explained(make):
+    samples = [make([1, 2, 3]), make([4, 5])]
+    with pytest.raises(TypeError, match=r"one integer for each sample.*pass \[len"):
+        raykg.LengthSortedBatchSampler(samples, 1, 1, seed=0)
+    with pytest.raises(TypeError, match="key must give one number"):
+        list(raykg.sorted_batches(samples, 2, 1, key=lambda sample: sample))

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, default_collate, default_convert
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from raykg import Sample, SampleList, detach_tensor
+from raykg.collation.sample_list import step_batch
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.3", reason="needs torch 2.3")
@@ -51,7 +52,7 @@ def samples():
 
 
 def step(position=(1, 7)):
-    return SampleList._of_step({"head": torch.arange(3), "tail": torch.ones(3)}, position)
+    return step_batch(SampleList, {"head": torch.arange(3), "tail": torch.ones(3)}, position)
 
 
 def test_a_samples_keys_are_attributes():
@@ -291,3 +292,41 @@ def test_pinning_and_moving_to_a_gpu():
     batch = pin_memory(SampleList(samples()))
     assert batch.inner.y.is_pinned()
     assert batch.to("cuda").inner.y.is_cuda
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "queued"),
+    [
+        ("cpu", {}, False),
+        ("cpu", {"non_blocking": True}, False),
+        ("mps", {}, False),
+        ("cuda", {"non_blocking": False}, False),
+        ("cuda:1", {"non_blocking": True}, True),
+    ],
+)
+def test_only_a_copy_to_cuda_may_be_left_under_way(monkeypatch, device, options, queued):
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device, non_blocking: non_blocking)
+    moved = SampleList(samples()).to(device, **options)
+    assert moved.x is moved.inner.y is queued
+
+
+@needs_gpu
+def test_a_copy_from_a_busy_gpu_has_arrived():
+    batch = SampleList({"head": torch.full((1 << 24,), 7, device="cuda")})
+    torch.cuda._sleep(10**9)
+    assert batch.to("cpu").head[-1] == 7
+
+
+def test_it_prints_one_line_a_field():
+    batch = step().to("meta") | SampleList(samples()) | {"words": np.array(["a\nb"]), "note": "a\nb"}
+    assert str(batch).splitlines() == [
+        "SampleList of epoch 1, step 7",
+        "  head     int64 [3] on meta",
+        "  tail     float32 [3] on meta",
+        "  x        int64 [3, 2]",
+        "  name     list [3]",
+        "  inner.y  float32 [3]",
+        "  words    NumPy <U3 [1]",
+        "  note     'a\\nb'",
+    ]
+    assert repr(SampleList()) == "SampleList()"

@@ -1,0 +1,105 @@
+"""The dict that samples and batches are built on: its keys are also attributes, and its writes can be checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Dict, TypeVar
+
+import torch
+
+F = TypeVar("F", bound="Fields")
+
+
+class Fields(Dict[str, Any]):
+    """A dict whose keys are also attributes, and whose writes all go through `__setitem__` or `update`.
+
+    It has to be a real dict, since DistributedDataParallel moves the tensors of no other mapping. Beside its fields it
+    may have notes, such as a batch's position. They are kept in the instance's `__dict__`.
+    """
+
+    def _admit(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Checks `fields`, and returns them as they are to be stored, with nested mappings converted."""
+        raise NotImplementedError
+
+    def fields(self) -> list[str]:
+        """The names of the fields, in order."""
+        return list(self)
+
+    def copy(self: F) -> F:
+        """A copy with new containers, nested ones too, that shares its tensors."""
+        return with_fields(self, map_tensors(self, lambda tensor: tensor))
+
+    def update(self, other: Any = (), /, **fields: Any) -> None:
+        """As a dict's. If any field is refused, none is written."""
+        super().update(self._admit(dict(other, **fields)))
+
+    def setdefault(self, name: str, default: Any = None, /) -> Any:
+        """As a dict's, with the checks of assignment."""
+        if name not in self:
+            self[name] = default
+        return self[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.update({name: value})
+
+    def __ior__(self: F, other: Any) -> F:  # type: ignore[override]
+        self.update(other)
+        return self
+
+    def __or__(self: F, other: Any) -> F:  # type: ignore[override]
+        return with_fields(self, self).__ior__(other) if isinstance(other, Mapping) else NotImplemented
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}; its fields are {list(self)}")
+        return self[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._hides(name):
+            raise AttributeError(f"{name!r} is taken by {type(self).__name__}; set the field by key, as [{name!r}]")
+        self[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self:
+            raise AttributeError(f"{type(self).__name__} has no field {name!r} to delete")
+        del self[name]
+
+    def _hides(self, name: str) -> bool:
+        """Whether the attribute `name` means something other than the field."""
+        return any(name in vars(cls) for cls in type(self).__mro__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return assemble, (type(self), dict(self), vars(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({super().__repr__()})"
+
+
+def assemble(cls: type[F], fields: Any, notes: Mapping[str, Any]) -> F:
+    """A `cls` that holds `fields`, a mapping or its items, and `notes`. Nothing is checked or converted."""
+    result = dict.__new__(cls)
+    dict.update(result, fields)
+    vars(result).update(notes)
+    return result
+
+
+def with_fields(model: F, fields: Any) -> F:
+    """An object with the class and notes of `model` that holds `fields`, unchecked."""
+    return assemble(type(model), fields, vars(model))
+
+
+def map_tensors(fields: dict[str, Any], function: Callable[[torch.Tensor], Any]) -> dict[str, Any]:
+    """A dict like `fields`, with `function` applied to every tensor, also inside dicts, lists and tuples."""
+    return {name: _mapped(fields[name], function) for name in fields}
+
+
+def _mapped(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, Fields):
+        return with_fields(value, map_tensors(value, function))
+    if type(value) is dict:
+        return map_tensors(value, function)
+    if type(value) in (list, tuple):
+        return type(value)(_mapped(item, function) for item in value)
+    return value

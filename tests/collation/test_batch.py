@@ -1,0 +1,126 @@
+"""A `Batch` keeps its position and side wherever trainers take it."""
+
+import copy
+import pickle
+import weakref
+
+import pytest
+import torch
+from torch.distributed.utils import _recursive_to
+from torch.utils import _pytree
+from torch.utils.data import default_convert
+
+from raykg.collation.sample_list import Batch, SampleList, origin_of, query_batch, step_batch
+
+needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.3", reason="needs torch 2.3")
+ORIGIN = ("digest", 2, False)
+
+
+def fields():
+    return {"head": torch.arange(3), "shared_negative": torch.arange(5), "t": torch.ones(3)}
+
+
+def step(number=7):
+    return step_batch(Batch, fields(), (1, number), ORIGIN)
+
+
+def through_ddp(batch):
+    if torch.__version__ < "2.1":  # Here the target can only be a GPU, so leave the tensors out.
+        return _recursive_to(_pytree.tree_map(str, batch), 0, False)[0]
+    ((moved,),) = _recursive_to((batch,), torch.device("meta"), False)
+    assert all(tensor.is_meta for tensor in moved.values())
+    return moved
+
+
+def through_lightning(batch):
+    return pytest.importorskip("lightning.fabric.utilities").move_data_to_device(batch, "meta")
+
+
+def through_lightnings_precision(batch):
+    return pytest.importorskip("lightning.fabric.plugins").DoublePrecision().convert_input(batch)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        through_ddp,
+        through_lightning,
+        through_lightnings_precision,
+        default_convert,
+        Batch,
+        Batch.copy,
+        copy.deepcopy,
+        lambda batch: batch.to("meta"),
+        lambda batch: pickle.loads(pickle.dumps(batch)),
+        lambda batch: _pytree.tree_map(torch.clone, [batch])[0],
+    ],
+)
+def test_position_origin_and_side_survive_twice(move):
+    batch, queries = move(move(step())), move(move(query_batch(fields(), "head")))
+    assert (type(batch), batch.position, origin_of(batch), batch.side) == (Batch, (1, 7), ORIGIN, None)
+    assert (type(queries), queries.position, origin_of(queries), queries.side) == (Batch, None, None, "head")
+    assert batch.fields() == queries.fields() == list(fields())
+    assert move(step().get_item_list("t")).position == (1, 7)
+
+
+def test_batches_taken_apart_together_keep_their_own_positions():
+    items = [list(step(number).items()) for number in range(3)]
+    assert [Batch(pairs).position for pairs in items] == [(1, 0), (1, 1), (1, 2)]
+    assert {type(name) for name, _ in items[0]} == {str}
+    assert Batch(fields()).position is Batch(fields().items()).position is None
+
+
+def test_taking_a_batch_apart_holds_none_of_its_tensors():
+    batch = step()
+    head = weakref.ref(batch.head)
+    Batch(batch.items())
+    del batch
+    assert head() is None
+
+
+def test_fields_need_not_share_their_first_axis():
+    batch = Batch(fields())
+    batch.edge_index = torch.ones(2, 9)
+    batch.update(inner=fields())
+    assert isinstance(batch, SampleList)
+    assert (batch.get_batch_size(), batch.inner.shared_negative.shape) == (3, (5,))
+
+
+def test_a_field_may_be_called_side():
+    own, queries = step(), query_batch({}, "tail")
+    own.side = queries["side"] = field = torch.ones(3)
+    assert (own.side is field, queries.side) == (True, "tail")
+    assert str(queries) == "Batch of tail queries\n  side  float32 [3]"
+    with pytest.raises(AttributeError, match="set the field by key"):
+        queries.side = field
+
+
+def test_every_step_has_the_same_pytree_structure():
+    (leaves, first), (_, second) = _pytree.tree_flatten(step(0)), _pytree.tree_flatten(step(1))
+    assert (first, len(leaves)) == (second, 3)
+
+
+class Score(torch.nn.Module):
+    def forward(self, batch):
+        return batch.head + batch["t"] + sum(value.sum() for _, value in batch.items())
+
+
+@needs_recent_torch
+@pytest.mark.parametrize("prepare", [lambda batch: batch, lambda batch: Batch(batch.items())])
+def test_steps_share_one_compiled_graph(prepare):
+    graphs = []
+    torch.compiler.reset()
+    model = torch.compile(Score(), backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    assert [model(prepare(step(number))).tolist() for number in range(3)] == [[17, 18, 19]] * 3
+    assert len(graphs) == 1
+
+
+@needs_recent_torch
+def test_compiled_code_sees_each_side():
+    model = torch.compile(lambda queries: queries.head * (1 if queries.side == "tail" else -1), backend="eager")
+    assert [model(query_batch(fields(), side))[1] for side in ("tail", "head")] == [1, -1]
+
+
+@needs_recent_torch
+def test_an_exported_model_accepts_other_steps():
+    assert torch.export.export(Score(), (step(0),)).module()(step(1)).tolist() == [17, 18, 19]
