@@ -1,1 +1,1 @@
-"""Files to Arrow record batches, one module a format. Start at `pieces`."""
+"""Turns files and objects in memory into Arrow record batches of triples. Start at `pieces.open_input`."""

@@ -44,6 +44,11 @@ def find_by_name(names: Sequence[str], options: Options) -> tuple[int, ...] | No
     return next(filter(None, (_positions(folded, known) for known in KNOWN_HEADERS[options.roles])), None)
 
 
+def numbered(n_column: int) -> list[str]:
+    """The names of columns that have none."""
+    return [str(position) for position in range(n_column)]
+
+
 def by_position(options: Options) -> tuple[int, ...]:
     return tuple(map(int, options.columns or range(len(options.roles))))
 
@@ -62,7 +67,7 @@ def with_types(positions: tuple[int, ...], names: Sequence[str], options: Option
 
 def pick(names: Sequence[str], options: Options) -> tuple[int, ...]:
     """The positions of all the roles in a table whose columns have `names`. Their order alone is never trusted."""
-    unnamed = list(names) == [str(position) for position in range(len(options.roles))]
+    unnamed = list(names) == numbered(len(options.roles))
     if options.names_columns or not (options.columns or unnamed):
         positions = find_by_name(names, options)
     else:

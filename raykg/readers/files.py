@@ -62,14 +62,19 @@ class Entry:
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """The file's bytes, decompressed."""
+        naming = self.reading_as(self.codec) if self.codec else contextlib.nullcontext()
+        with naming, self.filesystem.open_input_stream(self.path, self.codec) as stream:
+            yield stream
+
+    @contextlib.contextmanager
+    def reading_as(self, format: str) -> Iterator[None]:
+        """Turns a parser's or a decompressor's complaint about the bytes into a ValueError that names the file."""
         try:
-            with self.filesystem.open_input_stream(self.path, compression=self.codec) as stream:
-                yield stream
-        except OSError as error:
-            # The system's own errors have a number. pyarrow's complaints about compressed bytes have none, and no path.
-            if self.codec is None or error.errno is not None:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None) is not None:  # The system's own errors.
                 raise
-            raise self.error(f"could not be read as {self.codec}: {error}") from error
+            raise self.error(f"could not be read as {format}: {error}") from error
 
     def open_seekable(self) -> pa.NativeFile:
         """The file's bytes, to read in any order."""

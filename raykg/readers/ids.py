@@ -16,7 +16,7 @@ Limits = Sequence[int]
 
 
 def limits(ids: Ids) -> Limits:
-    """What head, relation and tail must each stay below."""
+    """The exclusive upper limits of the head, relation and tail ids."""
     return tuple(MAX_ID if count is None else count for count in (ids.n_entity, ids.n_relation, ids.n_entity))
 
 

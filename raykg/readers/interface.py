@@ -1,4 +1,4 @@
-"""What every format makes of its input."""
+"""The interface between the readers and their users: an `Input`, made of `Piece`s that yield record batches."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Piece(ABC):
 
 
 @dataclass(frozen=True)
-class Nothing(Piece):
+class EmptyPiece(Piece):
     """A file without rows."""
 
     n_bytes: int = 0
@@ -73,7 +73,7 @@ class Nothing(Piece):
 
 @dataclass(frozen=True)
 class Ids:
-    """What comes with a format's own ids. The functions pickle, and each reads one whole file when called.
+    """The counts, labels and candidates of a format that has its own ids. Each function pickles.
 
     Attributes:
         n_entity, n_relation: The counts, or None where the input states none: then it is the highest id plus one.
@@ -119,3 +119,9 @@ class Input:
             + (f", and skipped {n_rows} bad rows" if n_rows else "")
             + (f". To keep the {n_literals} triples with literals, pass keep_literals=True" if n_literals else "")
         )
+
+
+def row_runs(n_row: int, n_bytes: int) -> list[range]:
+    """Cuts `n_row` rows, which take `n_bytes` in all, into runs of about `PIECE_BYTES`. There is at least one."""
+    step = max(n_row * PIECE_BYTES // max(n_bytes, 1), 1)
+    return [range(n_row)[start : start + step] for start in range(0, max(n_row, 1), step)]

@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.readers import interface
-from raykg.readers.columns import pick
+from raykg.readers.columns import numbered, pick
 from raykg.readers.ids import Limits, id_table, limits
-from raykg.readers.interface import Ids, Nothing, Piece, Skipped
+from raykg.readers.interface import Ids, Piece, Skipped, row_runs
 from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
 from raykg.readers.tables import TablePiece, as_text
@@ -42,7 +41,7 @@ def open_data(name: str, data: Any, options: Options) -> list[Piece]:
         raise ValueError(f"{name} must have a row for each triple, but its shape is {list(array.shape)}")
     if array.dtype.kind in "iu":
         return _id_arrays(name, array, options, limits(Ids()))
-    return _tables(name, list(array.T), _numbered(array), options)
+    return _tables(name, list(array.T), numbered(array.shape[1]), options)
 
 
 def is_factory(data: Any) -> bool:
@@ -65,7 +64,7 @@ def factories_agree(one: Any, other: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Table(TablePiece):
+class MemoryTable(TablePiece):
     table: pa.Table
 
     def _columns(self) -> Iterator[Sequence[pa.ChunkedArray]]:
@@ -104,33 +103,21 @@ def _is(data: Any, module: str, kind: str) -> bool:
     return module in sys.modules and isinstance(data, getattr(sys.modules[module], kind))
 
 
-def _numbered(array: NDArray[Any]) -> list[str]:
-    return [str(position) for position in range(array.shape[1])]
-
-
-def _runs(n_row: int, n_bytes: int) -> list[slice]:
-    step = max(n_row * interface.PIECE_BYTES // max(n_bytes, 1), 1)
-    return [slice(start, start + step) for start in range(0, n_row, step)]
-
-
 def _id_arrays(name: str, array: NDArray[Any], options: Options, ends: Limits) -> list[Piece]:
     with blaming(name):
-        positions = pick(_numbered(array), options)
-    runs = _runs(len(array), array.nbytes)
-    pieces: list[Piece] = [
-        IdArray(name, array[run].nbytes, run.start, [array[run, at] for at in positions], ends) for run in runs
-    ]
-    return pieces or [Nothing(name)]
+        positions = pick(numbered(array.shape[1]), options)
+    parts = {run.start: array[run.start : run.stop] for run in row_runs(len(array), array.nbytes) if run}
+    return [IdArray(name, part.nbytes, start, [part[:, at] for at in positions], ends) for start, part in parts.items()]
 
 
 def _tables(name: str, columns: Sequence[Any], names: Sequence[str], options: Options) -> list[Piece]:
     with blaming(name):
         roles = zip(options.all_roles, pick(names, options))
         table = pa.table({role: as_text(f"the {role} column", columns[at], integers=True) for role, at in roles})
-    runs = _runs(len(table), table.nbytes)
+    runs = row_runs(len(table), table.nbytes)
     # A slice would pickle with all the bytes of its table.
-    parts = [table] if len(runs) == 1 else [table.take(np.arange(len(table))[run]) for run in runs]
-    return [Table(name, part.nbytes, options, run.start, part) for run, part in zip(runs, parts)] or [Nothing(name)]
+    parts = [table] if len(runs) == 1 else [table.take(np.arange(run.start, run.stop)) for run in runs]
+    return [MemoryTable(name, part.nbytes, options, run.start, part) for run, part in zip(runs, parts) if run]
 
 
 def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:

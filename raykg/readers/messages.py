@@ -1,4 +1,4 @@
-"""The parts that errors about content share."""
+"""Helpers that word errors and warnings about an input's content."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def content_error(name: str, problem: str, number: int | None = None, unit: str 
 
 
 def blame_rows(name: str, n_before: int = 0) -> Blame:
-    """For a run of a table's rows that starts after `n_before` others."""
+    """A `Blame` for rows of the table `name` that come after `n_before` others."""
     return lambda problem, row: content_error(name, problem, n_before + row + 1, "row")
 
 
@@ -35,7 +35,7 @@ def blaming(name: str, line: int | None = None) -> Iterator[None]:
 
 
 def warn_of_skipped(rows: Mapping[str, int], literals: Mapping[str, int], stacklevel: int = 1) -> None:
-    """The counts are by file."""
+    """Warns of the bad rows and the literals that were left out, given their counts by file."""
     for path, n in rows.items():
         warnings.warn(f"{path!r}: skipped {n:,} bad {'row' if n == 1 else 'rows'}", stacklevel=stacklevel + 1)
     for path, n in literals.items():

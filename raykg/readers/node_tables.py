@@ -8,14 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from raykg.readers.blocks import Span, TextPiece
-from raykg.readers.delimited import DelimitedPiece
 from raykg.readers.files import Entry, all_files, is_path
-from raykg.readers.formats import FILE_FORMATS, file_format_of
+from raykg.readers.formats.registry import FILE_FORMATS, file_format_of
 from raykg.readers.interface import NODE_ROLES, Piece
 from raykg.readers.memory import open_data
 from raykg.readers.options import Options
 from raykg.readers.tables import as_text
+from raykg.readers.text.blocks import TextPiece, TextSpan
+from raykg.readers.text.delimited import DelimitedPiece
 
 
 def open_node_table(entity_types: Any, columns: tuple[str | int, ...] | None, given: Options) -> list[Piece]:
@@ -44,7 +44,7 @@ def _open_file(file: Entry, options: Options, delimiter: str | None) -> list[Pie
         raise file.error("a node table must be TSV, CSV, Parquet, Arrow or JSON Lines")
     if delimiter and "delimiter" in format.takes:
         # A node table often comes from elsewhere, so the delimiter may be meant for the triples alone.
-        first_line = next(filter(str.strip, Span(file, options.encoding).top_lines()), "")
+        first_line = next(filter(str.strip, TextSpan(file, options.encoding).top_lines()), "")
         options = replace(options, delimiter=delimiter if delimiter in first_line else None)
     return format.open(file, options)
 
@@ -57,9 +57,5 @@ def _as_table(entity_types: Any) -> Any:
         labels, types = entity_types.index, entity_types
     else:
         return entity_types
-    return pa.table(
-        {
-            "label": as_text("the keys of entity_types", labels, integers=True),
-            "type": as_text("the values of entity_types", types, integers=True),
-        }
-    ).drop_null()
+    sides = {"the keys of entity_types": labels, "the values of entity_types": types}
+    return pa.table([as_text(name, side, integers=True) for name, side in sides.items()], NODE_ROLES).drop_null()

@@ -1,4 +1,4 @@
-"""What a caller can say about the input to read."""
+"""The reading options, and checks on their values."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ONLY_FOR_SOME_FORMATS = ("columns", "delimiter", "header", "encoding", "type_co
 class Options:
     """The keywords of `KGDataset.read`, and the `roles` of the columns to read: a triple's, or a node table's.
 
-    `taken_by_node_table` names those that are not in vain even if the triples' format has no use for them.
+    `taken_by_node_table` names the options that the node table uses, which the triples' format need not take.
     """
 
     format: str | None = None

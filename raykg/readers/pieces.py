@@ -23,13 +23,20 @@ from typing import Any
 from raykg import checks
 from raykg.readers import memory
 from raykg.readers.files import Entry, all_files, is_path, locate
-from raykg.readers.formats import FILE_FORMATS, FOLDER_FORMATS, FORMATS, TABLE_OPTIONS, file_format_of, folder_format_of
-from raykg.readers.headers import check_headers
-from raykg.readers.interface import NODE_ROLES, PARTS, ROLES, TYPE_ROLES, Ids, Input, Nothing, Piece
+from raykg.readers.formats.registry import (
+    FILE_FORMATS,
+    FOLDER_FORMATS,
+    FORMATS,
+    TABLE_OPTIONS,
+    file_format_of,
+    folder_format_of,
+)
+from raykg.readers.interface import NODE_ROLES, PARTS, ROLES, TYPE_ROLES, EmptyPiece, Ids, Input, Piece
 from raykg.readers.locations import redacted
 from raykg.readers.node_tables import open_node_table, options_taken
 from raykg.readers.options import Options, check_columns, check_delimiter, check_encoding, check_header
 from raykg.readers.splits import SPLITS, find_splits
+from raykg.readers.text.headers import check_headers
 
 
 def open_input(
@@ -109,14 +116,14 @@ def _open_sources(name: str, sources: Mapping[str, Sequence[Any]], options: Opti
     def open_one(part: str, source: Any) -> list[Piece]:
         if isinstance(source, Entry):
             return FILE_FORMATS[formats[source]].open(source, options)
-        return memory.open_data(f"the {part} data", source, options)
+        return memory.open_data(f"the {part} data", source, options) or [EmptyPiece(f"the {part} data")]
 
     splits = {
         part: [piece for source in sources.get(part, ()) for piece in open_one(part, source)]
         for part in PARTS
         if part in sources or part == "train"
     }
-    pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, Nothing)]
+    pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, EmptyPiece)]
     check_headers(pieces, options)
     examples = {piece.has_ids: piece.name for piece in pieces}
     if len(examples) > 1:

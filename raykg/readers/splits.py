@@ -1,4 +1,4 @@
-"""Which files are which split."""
+"""Works out which files belong to which split."""
 
 from __future__ import annotations
 

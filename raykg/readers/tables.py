@@ -1,8 +1,7 @@
-"""Columns of any type as labels, for the formats that hold tables and not lines of text."""
+"""Turns typed columns into labels, for Parquet, Arrow and tables in memory."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykg.readers.files import Entry
 from raykg.readers.interface import MAX_LABEL_BYTES, Piece, Skipped
 from raykg.readers.messages import TO_SKIP, blame_rows, blaming, label_problem
 from raykg.readers.options import Options
@@ -49,17 +47,6 @@ def first_bad_row(table: pa.Table) -> tuple[int, str] | None:
         return None
     labels = [column[row].as_py() for column in table.columns]
     return row, next(filter(None, map(label_problem, table.column_names, labels)))
-
-
-@contextlib.contextmanager
-def reading_as(format: str, file: Entry) -> Iterator[None]:
-    """Adds the file's name to pyarrow's complaints about its bytes."""
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None) is not None:
-            raise
-        raise file.error(f"could not be read as {format}: {error}") from error
 
 
 @dataclass(frozen=True)

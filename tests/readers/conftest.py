@@ -1,7 +1,8 @@
 import pytest
 
 from raykg.graph.dataset import KGDataset
-from raykg.readers import blocks, interface
+from raykg.readers import interface
+from raykg.readers.text import blocks
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import traceback
 
+import pyarrow as pa
 import pytest
 
 from raykg.graph.dataset import KGDataset
@@ -116,3 +117,11 @@ def test_a_dict_names_the_splits_of_files_with_other_names(folder):
 def test_a_dict_has_the_usual_splits(folder, names):
     with pytest.raises(ValueError, match="split"):
         KGDataset.read(dict.fromkeys(names, folder({"g.tsv": 1}) / "g.tsv"))
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd"), ("lz4", "lz4")])
+@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data[4:], lambda data: data + b"junk"])
+def test_a_damaged_compressed_file_is_named(load, suffix, codec, damage):
+    data = pa.compress("".join(f"e{n}\tr\te{n + 1}\n" for n in range(999)).encode(), codec, asbytes=True)
+    with pytest.raises(ValueError, match=f"g.tsv.{suffix}': could not be read as {codec}"):
+        load(f"g.tsv.{suffix}", damage(data))

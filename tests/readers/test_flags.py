@@ -7,7 +7,7 @@ import pytest
 from raykg.cli.main import main
 from raykg.cli.reading import READER_FLAGS
 from raykg.graph.dataset import KGDataset
-from raykg.readers.formats import FORMATS
+from raykg.readers.formats.registry import FORMATS
 from readers.graphs import delimited, ntriples, parquet, table
 
 IDS = [(n % 7, n % 2, n % 5) for n in range(70)]

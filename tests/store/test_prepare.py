@@ -15,7 +15,7 @@ import raykg
 from helpers import random_triples
 from raykg.store import prepare as preparing
 from raykg.store.folder import Folder
-from readers.test_ogb import biokg
+from readers.formats.test_ogb import biokg
 from stores import N_SHARD, SEED, assert_holds, assert_same_set, in_input_order, in_memory, write_rows
 
 pytestmark = pytest.mark.usefixtures("cluster")

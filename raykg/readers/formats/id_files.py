@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raykg.readers.blocks import Span, TextPiece
 from raykg.readers.files import Entry
 from raykg.readers.ids import Limits, check_count, id_table, labels_by_id, limits
 from raykg.readers.interface import ROLES, Ids, Piece, Skipped
 from raykg.readers.messages import TO_SKIP, blaming, shorten
 from raykg.readers.options import Options
 from raykg.readers.tables import first_bad_row
+from raykg.readers.text.blocks import TextPiece, TextSpan
 
 # Up to 18 digits fit in an int64, from which an id that is too big can be reported as it was written.
 _INTEGER = r"-?\d{1,18}"
@@ -25,7 +25,7 @@ _GAP = "[ \t]+"
 
 
 def open_id_triples(file: Entry, options: Options, ids: Ids, order: tuple[str, ...], has_count: bool) -> list[Piece]:
-    whole = Span(file, options.encoding)
+    whole = TextSpan(file, options.encoding)
     spans = [whole] if has_count else whole.split()  # Only a reader of all of a file can check its count.
     return [
         IdTriples(file.path, span.n_bytes, span, order, has_count, limits(ids), options.skip_bad_rows) for span in spans
@@ -51,37 +51,28 @@ class IdTriples(TextPiece):
                     raise self.span.error(f"{expected}, found {shorten(lines[row].as_py())}. {TO_SKIP}", numbers[row])
                 skipped.rows[self.name] += good.false_count
                 lines, numbers = lines.filter(good), numbers[good.to_numpy(zero_copy_only=False)]
-            yield self._parse(lines, numbers)
-
-    def _parse(self, lines: pa.Array, numbers: NDArray[np.int64]) -> pa.Table:
-        ids = pc.ascii_split_whitespace(lines).flatten().cast(pa.int64()).to_numpy().reshape(-1, 3)
-        columns = [ids[:, self.order.index(role)] for role in ROLES]
-        return id_table(columns, self.limits, lambda problem, row: self.span.error(problem, numbers[row]))
+            ids = pc.ascii_split_whitespace(lines).flatten().cast(pa.int64()).to_numpy().reshape(-1, 3)
+            yield id_table([ids[:, self.order.index(role)] for role in ROLES], self.limits, self.span.blame(numbers))
 
 
 @dataclass(frozen=True)
 class LabelFile:
     """Lines that each give an id its label. Calling it reads the labels by id."""
 
-    span: Span
+    span: TextSpan
     label_first: bool = False
     has_count: bool = False
 
     def count(self) -> int:
-        if self.has_count:
-            count = _declared_count(self.span)
-        else:
-            count = sum(len(lines) for lines, _ in _lines(self.span, has_count=False))
+        n_lines = (len(lines) for lines, _ in _lines(self.span, has_count=False))
+        count = _declared_count(self.span) if self.has_count else sum(n_lines)
         with blaming(self.span.file.path):
             return check_count(count, "labels")
 
     def __call__(self) -> pa.LargeStringArray:
         blocks, line_numbers = zip(*_lines(self.span, self.has_count))
         lines, numbers = pa.chunked_array(blocks), np.concatenate(line_numbers)
-
-        def blame(problem: str, row: int) -> ValueError:
-            return self.span.error(problem, numbers[row])
-
+        blame = self.span.blame(numbers)
         parts = [f"(?P<id>{_INTEGER})", "(?P<label>.*[^ \t])"]
         fields = pc.extract_regex(lines, f"^{_GAP.join(reversed(parts) if self.label_first else parts)}$")
         if fields.null_count:
@@ -98,14 +89,14 @@ def ids_of(entities: LabelFile | None, relations: LabelFile | None) -> Ids:
     return Ids(entities.count() if entities else None, relations.count() if relations else None, entities, relations)
 
 
-def _declared_count(span: Span) -> int:
+def _declared_count(span: TextSpan) -> int:
     number, line = next(((n, line.strip()) for n, line in enumerate(span.top_lines(), 1) if line.strip()), (1, "0"))
     if not re.fullmatch("[0-9]{1,18}", line):
         raise span.error(f"expected the number of rows that follow, found {shorten(line)}", number)
     return int(line)
 
 
-def _lines(span: Span, has_count: bool) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
+def _lines(span: TextSpan, has_count: bool) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
     """For each block, the lines that are neither blank nor the count, without padding; and their numbers."""
     declared = _declared_count(span) if has_count else None
     n_found, n_to_drop = 0, int(has_count)

@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 from raykg.readers import interface
 from raykg.readers.columns import pick
 from raykg.readers.files import Entry
-from raykg.readers.interface import BATCH_ROWS, Nothing, Piece
+from raykg.readers.interface import BATCH_ROWS, EmptyPiece, Piece
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
-from raykg.readers.tables import TablePiece, reading_as
+from raykg.readers.tables import TablePiece
 
 # A column of repeated labels takes next to no space in the file, so bytes alone would let a piece grow far too long.
 _MIN_BYTES_A_ROW = 16
@@ -23,12 +23,12 @@ _READ_BYTES = 1 << 20
 
 def open_parquet(file: Entry, options: Options) -> list[Piece]:
     if not file.size:
-        return [Nothing(file.path)]
-    with reading_as("Parquet", file), file.open_seekable() as source:
+        return [EmptyPiece(file.path)]
+    with file.reading_as("Parquet"), file.open_seekable() as source:
         parquet = pq.ParquetFile(source)
         names, metadata = parquet.schema_arrow.names, parquet.metadata
     if not metadata.num_rows:
-        return [Nothing(file.path)]
+        return [EmptyPiece(file.path)]
     with blaming(file.path):
         columns = tuple(names[position] for position in pick(names, options))
 
@@ -52,7 +52,7 @@ class RowGroups(TablePiece):
     columns: tuple[str, ...]
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
-        with reading_as("Parquet", self.file), self.file.open_seekable() as source:
+        with self.file.reading_as("Parquet"), self.file.open_seekable() as source:
             parquet = pq.ParquetFile(source, buffer_size=_READ_BYTES, pre_buffer=False)
             for batch in parquet.iter_batches(BATCH_ROWS, list(self.groups), list(self.columns)):
                 yield [batch[column] for column in self.columns]

@@ -1,7 +1,7 @@
 """Reads the dicts of NumPy arrays that OGB writes with `torch.save`, and runs nothing that a file names.
 
 This is the allow-list of torch's `weights_only`, without its need for torch 2.5 or later. The allowed names lead to
-the stand-ins below, not to NumPy's own functions, so a file can only ever describe plain data.
+the substitutes below, not to NumPy's own functions, so a file can only ever describe plain data.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Collection
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ _PICKLES_BEFORE_DATA = 3  # In torch's older format: a magic number, a version a
 
 
 def load_dict(file: Entry, keys: Collection[str]) -> dict[str, Any]:
-    """Those of `keys` that the file has."""
+    """The values in `file` of those `keys` that it has."""
     with file.open_seekable() as source:
         try:
             saved = _unpickle(io.BufferedReader(source))
@@ -38,13 +38,9 @@ def _unpickle(stream: io.BufferedReader) -> Any:
     if stream.peek().startswith(_ZIP_MAGIC):
         archive = zipfile.ZipFile(stream)
         (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-        return _load(archive.open(name))
+        return _Unpickler(archive.open(name)).load()
     for _ in range(_PICKLES_BEFORE_DATA):
-        _load(stream)
-    return _load(stream)
-
-
-def _load(stream: IO[bytes]) -> Any:
+        _Unpickler(stream).load()
     return _Unpickler(stream).load()
 
 

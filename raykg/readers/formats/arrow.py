@@ -12,13 +12,13 @@ from raykg.readers.files import Entry
 from raykg.readers.interface import Piece
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
-from raykg.readers.tables import TablePiece, reading_as
+from raykg.readers.tables import TablePiece
 
 _FILE_MAGIC = b"ARROW1"
 
 
 def open_arrow(file: Entry, options: Options) -> list[Piece]:
-    with reading_as("Arrow", file), file.open_seekable() as source:
+    with file.reading_as("Arrow"), file.open_seekable() as source:
         names = _reader(source).schema.names
     with blaming(file.path):
         return [ArrowFile(file.path, file.size, options, 0, file, pick(names, options))]
@@ -30,7 +30,7 @@ class ArrowFile(TablePiece):
     positions: tuple[int, ...]
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
-        with reading_as("Arrow", self.file), self.file.open_seekable() as source:
+        with self.file.reading_as("Arrow"), self.file.open_seekable() as source:
             reader = _reader(source)
             is_file = isinstance(reader, pa.RecordBatchFileReader)
             for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:

@@ -1,4 +1,4 @@
-"""Text files as blocks of whole lines, which a parser takes one at a time and which know their line numbers."""
+"""Cuts text files into blocks of whole lines. A parser takes one block at a time, and a block knows its first line."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from raykg.readers import interface
 from raykg.readers.files import Entry
 from raykg.readers.interface import Piece
+from raykg.readers.messages import Blame
 
 BLOCK_CHARS = 8 << 20
 MAX_LINE_BYTES = 16 << 20
@@ -39,20 +41,15 @@ def whole_lines(data: bytes) -> int:
     return max(after_feed, data.rfind(b"\r", after_feed) + 1)
 
 
-@dataclass(frozen=True)
-class Block:
+class TextBlock(NamedTuple):
     """Whole lines as UTF-8, the last with its line end. The first is line `line` of the span, counted from 1."""
 
-    span: Span
     line: int
     data: bytes
 
-    def error(self, problem: str, n_lines_before: int) -> ValueError:
-        return self.span.error(problem, self.line + n_lines_before)
-
 
 @dataclass(frozen=True)
-class Span:
+class TextSpan:
     """The bytes of a text file from `start` to below `stop`, both at the start of a line; by default, all of them."""
 
     file: Entry
@@ -64,8 +61,8 @@ class Span:
     def n_bytes(self) -> int:
         return (self.file.size if self.stop is None else self.stop) - self.start
 
-    def split(self, n_top_lines: int = 0) -> list[Span]:
-        """The file in spans of about a piece, if reading can start in its middle. The first has the top lines."""
+    def split(self, n_top_lines: int = 0) -> list[TextSpan]:
+        """Cuts the file into spans of about `PIECE_BYTES`, if it can. The first span has all `n_top_lines`."""
         step, size = interface.PIECE_BYTES, self.file.size
         if size <= step or self.file.codec or codecs.lookup(self.encoding).name not in _SPLITTABLE:
             return [self]
@@ -76,30 +73,32 @@ class Span:
             cuts = sorted({0, *(_next_line(source, offset) for offset in range(top + step, size, step)), size})
         return [replace(self, start=start, stop=stop) for start, stop in zip(cuts, cuts[1:])]
 
-    def blocks(self, whole: Callable[[bytes], int] = whole_lines, n_chars: int | None = None) -> Iterator[Block]:
+    def blocks(
+        self, n_chars: int = 0, whole: Callable[[bytes], int] = whole_lines, unfinished: str = ""
+    ) -> Iterator[TextBlock]:
         """The text, in blocks of about `n_chars`. `whole` says how much of some text is whole rows.
 
-        What `whole` never accepts, up to the end of the span or `MAX_LINE_BYTES`, is an `UnfinishedRow`.
+        A row that does not end within the span or within `MAX_LINE_BYTES` is refused with the message `unfinished`.
         """
         line, rest = 1, b""
-        with self._open() as stream:
+        with self._open(self.start, self.stop, self.encoding) as stream:
             # Reading as much again as is left over keeps the time linear when a row does not end.
             while len(rest) <= MAX_LINE_BYTES and (chunk := self._read(stream, max(n_chars or BLOCK_CHARS, len(rest)))):
                 data = rest + self._encode(chunk, line + count_lines(rest), starts_line=not rest)
                 end = whole(data)
                 data, rest = data[:end], data[end:]
                 if data:
-                    yield Block(self, line, data)
+                    yield TextBlock(line, data)
                     line += count_lines(data)
         if len(rest) > MAX_LINE_BYTES and not whole_lines(rest):
             raise self.error(f"this line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB", line)
         if len(rest) > MAX_LINE_BYTES or (rest and whole(rest + b"\n") <= len(rest)):
-            raise UnfinishedRow(line)
+            raise self.error(unfinished, line)
         if rest:
-            yield Block(self, line, rest + b"\n")
+            yield TextBlock(line, rest + b"\n")
 
     def top_lines(self) -> list[str]:
-        """The lines, blank ones too, up to about `N_TOP_ROWS` after the first that is not."""
+        """The first line that is not blank, the blank ones above it, and the `N_TOP_ROWS` lines below it."""
         lines = (line.decode() for block in self.blocks(n_chars=TOP_CHARS) for line in block.data.splitlines())
         top = []
         for line in lines:
@@ -112,17 +111,21 @@ class Span:
         """An error at a line of this span. Only now are the lines before the span counted."""
         n_before = 0
         if self.start:
-            with replace(self, start=0, stop=self.start, encoding="latin-1")._open() as stream:
+            with self._open(0, self.start, "latin-1") as stream:
                 while chunk := self._read(stream, BLOCK_CHARS):
                     n_before += count_lines(chunk.encode("latin-1"))
         return self.file.error(problem, n_before + line)
 
+    def blame(self, lines: Any) -> Blame:
+        """A `Blame` for rows that start on these `lines` of the span."""
+        return lambda problem, row: self.error(problem, int(lines[row]))
+
     @contextlib.contextmanager
-    def _open(self) -> Iterator[io.TextIOWrapper]:
-        with self.file.open() if self.stop is None else self.file.open_seekable() as source:
-            stream = source if self.stop is None else source.get_stream(self.start, self.stop - self.start)
+    def _open(self, start: int, stop: int | None, encoding: str) -> Iterator[io.TextIOWrapper]:
+        with self.file.open() if stop is None else self.file.open_seekable() as source:
+            stream = source if stop is None else source.get_stream(start, stop - start)
             # Undecodable bytes become surrogates, so that `_encode` can say on which line they are.
-            yield io.TextIOWrapper(stream, self.encoding, errors="surrogateescape", newline="\n")
+            yield io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
 
     def _read(self, stream: io.TextIOWrapper, n_chars: int) -> str:
         try:
@@ -149,18 +152,11 @@ class Span:
         return f"this is not {self.encoding} text. Pass the file's own encoding, such as encoding='utf-16' or 'latin-1'"
 
 
-class UnfinishedRow(Exception):
-    """The row that starts on `line` of a span never ends."""
-
-    def __init__(self, line: int) -> None:
-        self.line = line
-
-
 @dataclass(frozen=True)
 class TextPiece(Piece):
     """A piece that is a span of a text file."""
 
-    span: Span
+    span: TextSpan
 
 
 def _next_line(source: pa.NativeFile, offset: int) -> int:

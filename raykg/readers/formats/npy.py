@@ -11,11 +11,10 @@ import pyarrow as pa
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from raykg.readers import interface
-from raykg.readers.columns import pick
+from raykg.readers.columns import numbered, pick
 from raykg.readers.files import Entry
 from raykg.readers.ids import Limits, id_table, limits
-from raykg.readers.interface import BATCH_ROWS, Ids, Nothing, Piece, Skipped
+from raykg.readers.interface import BATCH_ROWS, EmptyPiece, Ids, Piece, Skipped, row_runs
 from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
 
@@ -23,7 +22,7 @@ from raykg.readers.options import Options
 def open_npy(file: Entry, options: Options) -> list[Piece]:
     array = NpyFile.open(file)
     with blaming(file.path):
-        positions = pick([str(position) for position in range(array.n_column)], options)
+        positions = pick(numbered(array.n_column), options)
     return row_ranges([array], positions, limits(Ids()))
 
 
@@ -39,7 +38,7 @@ class NpyFile:
     is_fortran: bool
 
     @classmethod
-    def open(cls, file: Entry) -> NpyFile:
+    def open(cls, file: Entry, n_column: int | None = None) -> NpyFile:
         with file.open_seekable() as source, blaming(file.path):
             is_first_version = npy_format.read_magic(source) == (1, 0)
             read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
@@ -50,6 +49,8 @@ class NpyFile:
         array = cls(file, offset, dtype, shape[0], shape[1] if len(shape) == 2 else 1, is_fortran)
         if file.size != offset + array.n_row * array.row_bytes:
             raise file.error(f"expected {offset + array.n_row * array.row_bytes} bytes, found {file.size}")
+        if n_column not in (None, array.n_column):
+            raise file.error(f"expected {n_column} columns, found {array.n_column}")
         return array
 
     @property
@@ -71,9 +72,10 @@ class NpyFile:
 def row_ranges(arrays: Sequence[NpyFile], positions: Sequence[int], ends: Limits) -> list[Piece]:
     """Pieces of `arrays` side by side, whose columns at `positions` are the head, the relation and the tail."""
     name, row_bytes = " and ".join(array.file.path for array in arrays), sum(array.row_bytes for array in arrays)
-    runs = _runs(range(arrays[0].n_row), max(interface.PIECE_BYTES // row_bytes, 1))
-    pieces: list[Piece] = [RowRange(name, len(rows) * row_bytes, arrays, positions, ends, rows) for rows in runs]
-    return pieces or [Nothing(name)]
+    runs = row_runs(arrays[0].n_row, arrays[0].n_row * row_bytes)
+    return [
+        RowRange(name, len(run) * row_bytes, arrays, positions, ends, run) if run else EmptyPiece(name) for run in runs
+    ]
 
 
 @dataclass(frozen=True)
@@ -86,10 +88,6 @@ class RowRange(Piece):
     rows: range
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
-        for rows in _runs(self.rows, BATCH_ROWS):
+        for rows in (self.rows[start : start + BATCH_ROWS] for start in range(0, len(self.rows), BATCH_ROWS)):
             columns = [column for array in self.arrays for column in array.columns(rows)]
             yield id_table([columns[at] for at in self.positions], self.limits, blame_rows(self.name, rows.start))
-
-
-def _runs(rows: range, length: int) -> list[range]:
-    return [rows[start : start + length] for start in range(0, len(rows), length)]

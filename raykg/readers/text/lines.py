@@ -1,4 +1,4 @@
-"""What formats share in which each line is a record that stands alone."""
+"""The base class for formats with one self-contained record on each line, such as JSON Lines and N-Triples."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from raykg.readers.blocks import Block, TextPiece
 from raykg.readers.interface import Skipped
 from raykg.readers.messages import TO_SKIP, label_problem, shorten
 from raykg.readers.options import Options
 from raykg.readers.tables import first_bad_row
+from raykg.readers.text.blocks import TextBlock, TextPiece
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,10 @@ class LinePiece(TextPiece):
 
     options: Options
 
-    @abstractmethod
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
         """The rows, and the number of literals left out. Raises ValueError if the block needs a closer look."""
+        rows, n_literals = self._parse_line(data)
+        return self._table(rows), n_literals
 
     @abstractmethod
     def _parse_line(self, line: bytes) -> tuple[Sequence[Sequence[str | None]], int]:
@@ -42,10 +43,10 @@ class LinePiece(TextPiece):
                 skipped.literals[self.name] += n_literals
             yield table
 
-    def _line_by_line(self, block: Block, skipped: Skipped) -> tuple[pa.Table, int]:
+    def _line_by_line(self, block: TextBlock, skipped: Skipped) -> tuple[pa.Table, int]:
         good: list[Sequence[str | None]] = []
         n_literals = 0
-        for n_before, line in enumerate(block.data.splitlines()):
+        for number, line in enumerate(block.data.splitlines(), block.line):
             try:
                 rows, n_left_out = self._parse_line(line) if line.strip() else ([], 0)
                 for row in rows:
@@ -53,7 +54,7 @@ class LinePiece(TextPiece):
                         raise ValueError(problem)
             except ValueError as error:
                 if not self.options.skip_bad_rows:
-                    raise block.error(f"{error}: {shorten(line.decode())}. {TO_SKIP}", n_before) from None
+                    raise self.span.error(f"{error}: {shorten(line.decode())}. {TO_SKIP}", number) from None
                 skipped.rows[self.name] += 1
             else:
                 good += rows

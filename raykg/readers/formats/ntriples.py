@@ -4,25 +4,19 @@ from __future__ import annotations
 
 from types import ModuleType
 
-import pyarrow as pa
-
-from raykg.readers.blocks import Span
 from raykg.readers.files import Entry
 from raykg.readers.interface import Piece
-from raykg.readers.lines import LinePiece
 from raykg.readers.options import Options
+from raykg.readers.text.blocks import TextSpan
+from raykg.readers.text.lines import LinePiece
 
 
 def open_ntriples(file: Entry, options: Options) -> list[Piece]:
     _oxigraph()
-    return [NTriples(file.path, span.n_bytes, span, options) for span in Span(file, options.encoding).split()]
+    return [NTriples(file.path, span.n_bytes, span, options) for span in TextSpan(file, options.encoding).split()]
 
 
 class NTriples(LinePiece):
-    def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
-        rows, n_literals = self._parse_line(data)
-        return self._table(rows), n_literals
-
     def _parse_line(self, line: bytes) -> tuple[list[tuple[str, str, str]], int]:
         rdf = _oxigraph()
         rows, n_literals = [], 0

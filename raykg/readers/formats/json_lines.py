@@ -10,20 +10,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from raykg.readers.blocks import Span
 from raykg.readers.columns import pick
 from raykg.readers.files import Entry
-from raykg.readers.interface import Nothing, Piece
-from raykg.readers.lines import LinePiece
+from raykg.readers.interface import EmptyPiece, Piece
 from raykg.readers.messages import blaming, shorten
 from raykg.readers.options import Options
+from raykg.readers.text.blocks import TextSpan
+from raykg.readers.text.lines import LinePiece
 
 
 def open_json_lines(file: Entry, options: Options) -> list[Piece]:
-    whole = Span(file, options.encoding)
+    whole = TextSpan(file, options.encoding)
     top = whole.top_lines()
     if not any(map(str.strip, top)):
-        return [Nothing(file.path)]
+        return [EmptyPiece(file.path)]
     examples: dict[str, Any] = {}
     for line in top:
         with contextlib.suppress(ValueError):  # The piece reports it, or skips it.

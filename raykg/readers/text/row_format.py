@@ -10,12 +10,12 @@ from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES
 from raykg.readers.messages import blaming, label_problem
 from raykg.readers.options import Options
-from raykg.readers.text import Row
+from raykg.readers.text.dialect import Row
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Where one file has each of its `roles`.
+class RowFormat:
+    """Which field of a file's rows holds each of the `roles`, and how wide the rows are.
 
     After `n_skipped_lines`, most rows have `width` fields. Those from `n_column` on are only trailing separators.
     """
@@ -46,7 +46,7 @@ class Layout:
         return tuple(row.fields[position] for position in self.positions)
 
 
-def find_layout(file: Entry, top: list[Row], options: Options) -> Layout:
+def find_row_format(file: Entry, top: list[Row], options: Options) -> RowFormat:
     """`top` starts at the header's line if the options give one."""
     if options.roles == NODE_ROLES:
         # `header` is the triples' option. Skipping a title is safe here: an entity that it hid would have no type.
@@ -70,7 +70,7 @@ def find_layout(file: Entry, top: list[Row], options: Options) -> Layout:
     min_width = max(max(positions) + 1, first.n_filled if header else 0)
     widths = [len(row.fields) for row in body if len(row.fields) >= min_width and row.n_filled <= len(names)]
     width = _commonest(widths or [len(names)])
-    return Layout(options.all_roles, positions, header, by_name, n_skipped_lines, len(names), width)
+    return RowFormat(options.all_roles, positions, header, by_name, n_skipped_lines, len(names), width)
 
 
 def doubt_about_header(row: Row, reason: str) -> str:
@@ -105,7 +105,7 @@ def _starts_with_header(file: Entry, top: list[Row], options: Options) -> bool:
 
 
 def _reads_like_names(top: list[Row]) -> bool:
-    """Words such as `from` and `to` are labels after all if the relation recurs, or in the lone triple `h r t`."""
+    """Whether the first row has words such as `from` and `to`, and no other row shows that it is a triple."""
     first, *rest = (row.fields for row in top)
     is_triple = any(row[1:2] == first[1:2] and row != first for row in rest) if rest else max(map(len, first)) == 1
     return len(hinted_roles(first)) >= 2 and not is_triple

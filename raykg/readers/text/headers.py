@@ -1,4 +1,4 @@
-"""Faults in headers that show only when the TSV and CSV files of an input are seen together."""
+"""Checks the headers of an input's TSV and CSV files against each other and against the triples."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
-from typing import Sequence
+from typing import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykg.readers.delimited import DelimitedPiece
 from raykg.readers.interface import ROLES, Piece
-from raykg.readers.layout import doubt_about_header
 from raykg.readers.options import Options
+from raykg.readers.text.delimited import DelimitedPiece
+from raykg.readers.text.row_format import doubt_about_header
 
 Triple = Sequence[str]
 
@@ -30,21 +29,22 @@ def check_headers(pieces: Iterable[Piece], options: Options) -> None:
     delimited = [piece for piece in pieces if isinstance(piece, DelimitedPiece)]
     starts = [piece for piece in delimited if piece.span.start == 0]
     _check_agreement(starts)
-    if options.header is None and not all(piece.layout.header for piece in starts):
+    if options.header is None and not all(piece.row_format.header for piece in starts):
         _check_first_rows(starts, delimited)
 
 
 def _check_agreement(files: Sequence[DelimitedPiece]) -> None:
     """Refuses a file whose columns were taken by position when another file's header casts doubt on that."""
-    headed = {(file.layout.header, file.layout.positions): file.name for file in files if file.layout.header}
+    formats = {file.name: file.row_format for file in files}
+    headed = {(each.header, each.positions): name for name, each in formats.items() if each.header}
     for file in files:
-        for (header, positions), other in () if file.layout.by_name else headed.items():
-            if file.layout.header and file.layout.header != header:
+        for (header, positions), other in () if file.row_format.by_name else headed.items():
+            if file.row_format.header and file.row_format.header != header:
                 raise file.span.file.error(
-                    f"its header would be {file.layout.header}, but that of {other!r} is {header}. "
+                    f"its header would be {file.row_format.header}, but that of {other!r} is {header}. "
                     "With header= set, every file needs the same header"
                 )
-            if file.layout.positions != positions:
+            if file.row_format.positions != positions:
                 raise file.span.file.error(
                     f"it has no header, and {other!r} has the columns {header}, so its order is unclear. "
                     f"Add a header, or pass columns={positions[:3]} if the order is the same"
@@ -52,13 +52,13 @@ def _check_agreement(files: Sequence[DelimitedPiece]) -> None:
 
 
 def _check_first_rows(files: Sequence[DelimitedPiece], pieces: Sequence[DelimitedPiece]) -> None:
-    """A header with unknown names gives itself away by sharing no label with the triples."""
+    """Refuses, or warns of, a first row that shares no label with the triples and so may be an unknown header."""
     tops = {file: file.top_triples() for file in files}
-    sample = [file.layout.labels(row)[:3] for file, rows in tops.items() for row in rows]
+    sample = [file.row_format.labels(row)[:3] for file, rows in tops.items() for row in rows]
     for file, rows in tops.items():
-        if file.layout.header or not rows:
+        if file.row_format.header or not rows:
             continue
-        first = file.layout.labels(rows[0])[:3]
+        first = file.row_format.labels(rows[0])[:3]
         if first == _PANDAS_NAMES and file.dialect.quoting:
             doubt = file.span.error(doubt_about_header(rows[0], "pandas writes it for unnamed columns"), rows[0].line)
             is_likely, is_possible = _pattern(first) not in (_pattern(row) for row in sample if row != first), True
@@ -86,7 +86,7 @@ def _unrelated_rows(first: Triple, sample: Sequence[Triple], pieces: Sequence[Pi
 
 
 def _pattern(triple: Triple) -> list[str]:
-    """What `Q1 P31 Q5` has in common with `Q42 P19 Q350`."""
+    """The labels with every number replaced by 0, so that `Q1 P31 Q5` and `Q42 P19 Q350` are equal."""
     return [re.sub(r"\d+", "0", label) for label in triple]
 
 
@@ -100,6 +100,6 @@ def _shared_further_down(triple: Triple, pieces: Sequence[Piece]) -> bool:
 
 
 def _hang_together(triples: Sequence[Triple]) -> bool:
-    """Whether nine in ten share a label with another, so that one which does not is remarkable."""
+    """Whether nine in ten triples share a label with another one."""
     counts = Counter(label for triple in triples for label in set(triple))
     return 10 * sum(all(counts[label] == 1 for label in triple) for triple in triples) <= len(triples)

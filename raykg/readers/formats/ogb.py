@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from raykg.readers.files import Entry, glob
+from raykg.readers.formats.pickles import load_dict
 from raykg.readers.ids import Limits, check_count, checked_ids, id_table, labels_by_id, limits
 from raykg.readers.interface import ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped
 from raykg.readers.messages import blame_rows, blaming, shorten
 from raykg.readers.options import Options
-from raykg.readers.pickles import load_dict
 from raykg.readers.splits import named_splits
-from raykg.readers.tables import as_text, reading_as
+from raykg.readers.tables import as_text
 
 
 def open_ogb(root: Entry, options: Options) -> Input:
@@ -34,7 +34,7 @@ def open_ogb(root: Entry, options: Options) -> Input:
         ids = replace(ids, n_relation=len(_labels(names)), relation_labels=partial(_labels, names))
 
     files = named_splits(trains[0].folder, "{}.pt")
-    splits = {part: Split(file.path, file.size, file, limits(ids), type_counts) for part, file in files.items()}
+    splits = {part: PickledSplit(file.path, file.size, file, limits(ids), type_counts) for part, file in files.items()}
     heads, tails = (
         {part: partial(split.candidates, role) for part, split in splits.items() if part != "train"}
         for role in ("head", "tail")
@@ -44,7 +44,7 @@ def open_ogb(root: Entry, options: Options) -> Input:
 
 
 @dataclass(frozen=True)
-class Split(Piece):
+class PickledSplit(Piece):
     """One pickle, which can only be read whole. With `type_counts`, its entity ids are local to their types."""
 
     file: Entry
@@ -129,23 +129,18 @@ def _only_count(column: pa.ChunkedArray, what: str) -> int:
 
 def _typed_labels(files: Mapping[str, Entry], counts: Mapping[str, int]) -> pa.LargeStringArray:
     # The type is part of the label, because biokg's diseases and side effects draw on the same names.
-    labels = [
-        pc.utf8_replace_slice(_labels(file, counts[kind]), 0, 0, replacement=f"{kind}:") for kind, file in files.items()
-    ]
-    return pa.concat_arrays(labels)
+    labels = {f"{kind}:": _labels(file, counts[kind]) for kind, file in files.items()}
+    return pa.concat_arrays([pc.utf8_replace_slice(names, 0, 0, prefix) for prefix, names in labels.items()])
 
 
 def _labels(file: Entry, count: int | None = None) -> pa.LargeStringArray:
-    table = _read_csv(
-        file,
-        csv.ReadOptions(column_names=["id", "label"], skip_rows=1),
-        csv.ConvertOptions(column_types={"id": pa.int64(), "label": pa.large_string()}, null_values=[]),
-    )
+    types = csv.ConvertOptions(column_types={"id": pa.int64(), "label": pa.large_string()}, null_values=[])
+    table = _read_csv(file, csv.ReadOptions(column_names=["id", "label"], skip_rows=1), types)
     if count not in (None, len(table)):
         raise file.error(f"found {len(table)} labels for {count} entities")
     return labels_by_id(table["id"].to_numpy(), table["label"], lambda problem, row: file.error(problem, row + 2))
 
 
 def _read_csv(file: Entry, read: csv.ReadOptions = None, convert: csv.ConvertOptions = None) -> pa.Table:
-    with reading_as("CSV", file), file.open() as stream:
+    with file.reading_as("CSV"), file.open() as stream:
         return csv.read_csv(stream, read, convert_options=convert)

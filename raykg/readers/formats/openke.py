@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from raykg.readers.blocks import Span
 from raykg.readers.files import Entry
-from raykg.readers.id_files import LabelFile, ids_of, open_id_triples
+from raykg.readers.formats.id_files import LabelFile, ids_of, open_id_triples
 from raykg.readers.interface import Input
 from raykg.readers.options import Options
 from raykg.readers.splits import named_splits
+from raykg.readers.text.blocks import TextSpan
 
 MARKERS = ("train2id.txt", "valid2id.txt", "test2id.txt", "entity2id.txt", "relation2id.txt")
 
@@ -17,7 +17,7 @@ _ORDER = ("head", "tail", "relation")
 def open_openke(root: Entry, options: Options) -> Input:
     splits = named_splits(root, "{}2id.txt")
     entities, relations = (
-        LabelFile(Span(file, options.encoding), label_first=True, has_count=True) if file else None
+        LabelFile(TextSpan(file, options.encoding), label_first=True, has_count=True) if file else None
         for file in map(root.folder.find, ("entity2id.txt", "relation2id.txt"))
     )
     ids = ids_of(entities, relations)

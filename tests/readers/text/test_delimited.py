@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from raykg.graph.dataset import KGDataset
-from raykg.readers.blocks import MAX_LINE_BYTES
 from raykg.readers.interface import MAX_LABEL_BYTES
+from raykg.readers.text.blocks import MAX_LINE_BYTES
 from readers.graphs import AB, labelled
 
 MANY = "".join(f"e{n},r{n % 3},e{n + 1}\n" for n in range(150))

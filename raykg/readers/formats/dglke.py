@@ -8,20 +8,19 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykg.readers.blocks import Span, TextPiece
-from raykg.readers.delimited import DelimitedPiece, open_tsv
 from raykg.readers.files import Entry
-from raykg.readers.id_files import LabelFile, ids_of
+from raykg.readers.formats.id_files import LabelFile, ids_of
 from raykg.readers.interface import ROLES, Input, Piece, Skipped
 from raykg.readers.messages import shorten
 from raykg.readers.options import Options
 from raykg.readers.splits import find_splits, require
+from raykg.readers.text.blocks import TextPiece, TextSpan
+from raykg.readers.text.delimited import DelimitedPiece, open_delimited
 
 
 def open_dglke(root: Entry, options: Options) -> Input:
-    entities, relations = (
-        LabelFile(Span(require(root.folder, name), options.encoding)) for name in ("entities.dict", "relations.dict")
-    )
+    dictionaries = (require(root.folder, name) for name in ("entities.dict", "relations.dict"))
+    entities, relations = (LabelFile(TextSpan(file, options.encoding)) for file in dictionaries)
     # The dictionaries decide what a label is, so nothing needs guessing about a first row or about quotes.
     plain = replace(options, format="tsv", header=options.header or options.names_columns)
 
@@ -31,7 +30,7 @@ def open_dglke(root: Entry, options: Options) -> Input:
         return LookedUp(piece.name, piece.n_bytes, piece.span, piece, entities, relations)
 
     pieces = {
-        part: [looked_up(piece) for file in files for piece in open_tsv(file, plain)]
+        part: [looked_up(piece) for file in files for piece in open_delimited(file, plain)]
         for part, files in find_splits(root, []).items()
     }
     return Input(root.path, pieces, ids_of(entities, relations))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from raykg.readers import arrow, delimited, dglke, json_lines, libkge, npy, ntriples, ogb, openke, parquet, wikikg90m
 from raykg.readers.files import Entry, glob
+from raykg.readers.formats import arrow, dglke, json_lines, libkge, npy, ntriples, ogb, openke, parquet, wikikg90m
 from raykg.readers.interface import Input, Piece
 from raykg.readers.options import Options
+from raykg.readers.text.delimited import open_delimited
 
 
 class FileFormat(NamedTuple):
-    """A format in which each file stands alone. It `takes` some of the options that only some formats do."""
+    """A format in which each file stands alone. `takes` lists the format-specific options that it accepts."""
 
     suffixes: tuple[str, ...]
     open: Callable[[Entry, Options], list[Piece]]
@@ -29,11 +31,11 @@ class FolderFormat(NamedTuple):
 
 
 TABLE_OPTIONS = ("columns", "type_columns")
-_TEXT_OPTIONS = ("columns", "delimiter", "header", "encoding")
+_TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding")
 
 FILE_FORMATS = {
-    "tsv": FileFormat((".tsv", ".txt", ".sif"), delimited.open_tsv, (*_TEXT_OPTIONS, "type_columns")),
-    "csv": FileFormat((".csv",), delimited.open_csv, (*_TEXT_OPTIONS, "type_columns")),
+    "tsv": FileFormat((".tsv", ".txt", ".sif"), open_delimited, _TEXT_OPTIONS),
+    "csv": FileFormat((".csv",), partial(open_delimited, delimiters=",;\t", quoting=True), _TEXT_OPTIONS),
     "parquet": FileFormat((".parquet", ".pq"), parquet.open_parquet, TABLE_OPTIONS),
     "arrow": FileFormat((".arrow", ".arrows", ".feather", ".ipc"), arrow.open_arrow, TABLE_OPTIONS),
     "jsonl": FileFormat((".jsonl", ".ndjson", ".json"), json_lines.open_json_lines, (*TABLE_OPTIONS, "encoding")),
@@ -42,7 +44,9 @@ FILE_FORMATS = {
 }
 FOLDER_FORMATS = {
     "openke": FolderFormat(openke.MARKERS, openke.open_openke, ("encoding",)),
-    "dglke": FolderFormat(("entities.dict", "relations.dict"), dglke.open_dglke, _TEXT_OPTIONS),
+    "dglke": FolderFormat(
+        ("entities.dict", "relations.dict"), dglke.open_dglke, ("columns", "delimiter", "header", "encoding")
+    ),
     "libkge": FolderFormat(("*.del",), libkge.open_libkge, ("encoding",)),
     "ogb": FolderFormat(("split/*/train.pt",), ogb.open_ogb),
     "wikikg90mv2": FolderFormat(("processed/train_hrt.npy", "train_hrt.npy"), wikikg90m.open_wikikg90m),
