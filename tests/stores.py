@@ -50,6 +50,30 @@ def assert_holds(store, dataset, n_shard=N_SHARD, seed=SEED):
         assert_same_set(store.triples(split), in_memory(dataset, split, n_shard=n_shard, seed=seed))
 
 
+def assert_reads_alike(actual, expected):
+    """Compares two graphs, each a dataset or a store, through all that they have in common."""
+    for name in ("n_entity", "n_relation_type", "entity_dict", "relation_dict", "type_dict"):
+        assert getattr(actual, name) == getattr(expected, name), name
+    for name in ("type_offsets", "splits", "extra_dtypes", "extra_dict"):
+        assert list((getattr(actual, name) or {}).items()) == list((getattr(expected, name) or {}).items()), name
+    assert_same_arrays(actual, expected, "entity_types")
+    names = list(expected.extra_dtypes)
+    for split in expected.splits:
+        reads = [("read_triples",), ("read_candidates", "head"), ("read_candidates", "tail")]
+        for method, *arguments in reads + [("read_column", name) for name in names]:
+            found, wanted = (getattr(graph, method)(split, *arguments) for graph in (actual, expected))
+            np.testing.assert_array_equal(found, wanted, method, strict=True)
+            assert found is None or (found.flags.c_contiguous and not found.flags.writeable)
+        whole = [(expected.read_triples(split), {name: expected.read_column(split, name) for name in names})]
+        assert _sorted_rows(actual.iter_triples(split, names)) == _sorted_rows(expected.iter_triples(split, names))
+        assert _sorted_rows(actual.iter_triples(split, names)) == _sorted_rows(whole)
+
+
+def _sorted_rows(chunks):
+    rows = (zip(triples.tolist(), *(each.tolist() for each in columns.values())) for triples, columns in chunks)
+    return sorted(repr(row) for chunk in rows for row in chunk)
+
+
 def in_input_order(triples):
     """[triple, 3] in global ids."""
     return triples._global_triples()[np.argsort(triples.triple_sort_idx)]

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raykg.graph.vocabulary import Labels, encode
+from raykg.graph.labels import Labels
+from raykg.graph.numbering import encode
 from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped
 from raykg.readers.node_tables import open_node_table
 from raykg.readers.options import Options

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
 from raykg.graph import findings
+from raykg.graph.arguments import by_split, counted_labels, input_rows, named
 from raykg.graph.assembly import assemble, read_types
 from raykg.graph.candidates import checked_candidates
+from raykg.graph.entity_types import checked_types
+from raykg.graph.extra import checked_extra
+from raykg.graph.labels import Labels
+from raykg.graph.numbering import encode
 from raykg.graph.splitting import split_rows
-from raykg.graph.vocabulary import Labels, encode
+from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns
 from raykg.readers.frames import triple_table
 from raykg.readers.interface import Skipped
 from raykg.readers.pieces import open_input
@@ -48,22 +54,32 @@ class KGDataset:
         type_offsets: Mapping[str, int] | None = None,
         neg_heads: Mapping[str, ArrayLike] | None = None,
         neg_tails: Mapping[str, ArrayLike] | None = None,
+        *,
+        extra: Mapping[str, Mapping[str, ArrayLike]] | None = None,
+        extra_dict: Mapping[str, Iterable[Any]] | None = None,
+        entity_types: ArrayLike | None = None,
+        type_dict: Iterable[str] | None = None,
     ) -> None:
         self.n_entity = checks.integer("n_entity", n_entity, 1, checks.MAX_ID)
         self.n_relation_type = checks.integer("n_relation_type", n_relation_type, 1, checks.MAX_ID)
         limits = (self.n_entity, self.n_relation_type, self.n_entity)
         self.triples = {
-            part: checks.ids(f"triples[{part!r}]", values, ("triple", 3), limits)
-            for part, values in _named("triples", triples).items()
+            split: checks.ids(f"triples[{split!r}]", values, ("triple", 3), limits)
+            for split, values in named("triples", triples).items()
         }
         if not self.triples:
             raise ValueError("triples must have at least one split, such as {'train': array}")
-        self.original_triple_ids = self._input_rows(original_triple_ids)
-        self.entity_dict = _labels("entity_dict", entity_dict, "n_entity", self.n_entity)
-        self.relation_dict = _labels("relation_dict", relation_dict, "n_relation_type", self.n_relation_type)
-        self.type_offsets = _type_offsets(type_offsets, self.n_entity)
-        self.neg_heads = self._candidates("neg_heads", neg_heads)
-        self.neg_tails = self._candidates("neg_tails", neg_tails)
+        self.original_triple_ids = self._checked_rows(original_triple_ids)
+        self.entity_dict = counted_labels("entity_dict", entity_dict, "n_entity", self.n_entity)
+        self.relation_dict = counted_labels("relation_dict", relation_dict, "n_relation_type", self.n_relation_type)
+        self._types = checked_types(self.n_entity, type_offsets, entity_types, type_dict)
+        self.type_offsets = None if self._types is None else self._types.offsets
+        self.type_dict = None if self._types is None else Labels(self._types.names)
+        self.neg_heads = self._checked_candidates("neg_heads", neg_heads)
+        self.neg_tails = self._checked_candidates("neg_tails", neg_tails)
+        self.extra, self.extra_dict = checked_extra(
+            {} if extra is None else extra, {} if extra_dict is None else extra_dict, self.splits
+        )
         self.skipped_rows: dict[str, int] = {}
         self.skipped_literals: dict[str, int] = {}
 
@@ -82,6 +98,7 @@ class KGDataset:
         entity_types: Any = None,
         type_columns: Sequence[str | int] | None = None,
         drop_duplicates: bool = False,
+        **options: Any,
     ) -> KGDataset:
         """Reads triples, keeping their order, and any ids that they bring. Labels get ids in order of UTF-8 bytes.
 
@@ -102,6 +119,7 @@ class KGDataset:
             type_columns: The columns with the head's type and the tail's. With `entity_types`, the node table's
                 columns with the label and the type.
             drop_duplicates: Keep only the first of equal triples within each split.
+            options: Further options of the readers, which docs/inputs.md lists.
 
         Raises:
             FileNotFoundError: Nothing is at `path`.
@@ -119,6 +137,7 @@ class KGDataset:
             keep_literals=keep_literals,
             entity_types=entity_types,
             type_columns=type_columns,
+            **options,
         )
         skipped = Skipped()
         graph = assemble(opened, skipped)
@@ -181,6 +200,49 @@ class KGDataset:
         triples, entities, relations, type_offsets = encode(tables, types)
         return cls(len(entities), len(relations), triples, None, entities, relations, type_offsets)
 
+    @cached_property
+    def entity_types(self) -> NDArray[np.int32] | None:
+        """int32 [entity]: each entity's type, whose name is in `type_dict`. None without types."""
+        return None if self._types is None else self._types.by_entity(self.n_entity)
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """The number of triples in each split."""
+        return {split: len(triples) for split, triples in self.triples.items()}
+
+    @property
+    def extra_dtypes(self) -> dict[str, np.dtype[Any]]:
+        """The dtype of each extra column."""
+        return {name: values.dtype for name, values in next(iter(self.extra.values())).items()}
+
+    def read_triples(self, split: str) -> NDArray[np.int32]:
+        """Returns `triples[split]`, as a `Store` would. An unknown split is a `ValueError`."""
+        return self.triples[checks.choice("split", split, self.triples)]
+
+    def read_column(self, split: str, name: str) -> NDArray[Any]:
+        """Returns `extra[split][name]`, as a `Store` would. An unknown split or name is a `ValueError`."""
+        checked_columns(self, [name])
+        return self.extra[checks.choice("split", split, self.triples)][name]
+
+    def read_candidates(self, split: str, side: str) -> NDArray[np.int32] | None:
+        """Returns a split's candidates for the `side` "head" or "tail", as a `Store` would, or None if it has none."""
+        candidates = self.neg_heads if checks.choice("side", side, SIDES) == "head" else self.neg_tails
+        return (candidates or {}).get(checks.choice("split", split, self.triples))
+
+    def iter_triples(self, split: str, columns: Sequence[str] = ()) -> Iterator[TripleChunk]:
+        """Goes through a split in chunks, as a `Store` would.
+
+        Args:
+            split: The split's name.
+            columns: The names of the extra columns to include.
+
+        Returns:
+            An iterator of pairs: int32 [triple, 3], and a dict with an array [triple] for each of `columns`.
+        """
+        triples, names = self.read_triples(split), checked_columns(self, columns)
+        runs = (slice(start, start + TRIPLES_AT_A_TIME) for start in range(0, len(triples), TRIPLES_AT_A_TIME))
+        return ((triples[run], {name: self.extra[split][name][run] for name in names}) for run in runs)
+
     def audit(self) -> dict[str, dict[str, int]]:
         """Counts, for each split, what colours a model's scores.
 
@@ -194,59 +256,20 @@ class KGDataset:
         sizes = ", ".join(f"{part!r}: {len(triples):,}" for part, triples in self.triples.items())
         return f"<KGDataset: {self.n_entity:,} entities, {self.n_relation_type:,} relations, triples {{{sizes}}}>"
 
-    def _n_triple(self, name: str, part: str) -> int:
-        return len(self.triples[checks.choice(f"a split of {name}", part, self.triples)])
-
-    def _input_rows(self, given: Mapping[str, ArrayLike] | None) -> dict[str, NDArray[np.int64]] | None:
-        if given is None:
-            return None
-        checked = {}
-        for part, values in _named("original_triple_ids", given).items():
-            name, rows = f"original_triple_ids[{part!r}]", np.asarray(values)
-            n_triple = self._n_triple("original_triple_ids", part)
-            if rows.shape != (n_triple,):
-                raise ValueError(f"{name} must have shape [{n_triple}], a row for each triple, not {list(rows.shape)}")
-            if rows.size and rows.dtype.kind not in "iu":
-                raise TypeError(f"{name} must hold integers, not {rows.dtype}")
-            if rows.size and rows.min() < 0:
-                raise ValueError(f"{name} holds {rows.min()}, but rows count from 0")
-            checked[part] = checks.frozen(np.ascontiguousarray(rows, np.int64))
-        return checked
-
-    def _candidates(self, name: str, given: Mapping[str, ArrayLike] | None) -> dict[str, NDArray[np.int32]] | None:
+    def _checked_rows(self, given: Mapping[str, ArrayLike] | None) -> dict[str, NDArray[np.int64]] | None:
         if given is None:
             return None
         return {
-            part: checked_candidates(f"{name}[{part!r}]", rows, self._n_triple(name, part), "triples", self.n_entity)
-            for part, rows in _named(name, given).items()
+            split: input_rows(f"original_triple_ids[{split!r}]", rows, self.splits[split])
+            for split, rows in by_split("original_triple_ids", given, self.splits).items()
         }
 
-
-def _named(name: str, value: Any) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise TypeError(f"{name} must be a dict keyed by name, not {type(value).__name__}")
-    for key in value:
-        checks.instance(f"the key {key!r} of {name}", key, str)
-    return value
-
-
-def _labels(name: str, given: Iterable[str] | None, count_name: str, count: int) -> Labels | None:
-    if given is None:
-        return None
-    labels = Labels(given, name)
-    if len(labels) != count:
-        raise ValueError(f"{name} has {len(labels)} labels, but {count_name} is {count}")
-    return labels
-
-
-def _type_offsets(given: Mapping[str, int] | None, n_entity: int) -> dict[str, int] | None:
-    if given is None:
-        return None
-    offsets = {
-        kind: checks.integer(f"type_offsets[{kind!r}]", first, 0, n_entity)
-        for kind, first in _named("type_offsets", given).items()
-    }
-    firsts = list(offsets.values())
-    if firsts[:1] != [0] or firsts != sorted(firsts):
-        raise ValueError(f"type_offsets must start at 0 and never descend, not {offsets}")
-    return offsets
+    def _checked_candidates(
+        self, name: str, given: Mapping[str, ArrayLike] | None
+    ) -> dict[str, NDArray[np.int32]] | None:
+        if given is None:
+            return None
+        return {
+            split: checked_candidates(f"{name}[{split!r}]", rows, self.splits[split], "triples", self.n_entity)
+            for split, rows in by_split(name, given, self.splits).items()
+        }

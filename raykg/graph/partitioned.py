@@ -221,7 +221,7 @@ class PartitionedTripleSet:
     def _identity(self) -> dict[str, Any]:
         return {
             "n_shard": self._n_shard,
-            "sharding": self.sharding._fingerprint,
+            "sharding": self.sharding.fingerprint,
             "partition_mode": self.partition_mode,
             "triples": self._fingerprint,
         }

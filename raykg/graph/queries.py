@@ -47,7 +47,7 @@ class KnownTriples:
 
     def _checked(self, part: Any) -> PartitionedTripleSet:
         checked = checks.instance("each of known", part, PartitionedTripleSet)
-        if checked.sharding._fingerprint != self._triples.sharding._fingerprint:
+        if checked.sharding.fingerprint != self._triples.sharding.fingerprint:
             raise ValueError("a set in known has another sharding than the set being sampled; partition both with one")
         if checked.dummy != "none":
             raise ValueError("queries without ground truth are no known triples; pass the true triples as known")

@@ -149,7 +149,8 @@ class Sharding:
             raise ValueError(f"cannot load a sharding from {os.fspath(path)}: {error}") from error
 
     @cached_property
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
+        """A short hash that is equal for two shardings exactly if they put every entity in the same shard and row."""
         return digest(self.shard_and_idx_to_entity, self.shard_counts)
 
     def __repr__(self) -> str:

@@ -109,7 +109,7 @@ class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
         if self._draws is not None:
             per_shard = grid.n_shard * grid.negative_rows(self._draws.flat) * self._draws.n_negative
             checks.integer("the number of negatives that a shard supplies for one batch", per_shard, 1, 2**32)
-        if self.sharding is not None and self.sharding._fingerprint != triples.sharding._fingerprint:
+        if self.sharding is not None and self.sharding.fingerprint != triples.sharding.fingerprint:
             raise ValueError(
                 f"the negative sampler's {self.sharding} is not the triples' {triples.sharding}, or has another seed; "
                 "pass triples.sharding to it"

@@ -34,7 +34,7 @@ def triple_job(sampler: ShardedBatchSampler, layout: str, fields: tuple[str, ...
         n_steps=sampler._n_steps,
         shard_bs=sampler.shard_bs,
         shard_counts=triples.sharding.shard_counts,
-        sharding_digest=triples.sharding._fingerprint,
+        sharding_digest=triples.sharding.fingerprint,
         draws=draws,
         local_sampling=bool(sampler.negative_sampler.local_sampling),
         mask_on_gather=getattr(built_in, "mask_on_gather", False) and not is_global,

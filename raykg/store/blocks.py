@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from raykg.checks import frozen
 from raykg.graph.partition import HEAD, TAIL, sizes_around
 from raykg.store.files import StoreFiles
-from raykg.store.manifest import CANDIDATES, Split, shard_file, shared_candidates_file
+from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file, shared_candidates_file
 from raykg.store.sharding import StoredSharding
 
 _SWAPPED = {"neg_heads": "neg_tails", "neg_tails": "neg_heads"}
@@ -34,7 +34,7 @@ class Blocks:
     inverse: bool
 
     @property
-    def split(self) -> Split:
+    def split(self) -> StoredSplit:
         return self.files.manifest.splits[self.name]
 
     @cached_property

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.checks import frozen
 from raykg.store.columns import to_numpy
 from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import MANIFEST, Manifest
@@ -62,7 +63,7 @@ class StoreFiles:
                 raise self._data.damaged(name, f"its shape is {list(array.shape)}, not the manifest's {list(shape)}")
             # Views keep only the array that owns the memory alive, not the ones in between.
             _in_use[key] = owner = array.base if isinstance(array.base, np.ndarray) else array
-        return owner.reshape(shape)
+        return frozen(owner.reshape(shape))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"folder": self.folder, "checksum": self.checksum}

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from raykg.graph.partition import HEAD, TAIL
 from raykg.store.folder import Folder, Seal
 
-FORMAT, VERSION = "raykg-store", 1
+FORMAT, VERSIONS = "raykg-store", (1, 2)
 MANIFEST = "manifest.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 MAX_SHARDS = 1024  # the manifest counts the triples of every pair of shards
 
+TYPES_FILE = "entity-types.arrow"
 CANDIDATES = {HEAD: "neg_heads", TAIL: "neg_tails"}
 
 
@@ -33,11 +34,18 @@ def sharding_file(table: str) -> str:
 
 
 def label_file(kind: str, number: int) -> str:
-    """`kind` is "entity" or "relation"."""
+    """One of the files with the labels of a `kind`: "entity", "relation", or what `stored_name` gives."""
     return f"{kind}-labels.{number:06}.arrow"
 
 
-class Split(NamedTuple):
+def stored_name(place: int) -> str:
+    """What file names call the extra column at `place` among them, since its own name may hold any character."""
+    return f"extra_{place}"
+
+
+class StoredSplit(NamedTuple):
+    """What the manifest says of one split."""
+
     counts: list[list[int]]
     """[head shard, tail shard]"""
     digests: list[str]
@@ -47,6 +55,8 @@ class Split(NamedTuple):
 
 
 class Manifest(NamedTuple):
+    """All that a store says about itself. The fields are the keys of the JSON file, which docs/store.md explains."""
+
     data_folder: str
     n_entity: int
     n_relation_type: int
@@ -56,17 +66,30 @@ class Manifest(NamedTuple):
     shard_counts: list[int]
     entity_type_counts: list[list[int]] | None
     sharding_digest: str
-    splits: dict[str, Split]
+    splits: dict[str, StoredSplit]
     files: dict[str, Seal]
+    extra: dict[str, str] | None = None
+    """Since version 2: the NumPy dtype of each extra column, if there are any."""
+    type_names: list[str] | None = None
+    """Since version 2: the names of the types, if they are no ranges and so are in `TYPES_FILE`."""
+
+    @property
+    def version(self) -> int:
+        """The oldest format version that can hold this store, so that earlier releases open what they can."""
+        return 1 if self.extra is None and self.type_names is None else 2
 
     @property
     def checksum(self) -> str:
+        """A hash of everything in the manifest, and through it of every file."""
         return _checksum(self._content())
 
     def _content(self) -> dict[str, Any]:
         files = {name: seal._asdict() for name, seal in sorted(self.files.items())}
         splits = {name: split._asdict() for name, split in self.splits.items()}
-        return {"format": FORMAT, "version": VERSION, **self._asdict(), "splits": splits, "files": files}
+        content = {"format": FORMAT, "version": self.version, **self._asdict(), "splits": splits, "files": files}
+        if self.version == 1:
+            del content["extra"], content["type_names"]
+        return content
 
     def publish(self, folder: Folder) -> None:
         """Turns `folder`, whose data must be complete, into a store in one step."""
@@ -79,6 +102,7 @@ class Manifest(NamedTuple):
         folder.move_in(data, MANIFEST)
 
     def check_sizes(self, folder: Folder) -> None:
+        """Raises a `ValueError` that names the first listed file that is missing or has another size."""
         data = folder / self.data_folder
         sizes = data.sizes()
         for name, seal in self.files.items():
@@ -86,18 +110,19 @@ class Manifest(NamedTuple):
 
     @classmethod
     def read(cls, folder: Folder) -> Manifest:
+        """Reads the manifest in `folder`. One that is absent is a `FileNotFoundError`, and a bad one a `ValueError`."""
         content = _parse(folder)
         if content.pop("checksum", None) != _checksum(content):
             raise folder.damaged(MANIFEST, "its checksum does not match its content")
+        version, _ = content.pop("version"), content.pop("format")
         try:
-            del content["format"], content["version"]
-            splits = {name: Split(**split) for name, split in content.pop("splits").items()}
+            splits = {name: StoredSplit(**split) for name, split in content.pop("splits").items()}
             files = {name: Seal(**seal) for name, seal in content.pop("files").items()}
             manifest = cls(**content, splits=splits, files=files)
             if not (DATA_FOLDER.fullmatch(manifest.data_folder) and all(map(SPLIT_NAME.fullmatch, splits))):
                 raise TypeError("a name is no plain file name")
         except (AttributeError, KeyError, TypeError) as error:
-            raise folder.damaged(MANIFEST, f"its fields are not those of version {VERSION} ({error})") from error
+            raise folder.damaged(MANIFEST, f"its fields are not those of version {version} ({error})") from error
         return manifest
 
 
@@ -114,10 +139,10 @@ def _parse(folder: Folder) -> dict[str, Any]:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f"{folder.describe(MANIFEST)} is not the manifest of a raykg store")
     # Before the checksum, which a later version may work out differently.
-    if content.get("version") != VERSION:
+    if content.get("version") not in VERSIONS:
         raise ValueError(
             f"{folder.describe(MANIFEST)} has format version {content.get('version')!r}, and this raykg reads "
-            f"version {VERSION}; upgrade raykg"
+            f"up to version {VERSIONS[-1]}; upgrade raykg"
         )
     return content
 

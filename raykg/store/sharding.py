@@ -64,5 +64,5 @@ class StoredSharding(Sharding):
         return None if counts is None else frozen(counts.cumsum(1) - counts)
 
     @property
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
         return self._files.manifest.sharding_digest

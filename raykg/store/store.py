@@ -8,18 +8,23 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.graph.candidates import check_invertible
+from raykg.graph.entity_types import EntityTypes
+from raykg.graph.labels import ColumnLabels, Labels
 from raykg.graph.partition import LOCAL_COLUMNS
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.sharding import Sharding
-from raykg.graph.vocabulary import Labels
+from raykg.graph.whole import SIDES, TripleChunk, checked_columns
+from raykg.store import unsharding
 from raykg.store.blocks import Blocks
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
-from raykg.store.manifest import DATA_FOLDER, MANIFEST, label_file
+from raykg.store.manifest import DATA_FOLDER, MANIFEST, TYPES_FILE, label_file, stored_name
 from raykg.store.sharding import StoredSharding
 from raykg.store.triples import StoredTripleSet
 
@@ -94,6 +99,79 @@ class Store:
     def relation_dict(self) -> Labels | None:
         return self._labels("relation")
 
+    @cached_property
+    def entity_types(self) -> NDArray[np.int32] | None:
+        """int32 [entity]: each entity's type, whose name is in `type_dict`. None without types."""
+        if self._files.manifest.type_names is not None:
+            return self._files.array(TYPES_FILE, (self.n_entity,))
+        types = EntityTypes.of_ranges(self.type_offsets)
+        return None if types is None else types.by_entity(self.n_entity)
+
+    @property
+    def type_dict(self) -> Labels | None:
+        """The names of the entity types by id, or None without types."""
+        names = self._files.manifest.type_names or self.type_offsets
+        return Labels(list(names)) if names else None
+
+    @property
+    def extra_dtypes(self) -> dict[str, np.dtype[Any]]:
+        """The dtype of each extra column."""
+        return {name: np.dtype(dtype) for name, dtype in (self._files.manifest.extra or {}).items()}
+
+    @cached_property
+    def extra_dict(self) -> dict[str, Labels]:
+        """For each extra column that holds ids, the values that they stand for. They are loaded on first use."""
+        parts = {name: list(self._label_parts(stored_name(place))) for place, name in enumerate(self.extra_dtypes)}
+        return {name: ColumnLabels(pa.chunked_array(its_parts)) for name, its_parts in parts.items() if its_parts}
+
+    def read_triples(self, split: str) -> NDArray[np.int32]:
+        """Loads a whole split into this process, in little more memory than the result and one shard's files.
+
+        Args:
+            split: The split's name.
+
+        Returns:
+            Read-only int32 [triple, 3] in global ids and in input order, as `KGDataset.triples[split]` is.
+        """
+        return unsharding.read_triples(self._blocks(split))
+
+    def read_column(self, split: str, name: str) -> NDArray[Any]:
+        """Loads an extra column into this process.
+
+        Args:
+            split: The split's name.
+            name: The column's name.
+
+        Returns:
+            A read-only array [triple] in input order, as `KGDataset.extra[split][name]` is.
+        """
+        (column,) = self._stored_names([name]).values()
+        return unsharding.read_rows(self._blocks(split), column, (), self.extra_dtypes[name])
+
+    def read_candidates(self, split: str, side: str) -> NDArray[np.int32] | None:
+        """Loads the entities that a split's true heads or tails are ranked against.
+
+        Args:
+            split: The split's name.
+            side: "head" or "tail".
+
+        Returns:
+            Read-only int32 [1 or triple, candidate] in global ids and in input order, or None if there are none.
+        """
+        return unsharding.read_candidates(self._blocks(split), f"neg_{checks.choice('side', side, SIDES)}s")
+
+    def iter_triples(self, split: str, columns: Sequence[str] = ()) -> Iterator[TripleChunk]:
+        """Goes through a split in chunks, with one shard's files open at a time, so not in input order.
+
+        Args:
+            split: The split's name.
+            columns: The names of the extra columns to include.
+
+        Returns:
+            An iterator of pairs: int32 [triple, 3] in global ids, and a dict with an array [triple] for each column.
+        """
+        return unsharding.iter_triples(self._blocks(split), self._stored_names(columns))
+
     def triples(
         self, split: str, partition_mode: str = "ht_shardpair", add_inverse_triples: bool = False
     ) -> PartitionedTripleSet:
@@ -103,6 +181,12 @@ class Store:
         if blocks.inverse:
             check_invertible(self.n_relation_type, blocks.n_candidates("neg_heads"), blocks.n_candidates("neg_tails"))
         return StoredTripleSet(blocks, checks.choice("partition_mode", partition_mode, LOCAL_COLUMNS))
+
+    def _blocks(self, split: str) -> Blocks:
+        return Blocks(self._files, checks.choice("split", split, self._files.manifest.splits), False)
+
+    def _stored_names(self, columns: Sequence[str]) -> dict[str, str]:
+        return {name: stored_name(list(self.extra_dtypes).index(name)) for name in checked_columns(self, columns)}
 
     def _label_parts(self, kind: str) -> Iterator[pa.Array]:
         names = (label_file(kind, number) for number in itertools.count())

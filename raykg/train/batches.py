@@ -43,7 +43,7 @@ def check_origin(batch: SampleList, sharding: Sharding, shards: range, local_sam
     if origin is None:
         return
     digest, first_shard, is_local = origin
-    if digest != sharding._fingerprint:
+    if digest != sharding.fingerprint:
         raise ValueError("the batch comes from another sharding than the table's; give both the same one")
     if first_shard != shards.start:
         raise ValueError(

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.graph.vocabulary import ranks
+from raykg.graph.numbering import ranks
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder
 from raykg.store.preparing.parcels import Parcel

@@ -15,7 +15,7 @@ from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL, sizes_around
 from raykg.store.columns import Columns, to_batch
 from raykg.store.folder import Folder, Seal
-from raykg.store.manifest import CANDIDATES, Split, shard_file
+from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file
 from raykg.store.preparing.chunks import NO_TRIPLES
 from raykg.store.preparing.exchange import Answers, runs
 from raykg.store.preparing.frequencies import count_queries
@@ -28,7 +28,7 @@ _SIDES = (HEAD, TAIL)
 
 def write_split(
     work: Work, name: str, chunks: Sequence[Parcel], sharding: WrittenSharding
-) -> tuple[Split, dict[str, Seal]]:
+) -> tuple[StoredSplit, dict[str, Seal]]:
     """Gives what the manifest says of the split, and its files."""
     n_shard, asked, folder = len(sharding.shard_counts), work.scratch(), work.scratch()
     chunks = chunks or [Parcel.of(asked, {"triples": NO_TRIPLES})]
@@ -50,7 +50,7 @@ def write_split(
     folder.remove()
     widths = {field.name: field.type.list_size for field in chunks[0].schema if field.name in CANDIDATES.values()}
     files = {file: seal for seals, _ in written for file, seal in seals.items()}
-    return Split(counts.tolist(), [its_digest for _, its_digest in written[:n_shard]], widths), files
+    return StoredSplit(counts.tolist(), [its_digest for _, its_digest in written[:n_shard]], widths), files
 
 
 @dataclass(frozen=True)

@@ -40,4 +40,4 @@ def _write(data: Folder, create: Callable[[], Sharding]) -> WrittenSharding:
         for name in ("entity_to_shard", "entity_to_idx", "shard_and_idx_to_entity")
     }
     type_counts = None if sharding.entity_type_counts is None else sharding.entity_type_counts.tolist()
-    return WrittenSharding(data, files, sharding.shard_counts.tolist(), type_counts, sharding._fingerprint)
+    return WrittenSharding(data, files, sharding.shard_counts.tolist(), type_counts, sharding.fingerprint)

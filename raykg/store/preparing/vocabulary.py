@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg.graph.vocabulary import ranks, sort_order, types_of
+from raykg.graph.numbering import ranks, sort_order, types_of
 from raykg.readers.interface import NODE_ROLES
 from raykg.store.columns import to_batch
 from raykg.store.folder import Folder, Seal

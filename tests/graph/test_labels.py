@@ -1,3 +1,4 @@
+import datetime
 import itertools
 import pickle
 import random
@@ -6,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 
 from raykg.graph.distinct import many_distinct
-from raykg.graph.vocabulary import Labels, encode
+from raykg.graph.labels import ColumnLabels, Labels
+from raykg.graph.numbering import encode
 
 WORDS = ["b", "007", "é", "b", "nan"]
 
@@ -33,6 +36,58 @@ def test_labels_read_like_a_list():
         labels[5]
     with pytest.raises(ValueError, match="'é' is not among"):
         labels.index("é", 0, 2)
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, torch.tensor, pd.Series])
+def test_many_ids_give_a_list_of_labels(kind):
+    assert Labels(WORDS)[kind([4, 1, 1])] == ["nan", "007", "007"]
+    assert Labels(WORDS)[kind([2])] == ["é"]
+    assert Labels(WORDS)[kind([])] == []
+
+
+def test_ids_keep_their_shape_and_never_wrap():
+    labels = Labels(WORDS)
+    assert labels[torch.tensor([[0, 1], [2, 4]])] == [["b", "007"], ["é", "nan"]]
+    assert labels[torch.tensor(1)] == "007"
+    for ids in ([0, 5], [-1]):
+        with pytest.raises(IndexError, match=f"no id {ids[-1]} among 5"):
+            labels[ids]
+    for key in (np.ones(5, bool), 1.0, None):
+        with pytest.raises(TypeError, match="integer ids"):
+            labels[key]
+
+
+def test_a_label_as_an_index_is_told_the_fix():
+    with pytest.raises(TypeError, match=r"call index\('é'\)"):
+        Labels(WORDS)["é"]
+    with pytest.raises(TypeError, match=r"call ids\(labels\)"):
+        Labels(WORDS)[["é", "b"]]
+    with pytest.raises(TypeError, match=r"call index\('é'\)"):
+        Labels(WORDS).ids("é")
+
+
+@pytest.mark.parametrize("kind", [list, iter, np.array, pd.Series, pa.array])
+@pytest.mark.parametrize("wanted", [[], ["nan", "b"], WORDS * 2])
+def test_labels_give_their_first_ids(kind, wanted):
+    expected = np.array([WORDS.index(word) for word in wanted], np.int32)
+    np.testing.assert_array_equal(Labels(WORDS).ids(kind(wanted)), expected, strict=True)
+
+
+@pytest.mark.parametrize("typo", ["Asprin", "ASPIRIN", "aspirin ", "aspriin"])
+def test_an_unknown_label_suggests_near_ones(typo):
+    labels = Labels([*(f"drug {number}" for number in range(3000)), "aspirin"])
+    with pytest.raises(ValueError, match=rf"'{typo}' is not among the labels \(and 1 more.*Did you mean 'aspirin'\?"):
+        labels.ids(["drug 7", typo, "?"])
+    with pytest.raises(ValueError, match="Did you mean 'aspirin'"):
+        labels.index(typo)
+
+
+def test_a_column_may_have_dates_and_missing_values():
+    days = [datetime.date(2014, 1, day) for day in (1, 5)]
+    labels = ColumnLabels(days)
+    assert labels[np.array([1, -1, 0])] == [days[1], None, days[0]]
+    assert labels.ids(days[::-1]).tolist() == labels.ids(["2014-01-05", "2014-01-01"]).tolist() == [1, 0]
+    assert (labels.index(days[1]), 0 in labels) == (1, False)
 
 
 def test_many_labels_iterate_whole_and_print_short():

@@ -1,0 +1,90 @@
+"""What a dataset in memory and a store on disk have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Dict, Protocol, Tuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raykg import checks
+
+if TYPE_CHECKING:  # Labels bring pyarrow, which actors can do without.
+    from raykg.graph.labels import Labels
+
+SIDES = ("head", "tail")
+TRIPLES_AT_A_TIME = 1 << 18
+
+# Some triples, int32 [triple, 3] in global ids, and their values in some extra columns, each [triple].
+TripleChunk = Tuple[NDArray[np.int32], Dict[str, NDArray[Any]]]
+
+
+class WholeGraph(Protocol):
+    """A graph in global ids and in input order, whatever its sharding. `KGDataset` and `Store` are both one.
+
+    A dataset and any store of it give equal arrays. All arrays are read-only, and an unknown split, column or side is
+    a `ValueError`.
+    """
+
+    @property
+    def n_entity(self) -> int:
+        """Entity ids run from 0 to below this."""
+
+    @property
+    def n_relation_type(self) -> int:
+        """Relation ids run from 0 to below this."""
+
+    @property
+    def entity_dict(self) -> Labels | None:
+        """Entity labels by id, or None."""
+
+    @property
+    def relation_dict(self) -> Labels | None:
+        """Relation labels by id, or None."""
+
+    @property
+    def entity_types(self) -> NDArray[np.int32] | None:
+        """int32 [entity]: each entity's type, or None without types."""
+
+    @property
+    def type_dict(self) -> Labels | None:
+        """The names of the types in `entity_types`, by id, or None without types."""
+
+    @property
+    def type_offsets(self) -> dict[str, int] | None:
+        """Each type's first id, or None unless the types are contiguous ranges of ids."""
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """The number of triples in each split."""
+
+    @property
+    def extra_dtypes(self) -> dict[str, np.dtype[Any]]:
+        """The dtype of each extra column. Every split has every column."""
+
+    @property
+    def extra_dict(self) -> Mapping[str, Labels]:
+        """For each extra column that holds ids, the values that they stand for."""
+
+    def read_triples(self, split: str) -> NDArray[np.int32]:
+        """Returns a split as contiguous int32 [triple, 3]: head, relation, tail."""
+
+    def read_column(self, split: str, name: str) -> NDArray[Any]:
+        """Returns an extra column of a split, contiguous [triple]."""
+
+    def read_candidates(self, split: str, side: str) -> NDArray[np.int32] | None:
+        """Returns int32 [1 or triple, candidate] to rank the "head" or "tail" against, or None if none are given."""
+
+    def iter_triples(self, split: str, columns: Sequence[str] = ()) -> Iterator[TripleChunk]:
+        """Yields every triple of a split once, with the named extra columns, in chunks and in no particular order."""
+
+
+def checked_columns(graph: WholeGraph, names: Sequence[str], argument: str = "columns") -> list[str]:
+    """Returns `names` once each is seen to be an extra column of `graph`. Errors call them `argument`."""
+    if isinstance(names, str):
+        raise TypeError(f"{argument} must be a list of names, such as [{names!r}], not a str")
+    names = list(names)
+    if names and not graph.extra_dtypes:
+        raise ValueError(f"the graph has no extra columns, so none called {names[0]!r}; keep them with read(extra=...)")
+    return [checks.choice(f"a name in {argument}", name, graph.extra_dtypes) for name in names]
