@@ -53,8 +53,8 @@ def by_position(options: Options) -> tuple[int, ...]:
     return tuple(map(int, options.columns or range(len(options.roles))))
 
 
-def with_types(positions: tuple[int, ...], names: Sequence[str], options: Options) -> tuple[int, ...]:
-    """The positions of all the roles, once it is clear that they are different ones among `names`."""
+def with_further_columns(positions: tuple[int, ...], names: Sequence[str], options: Options) -> tuple[int, ...]:
+    """`positions`, followed by those of the type columns and the extra columns. All must be among `names`."""
     types = _positions(names, options.type_columns or ())
     if len(set(positions)) < len(positions) or max(positions) >= len(names):
         number = "three" if options.roles == ROLES else "two"
@@ -62,18 +62,26 @@ def with_types(positions: tuple[int, ...], names: Sequence[str], options: Option
         raise ValueError(f"{given} must pick {number} different columns of {shorten(list(names))}")
     if types is None or len({*positions, *types}) < len(options.all_roles) or max(positions + types) >= len(names):
         raise ValueError(f"type_columns={options.type_columns} must pick two more columns of {shorten(list(names))}")
-    return positions + types
+    extra = _positions(names, list((options.extra or {}).values()))
+    if extra is None or any(position >= len(names) or position in positions for position in extra):
+        raise ValueError(
+            f"extra={options.extra} must pick columns of {shorten(list(names))} other than the head, relation and "
+            f"tail, which are columns={positions}"
+        )
+    return positions + types + extra
 
 
 def pick(names: Sequence[str], options: Options) -> tuple[int, ...]:
-    """The positions of all the roles in a table whose columns have `names`. Their order alone is never trusted."""
+    """The positions of all the columns to read in a table that has `names`. Their order alone is never trusted."""
     unnamed = list(names) == numbered(len(options.roles))
     if options.names_columns or not (options.columns or unnamed):
         positions = find_by_name(names, options)
+        if not positions and not options.columns and options.implies_order and has_usual_order(names):
+            positions = by_position(options)
     else:
         positions = by_position(options)
     if positions:
-        return with_types(positions, names, options)
+        return with_further_columns(positions, names, options)
     if options.columns:
         given = f"{options.columns_keyword}={options.columns}"
         raise ValueError(f"the columns {shorten(list(names))} must have each of {given} once")
@@ -90,7 +98,18 @@ def hinted_roles(names: Sequence[str]) -> dict[int, int]:
     return {position: role for position, word in enumerate(words) for role in range(3) if word in _HINTS[role]}
 
 
+def has_usual_order(names: Sequence[str]) -> bool:
+    """Whether no name of the first three columns speaks against head, relation, tail."""
+    return all(position == role for position, role in hinted_roles(names[:3]).items())
+
+
 def _positions(names: Sequence[str], wanted: Sequence[str | int]) -> tuple[int, ...] | None:
-    if any(isinstance(column, str) and names.count(column) != 1 for column in wanted):
-        return None
-    return tuple(names.index(column) if isinstance(column, str) else column for column in wanted)
+    """None unless each name is there once: as it is written, or failing that in another letter case."""
+    positions = []
+    for column in wanted:
+        found = [column] if isinstance(column, int) else [at for at, name in enumerate(names) if name == column]
+        found = found or [at for at, name in enumerate(names) if name.lower() == str(column).lower()]
+        if len(found) != 1:
+            return None
+        positions += found
+    return tuple(positions)

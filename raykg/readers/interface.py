@@ -22,6 +22,11 @@ TYPE_ROLES = ("head_type", "tail_type")
 NODE_ROLES = ("label", "type")
 
 
+def extra_column(name: str) -> str:
+    """What the batches call the extra column `name`. The prefix keeps it apart from the roles."""
+    return f"extra:{name}"
+
+
 @dataclass
 class Skipped:
     """What reading left out, by file: bad rows, and RDF triples that end in a literal."""
@@ -47,10 +52,14 @@ class Piece(ABC):
     """Roughly how much input this is, as stored: for progress bars, and for grouping small pieces."""
 
     def batches(self, skipped: Skipped | None = None) -> Iterator[pa.RecordBatch]:
-        """The rows in order, a few megabytes at a time. No batch is empty, and nothing in one is null or empty.
+        """The rows in order, a few megabytes at a time. No batch is empty, and no label in one is null or empty.
 
         The columns are `ROLES`: large_string labels, or where the input has `ids`, int32 global ids, checked against
         its counts. `TYPE_ROLES` follow if it has `type_columns`. A node table has `NODE_ROLES` instead.
+
+        Last comes `extra_column(name)` for each name in `Input.extra`, and it may have nulls. From TSV and CSV it is
+        large_string, with null for an empty field. Otherwise it keeps its type, except that a dictionary is decoded.
+        That type can differ between files, and in JSON between batches.
 
         Rows that are left out are added to `skipped`. Bad content is a ValueError that names the file and the line.
         """
@@ -101,6 +110,7 @@ class Input:
         ids: What comes with the format's ids, or None if the triples are labels.
         type_columns: Whether the triples' batches also have `TYPE_ROLES`.
         node_table: Pieces with `NODE_ROLES` that give the entities their types, or None. Never with `type_columns`.
+        extra: The names of the extra columns that the triples' batches have, in order.
     """
 
     name: str
@@ -108,6 +118,7 @@ class Input:
     ids: Ids | None = None
     type_columns: bool = False
     node_table: Sequence[Piece] | None = None
+    extra: tuple[str, ...] = ()
 
     def no_training_triples(self, skipped: Skipped) -> ValueError:
         """The error to raise when the pieces of `train` turn out to hold no rows."""

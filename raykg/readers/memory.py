@@ -17,7 +17,7 @@ from raykg.readers.ids import Limits, id_table, limits
 from raykg.readers.interface import Ids, Piece, Skipped, row_runs
 from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
-from raykg.readers.tables import TablePiece, as_text
+from raykg.readers.tables import TablePiece, labels_and_extra, with_extra
 
 
 def open_data(name: str, data: Any, options: Options) -> list[Piece]:
@@ -84,7 +84,7 @@ class RayBlock(TablePiece):
         if len(table):  # An empty block may have no columns at all.
             with blaming(self.name):
                 positions = pick(table.column_names, self.options)
-            yield table.select(positions).columns
+            yield [table.column(position) for position in positions]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +94,11 @@ class IdArray(Piece):
     first_row: int
     columns: Sequence[NDArray[Any]]
     limits: Limits
+    extra_columns: tuple[str, ...]
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
-        yield id_table(self.columns, self.limits, blame_rows(self.name, self.first_row))
+        table = id_table(self.columns, self.limits, blame_rows(self.name, self.first_row))
+        yield with_extra(table, self.extra_columns, self.columns[3:])
 
 
 def _is(data: Any, module: str, kind: str) -> bool:
@@ -107,13 +109,15 @@ def _id_arrays(name: str, array: NDArray[Any], options: Options, ends: Limits) -
     with blaming(name):
         positions = pick(numbered(array.shape[1]), options)
     parts = {run.start: array[run.start : run.stop] for run in row_runs(len(array), array.nbytes) if run}
-    return [IdArray(name, part.nbytes, start, [part[:, at] for at in positions], ends) for start, part in parts.items()]
+    return [
+        IdArray(name, part.nbytes, start, [part[:, at] for at in positions], ends, options.extra_columns)
+        for start, part in parts.items()
+    ]
 
 
 def _tables(name: str, columns: Sequence[Any], names: Sequence[str], options: Options) -> list[Piece]:
     with blaming(name):
-        roles = zip(options.all_roles, pick(names, options))
-        table = pa.table({role: as_text(f"the {role} column", columns[at], integers=True) for role, at in roles})
+        table = labels_and_extra([columns[at] for at in pick(names, options)], options)
     runs = row_runs(len(table), table.nbytes)
     # A slice would pickle with all the bytes of its table.
     parts = [table] if len(runs) == 1 else [table.take(np.arange(run.start, run.stop)) for run in runs]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from raykg import checks
-from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES
+from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, extra_column
 
-_ONLY_FOR_SOME_FORMATS = ("columns", "delimiter", "header", "encoding", "type_columns", "keep_literals")
+_ONLY_FOR_SOME_FORMATS = ("columns", "delimiter", "header", "encoding", "type_columns", "keep_literals", "extra")
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,15 @@ class Options:
     skip_bad_rows: bool = False
     type_columns: tuple[str | int, ...] | None = None
     keep_literals: bool = False
+    extra: Mapping[str, str | int] | None = field(default=None, hash=False)
     roles: tuple[str, ...] = ROLES
     taken_by_node_table: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.names_columns and self.header is False:
             raise ValueError("with header=False, columns must be positions counted from 0, not names")
+        if self.extra_by_name and self.header is False:
+            raise ValueError("with header=False, extra must give positions counted from 0, such as extra={'time': 3}")
 
     @property
     def names_columns(self) -> bool:
@@ -41,6 +44,21 @@ class Options:
     @property
     def all_roles(self) -> tuple[str, ...]:
         return self.roles + TYPE_ROLES if self.type_columns else self.roles
+
+    @property
+    def extra_by_name(self) -> list[str]:
+        """The names that the input has for extra columns, where those are not given by position."""
+        return [column for column in (self.extra or {}).values() if isinstance(column, str)]
+
+    @property
+    def implies_order(self) -> bool:
+        """Whether an extra column is given by position, which says that the first three are the usual ones."""
+        return len(self.extra_by_name) < len(self.extra or ())
+
+    @property
+    def extra_columns(self) -> tuple[str, ...]:
+        """What the batches call the extra columns."""
+        return tuple(map(extra_column, self.extra or ()))
 
     @property
     def columns_keyword(self) -> str:
@@ -66,6 +84,20 @@ def check_columns(name: str, columns: Any, roles: Sequence[str]) -> tuple[str | 
     if len(columns) != len(roles):
         raise ValueError(f"{name} must give {len(roles)} columns ({', '.join(roles)}), not {columns!r}")
     return tuple(c if isinstance(c, str) else checks.integer(f"a position in {name}", c) for c in columns)
+
+
+def check_extra(extra: Any) -> dict[str, str | int] | None:
+    """For each name to keep, the input's name or position of the column."""
+    if extra is None:
+        return None
+    if isinstance(extra, (str, bytes)) or not isinstance(extra, (Mapping, Sequence)):
+        raise TypeError(f"extra must be a list of column names, or a dict such as {{'time': 3}}, not {extra!r}")
+    if not all(isinstance(name, str) for name in extra):
+        raise TypeError(f"extra must give each column a name, as in extra={{'time': 3}}, but it is {extra!r}")
+    if "" in extra or len(set(extra)) < len(extra):
+        raise ValueError(f"the names in extra must be different and not empty, not {list(extra)}")
+    pairs = extra.items() if isinstance(extra, Mapping) else zip(extra, extra)
+    return {name: c if isinstance(c, str) else checks.integer("a position in extra", c) for name, c in pairs} or None
 
 
 def check_delimiter(delimiter: str | None) -> str | None:

@@ -34,7 +34,7 @@ from raykg.readers.formats.registry import (
 from raykg.readers.interface import NODE_ROLES, PARTS, ROLES, TYPE_ROLES, EmptyPiece, Ids, Input, Piece
 from raykg.readers.locations import redacted
 from raykg.readers.node_tables import open_node_table, options_taken
-from raykg.readers.options import Options, check_columns, check_delimiter, check_encoding, check_header
+from raykg.readers.options import Options, check_columns, check_delimiter, check_encoding, check_extra, check_header
 from raykg.readers.splits import SPLITS, find_splits
 from raykg.readers.text.headers import check_headers
 
@@ -51,6 +51,7 @@ def open_input(
     keep_literals: bool = False,
     entity_types: Any = None,
     type_columns: Sequence[str | int] | None = None,
+    extra: Mapping[str, str | int] | Sequence[str] | None = None,
 ) -> Input:
     """The arguments are those of `KGDataset.read`."""
     type_columns = check_columns("type_columns", type_columns, TYPE_ROLES if entity_types is None else NODE_ROLES)
@@ -63,13 +64,16 @@ def open_input(
         skip_bad_rows=checks.flag("skip_bad_rows", skip_bad_rows),
         type_columns=type_columns if entity_types is None else None,
         keep_literals=checks.flag("keep_literals", keep_literals),
+        extra=check_extra(extra),
     )
     node_table = None if entity_types is None else open_node_table(entity_types, type_columns, options)
     options = replace(options, taken_by_node_table=options_taken(node_table or ()))
     opened = _open_path(os.fsdecode(path), options) if is_path(path) else _open_objects(path, options)
     if opened.ids and (entity_types is not None or type_columns):
         raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")
-    return replace(opened, type_columns=bool(options.type_columns), node_table=node_table)
+    return replace(
+        opened, type_columns=bool(options.type_columns), node_table=node_table, extra=tuple(options.extra or ())
+    )
 
 
 def _open_path(path: str, options: Options) -> Input:
@@ -109,8 +113,8 @@ def _open_sources(name: str, sources: Mapping[str, Sequence[Any]], options: Opti
     if not all(isinstance(source, Entry) for source in flat):
         kinds["data in memory"] = TABLE_OPTIONS
     for kind, takes in kinds.items():
-        # Types must come with every triple. Any other option may be meant for just some of the files.
-        meant_for_others = {option for each in kinds.values() for option in each} - {"type_columns"}
+        # Types and extra columns must come with every triple. Any other option may be meant for just some of the files.
+        meant_for_others = {option for each in kinds.values() for option in each} - {"type_columns", "extra"}
         options.refuse_all_but({*takes, *meant_for_others}, kind)
 
     def open_one(part: str, source: Any) -> list[Piece]:

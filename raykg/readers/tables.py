@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -31,6 +32,32 @@ def as_text(name: str, values: Any, integers: bool = False) -> pa.LargeStringArr
     if kind not in _TEXT and not (integers and pa.types.is_integer(kind)):
         raise TypeError(f"{expected}, not {kind}")
     return array.cast(pa.large_string())
+
+
+def as_extra(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
+    """`values` as an extra column: an Arrow array of their own type, with a dictionary decoded."""
+    if isinstance(values, np.ndarray):
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    try:
+        array = values if isinstance(values, (pa.Array, pa.ChunkedArray)) else pa.array(values, from_pandas=True)
+    except (TypeError, OverflowError, pa.ArrowException) as error:
+        raise TypeError(f"the column {name!r} must hold values of one type: {error}") from None
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    return array.cast(pa.large_string() if kind == pa.string_view() else kind)
+
+
+def with_extra(table: pa.Table, names: Sequence[str], columns: Sequence[Any]) -> pa.Table:
+    """`table`, followed by `columns` as extra columns with these `names`."""
+    for name, column in zip(names, columns):
+        table = table.append_column(name, as_extra(name, column))
+    return table
+
+
+def labels_and_extra(columns: Sequence[Any], options: Options) -> pa.Table:
+    """A batch's table, from an array for each role and then one for each extra column."""
+    roles = options.all_roles
+    texts = [as_text(f"the {role} column", column, integers=True) for role, column in zip(roles, columns)]
+    return with_extra(pa.table(texts, names=roles), options.extra_columns, columns[len(roles) :])
 
 
 def has_labels(table: pa.Table) -> pa.ChunkedArray:
@@ -58,20 +85,19 @@ class TablePiece(Piece):
 
     @abstractmethod
     def _columns(self) -> Iterator[Sequence[Any]]:
-        """Runs of rows, each as one array for each role."""
+        """Runs of rows, each as one array for each role and then one for each extra column."""
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
         n_before, roles = self.first_row, self.options.all_roles
         for columns in self._columns():
             with blaming(self.name):
-                texts = [as_text(f"the {role} column", column, integers=True) for role, column in zip(roles, columns)]
-                table = pa.table(texts, names=roles)
+                table = labels_and_extra(columns, self.options)
                 table.validate(full=True)  # Readers take a file's word for it that its text is UTF-8.
             n_row = len(table)
-            if bad := first_bad_row(table):
+            if bad := first_bad_row(table.select(roles)):
                 if not self.options.skip_bad_rows:
                     raise blame_rows(self.name, n_before)(f"{bad[1]}. {TO_SKIP}", bad[0])
-                table = table.filter(has_labels(table))
+                table = table.filter(has_labels(table.select(roles)))
                 skipped.rows[self.name] += n_row - len(table)
             n_before += n_row
             yield table

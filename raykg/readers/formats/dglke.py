@@ -22,7 +22,9 @@ def open_dglke(root: Entry, options: Options) -> Input:
     dictionaries = (require(root.folder, name) for name in ("entities.dict", "relations.dict"))
     entities, relations = (LabelFile(TextSpan(file, options.encoding)) for file in dictionaries)
     # The dictionaries decide what a label is, so nothing needs guessing about a first row or about quotes.
-    plain = replace(options, format="tsv", header=options.header or options.names_columns)
+    plain = replace(
+        options, format="tsv", header=options.header or options.names_columns or bool(options.extra_by_name)
+    )
 
     def looked_up(piece: Piece) -> Piece:
         if not isinstance(piece, DelimitedPiece):
@@ -54,7 +56,7 @@ class LookedUp(TextPiece):
                     problem = f"the {role} {shorten(label)} is not in {file.span.file.name}"
                     advice = "To give all labels new ids, pass format='tsv'"
                     raise self.span.error(f"{problem}. {advice}", self.labelled.line_with(role, label))
-            yield pa.table(ids, ROLES)
+            yield pa.table([*ids, *table.columns[3:]], table.column_names)
 
 
 def _distinct_labels(file: LabelFile) -> pa.LargeStringArray:

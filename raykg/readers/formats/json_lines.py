@@ -15,8 +15,11 @@ from raykg.readers.files import Entry
 from raykg.readers.interface import EmptyPiece, Piece
 from raykg.readers.messages import blaming, shorten
 from raykg.readers.options import Options
+from raykg.readers.tables import labels_and_extra
 from raykg.readers.text.blocks import TextSpan
 from raykg.readers.text.lines import LinePiece
+
+_EXTRA_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
 def open_json_lines(file: Entry, options: Options) -> list[Piece]:
@@ -27,19 +30,27 @@ def open_json_lines(file: Entry, options: Options) -> list[Piece]:
     examples: dict[str, Any] = {}
     for line in top:
         with contextlib.suppress(ValueError):  # The piece reports it, or skips it.
-            examples.update(_object(line))
+            for key, value in _object(line).items():
+                if examples.get(key) is None or type(value) is float:
+                    examples[key] = value
     number, first = next((number, line) for number, line in enumerate(top, 1) if line.strip())
     if not examples:
         raise file.error(f"JSON Lines has one whole object on each line, but this is {shorten(first)}", number)
     names = list(examples)
     with blaming(file.path, number):
         keys = [names[position] for position in pick(names, options)]
-    schema = pa.schema([(key, pa.int64() if type(examples[key]) is int else pa.large_string()) for key in keys])
-    return [JsonLines(file.path, span.n_bytes, span, options, schema) for span in whole.split()]
+    n_role = len(options.all_roles)
+    types = {key: _EXTRA_TYPES.get(type(examples[key]), pa.string()) for key in keys[n_role:]}
+    types.update({key: pa.int64() if type(examples[key]) is int else pa.large_string() for key in keys[:n_role]})
+    schema = pa.schema(types)
+    return [JsonLines(file.path, span.n_bytes, span, options, tuple(keys), schema) for span in whole.split()]
 
 
 @dataclass(frozen=True)
 class JsonLines(LinePiece):
+    """The values at `keys`. A block whose values are not all of the types in `schema` is read a line at a time."""
+
+    keys: tuple[str, ...]
     schema: pa.Schema
 
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
@@ -51,16 +62,17 @@ class JsonLines(LinePiece):
             pyarrow.json.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior="ignore"),
         )
         table.validate(full=True)  # An escape can spell half of a surrogate pair, which is no UTF-8.
-        return pa.table([table[key].cast(pa.large_string()) for key in self.schema.names], self.options.all_roles), 0
+        return labels_and_extra([table[key] for key in self.keys], self.options), 0
 
-    def _parse_line(self, line: bytes) -> tuple[list[list[str | None]], int]:
-        record = _object(line.decode())
-        for key in self.schema.names:
+    def _parse_line(self, line: bytes) -> tuple[list[list[Any]], int]:
+        record, n_role = _object(line.decode()), len(self.options.all_roles)
+        for key in self.keys[:n_role]:
             if key not in record:
                 raise ValueError(f"there is no {key!r}")
             if type(record[key]) not in (str, int, type(None)):
                 raise ValueError(f"{key!r} is neither text nor an integer")
-        return [[None if record[key] is None else str(record[key]) for key in self.schema.names]], 0
+        labels = [None if record[key] is None else str(record[key]) for key in self.keys[:n_role]]
+        return [[*labels, *map(record.get, self.keys[n_role:])]], 0
 
 
 def _object(line: str) -> dict[str, Any]:

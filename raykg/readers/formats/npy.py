@@ -17,13 +17,14 @@ from raykg.readers.ids import Limits, id_table, limits
 from raykg.readers.interface import BATCH_ROWS, EmptyPiece, Ids, Piece, Skipped, row_runs
 from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
+from raykg.readers.tables import with_extra
 
 
 def open_npy(file: Entry, options: Options) -> list[Piece]:
     array = NpyFile.open(file)
     with blaming(file.path):
         positions = pick(numbered(array.n_column), options)
-    return row_ranges([array], positions, limits(Ids()))
+    return row_ranges([array], positions, limits(Ids()), options.extra_columns)
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,15 @@ class NpyFile:
             return list(read(rows.start * self.n_column, len(rows) * self.n_column).reshape(len(rows), -1).T)
 
 
-def row_ranges(arrays: Sequence[NpyFile], positions: Sequence[int], ends: Limits) -> list[Piece]:
-    """Pieces of `arrays` side by side, whose columns at `positions` are the head, the relation and the tail."""
+def row_ranges(
+    arrays: Sequence[NpyFile], positions: Sequence[int], ends: Limits, extra: tuple[str, ...] = ()
+) -> list[Piece]:
+    """Pieces of `arrays` side by side. The columns at `positions` are the head, the relation, the tail and `extra`."""
     name, row_bytes = " and ".join(array.file.path for array in arrays), sum(array.row_bytes for array in arrays)
     runs = row_runs(arrays[0].n_row, arrays[0].n_row * row_bytes)
     return [
-        RowRange(name, len(run) * row_bytes, arrays, positions, ends, run) if run else EmptyPiece(name) for run in runs
+        RowRange(name, len(run) * row_bytes, arrays, positions, ends, run, extra) if run else EmptyPiece(name)
+        for run in runs
     ]
 
 
@@ -86,8 +90,11 @@ class RowRange(Piece):
     positions: Sequence[int]
     limits: Limits
     rows: range
+    extra_columns: tuple[str, ...]
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
         for rows in (self.rows[start : start + BATCH_ROWS] for start in range(0, len(self.rows), BATCH_ROWS)):
             columns = [column for array in self.arrays for column in array.columns(rows)]
-            yield id_table([columns[at] for at in self.positions], self.limits, blame_rows(self.name, rows.start))
+            columns = [columns[at] for at in self.positions]
+            table = id_table(columns, self.limits, blame_rows(self.name, rows.start))
+            yield with_extra(table, self.extra_columns, columns[3:])

@@ -54,5 +54,5 @@ class RowGroups(TablePiece):
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
         with self.file.reading_as("Parquet"), self.file.open_seekable() as source:
             parquet = pq.ParquetFile(source, buffer_size=_READ_BYTES, pre_buffer=False)
-            for batch in parquet.iter_batches(BATCH_ROWS, list(self.groups), list(self.columns)):
+            for batch in parquet.iter_batches(BATCH_ROWS, list(self.groups), list(dict.fromkeys(self.columns))):
                 yield [batch[column] for column in self.columns]

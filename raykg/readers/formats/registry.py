@@ -30,7 +30,7 @@ class FolderFormat(NamedTuple):
     takes: tuple[str, ...] = ()
 
 
-TABLE_OPTIONS = ("columns", "type_columns")
+TABLE_OPTIONS = ("columns", "type_columns", "extra")
 _TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding")
 
 FILE_FORMATS = {
@@ -40,12 +40,12 @@ FILE_FORMATS = {
     "arrow": FileFormat((".arrow", ".arrows", ".feather", ".ipc"), arrow.open_arrow, TABLE_OPTIONS),
     "jsonl": FileFormat((".jsonl", ".ndjson", ".json"), json_lines.open_json_lines, (*TABLE_OPTIONS, "encoding")),
     "ntriples": FileFormat((".nt",), ntriples.open_ntriples, ("keep_literals", "encoding")),
-    "npy": FileFormat((".npy",), npy.open_npy, ("columns",)),
+    "npy": FileFormat((".npy",), npy.open_npy, ("columns", "extra")),
 }
 FOLDER_FORMATS = {
     "openke": FolderFormat(openke.MARKERS, openke.open_openke, ("encoding",)),
     "dglke": FolderFormat(
-        ("entities.dict", "relations.dict"), dglke.open_dglke, ("columns", "delimiter", "header", "encoding")
+        ("entities.dict", "relations.dict"), dglke.open_dglke, ("columns", "delimiter", "header", "encoding", "extra")
     ),
     "libkge": FolderFormat(("*.del",), libkge.open_libkge, ("encoding",)),
     "ogb": FolderFormat(("split/*/train.pt",), ogb.open_ogb),

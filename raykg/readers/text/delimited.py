@@ -84,13 +84,17 @@ class DelimitedPiece(TextPiece):
         return table, np.asarray(is_good) & fits
 
     def _select(self, column_at: Callable[[int], pa.Array]) -> tuple[pa.Table, pa.ChunkedArray]:
-        """Every row's labels, and whether they are all there and are not the header again."""
+        """Every row's columns, and whether its labels are all there and are not the header again."""
         positions, header = self.row_format.positions, self.row_format.header
         table = pa.table(list(map(column_at, positions)), self.row_format.roles)
-        if not header:
-            return table, has_labels(table)
-        differs = (pc.not_equal(column, header[at]) for column, at in zip(table.columns, positions))
-        return table, pc.and_(has_labels(table), functools.reduce(pc.or_, differs))
+        is_good = has_labels(table)
+        if header:
+            differs = (pc.not_equal(column, header[at]) for column, at in zip(table.columns, positions))
+            is_good = pc.and_(is_good, functools.reduce(pc.or_, differs))
+        for name, position in self.row_format.extra:
+            column = column_at(position)
+            table = table.append_column(name, pc.if_else(pc.equal(column, ""), None, column))
+        return table, is_good
 
     def _error(self, row: Row) -> ValueError:
         hint = ""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from raykg.readers.interface import Skipped
-from raykg.readers.messages import TO_SKIP, label_problem, shorten
+from raykg.readers.messages import TO_SKIP, blaming, label_problem, shorten
 from raykg.readers.options import Options
-from raykg.readers.tables import first_bad_row
+from raykg.readers.tables import first_bad_row, with_extra
 from raykg.readers.text.blocks import TextBlock, TextPiece
 
 
@@ -27,14 +28,14 @@ class LinePiece(TextPiece):
         return self._table(rows), n_literals
 
     @abstractmethod
-    def _parse_line(self, line: bytes) -> tuple[Sequence[Sequence[str | None]], int]:
+    def _parse_line(self, line: bytes) -> tuple[Sequence[Sequence[Any]], int]:
         """The same for one line. Raises ValueError, with the reason, if the line is bad."""
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
         for block in self.span.blocks():
             try:
                 table, n_literals = self._parse_block(block.data)
-                is_clean = first_bad_row(table) is None
+                is_clean = first_bad_row(table.select(self.options.all_roles)) is None
             except ValueError:
                 is_clean = False
             if not is_clean:
@@ -44,7 +45,7 @@ class LinePiece(TextPiece):
             yield table
 
     def _line_by_line(self, block: TextBlock, skipped: Skipped) -> tuple[pa.Table, int]:
-        good: list[Sequence[str | None]] = []
+        good: list[Sequence[Any]] = []
         n_literals = 0
         for number, line in enumerate(block.data.splitlines(), block.line):
             try:
@@ -61,6 +62,9 @@ class LinePiece(TextPiece):
                 n_literals += n_left_out
         return self._table(good), n_literals
 
-    def _table(self, rows: Sequence[Sequence[str | None]]) -> pa.Table:
-        roles = self.options.all_roles
-        return pa.table([pa.array([row[at] for row in rows], pa.large_string()) for at in range(len(roles))], roles)
+    def _table(self, rows: Sequence[Sequence[Any]]) -> pa.Table:
+        roles, extra = self.options.all_roles, self.options.extra_columns
+        columns = [[row[at] for row in rows] for at in range(len(roles) + len(extra))]
+        table = pa.table([pa.array(column, pa.large_string()) for column in columns[: len(roles)]], roles)
+        with blaming(self.name):
+            return with_extra(table, extra, columns[len(roles) :])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from raykg.readers.columns import by_position, find_by_name, hinted_roles, with_types
+from raykg.readers.columns import by_position, find_by_name, has_usual_order, hinted_roles, with_further_columns
 from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES
 from raykg.readers.messages import blaming, label_problem
@@ -17,11 +17,13 @@ from raykg.readers.text.dialect import Row
 class RowFormat:
     """Which field of a file's rows holds each of the `roles`, and how wide the rows are.
 
+    `extra` has the name in a batch and the position of each extra column.
     After `n_skipped_lines`, most rows have `width` fields. Those from `n_column` on are only trailing separators.
     """
 
     roles: tuple[str, ...]
     positions: tuple[int, ...]
+    extra: tuple[tuple[str, int], ...]
     header: tuple[str, ...] | None
     by_name: bool
     n_skipped_lines: int
@@ -58,19 +60,22 @@ def find_row_format(file: Entry, top: list[Row], options: Options) -> RowFormat:
         positions, by_name = _columns_of_header(file, first, options)
         header, names, body, n_skipped_lines = first.fields, first.fields, top[1:], first.last_line
     else:
-        n_column = _commonest([len(row.fields) for row in top]) if options.columns or options.type_columns else n_role
+        may_be_wider = options.columns or options.type_columns or options.extra
+        n_column = _commonest([len(row.fields) for row in top]) if may_be_wider else n_role
         if all(row.n_filled > n_column for row in top):
             problem = f"found {first.n_filled} columns and no known header: {first}. {options.pass_columns}"
             raise file.error(problem, first.line)
         positions, by_name = by_position(options), False
         header, names, body, n_skipped_lines = None, tuple(map(str, range(n_column))), top, first.line - 1
     with blaming(file.path, first.line):
-        positions = with_types(positions, names, options)
+        positions = with_further_columns(positions, names, options)
 
     min_width = max(max(positions) + 1, first.n_filled if header else 0)
     widths = [len(row.fields) for row in body if len(row.fields) >= min_width and row.n_filled <= len(names)]
     width = _commonest(widths or [len(names)])
-    return RowFormat(options.all_roles, positions, header, by_name, n_skipped_lines, len(names), width)
+    n_label = len(options.all_roles)
+    extra = tuple(zip(options.extra_columns, positions[n_label:]))
+    return RowFormat(options.all_roles, positions[:n_label], extra, header, by_name, n_skipped_lines, len(names), width)
 
 
 def doubt_about_header(row: Row, reason: str) -> str:
@@ -92,7 +97,7 @@ def _starts_with_header(file: Entry, top: list[Row], options: Options) -> bool:
             "what is above it, or header=False if it is a triple",
             header.line,
         )
-    if options.header or options.names_columns:
+    if options.header or options.names_columns or options.extra_by_name:
         return True
     if options.roles == NODE_ROLES:  # A header taken for a node is one that no triple has.
         return False
@@ -120,7 +125,8 @@ def _columns_of_header(file: Entry, header: Row, options: Options) -> tuple[tupl
     if options.columns:
         given = f"{options.columns_keyword}={options.columns}"
         raise file.error(f"the header {header} must have each of {given} once", header.line)
-    if header.n_filled != 3 or any(position != role for position, role in hinted_roles(header.fields).items()):
+    is_accounted_for = options.implies_order or header.n_filled <= 3 + len(options.extra_by_name)
+    if header.n_filled < 3 or not is_accounted_for or not has_usual_order(header.fields):
         problem = f"the header {header} leaves the order of columns unclear. {options.pass_columns}"
         raise file.error(problem, header.line)
     return by_position(options), False
