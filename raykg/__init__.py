@@ -37,6 +37,10 @@ _EXPORTS = {
     "batches.padded.table_samples": ["TableSamples"],
     "batches.padded.tokens": ["tokenize_labels"],
     "batches.padded.triple_text": ["TripleText"],
+    "evaluation.evaluator": ["Evaluator", "evaluate"],
+    "evaluation.prediction": ["predict"],
+    "evaluation.result": ["EvaluationResult"],
+    "evaluation.saving": ["save_embeddings"],
     "store.prepare": ["prepare"],
     "store.store": ["Store", "open_store"],
 }

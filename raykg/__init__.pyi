@@ -10,6 +10,11 @@ from raykg.collation.length_sorted import sorted_batches as sorted_batches
 from raykg.collation.sample_list import Sample as Sample
 from raykg.collation.sample_list import SampleList as SampleList
 from raykg.collation.sample_list import detach_tensor as detach_tensor
+from raykg.evaluation.evaluator import Evaluator as Evaluator
+from raykg.evaluation.evaluator import evaluate as evaluate
+from raykg.evaluation.prediction import predict as predict
+from raykg.evaluation.result import EvaluationResult as EvaluationResult
+from raykg.evaluation.saving import save_embeddings as save_embeddings
 from raykg.graph.books import RangePartitionBook as RangePartitionBook
 from raykg.graph.books import build_partition_book as build_partition_book
 from raykg.graph.books import get_ids_on_rank as get_ids_on_rank

@@ -1,0 +1,206 @@
+"""Ranking a split's true answers among their rivals."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from raykg import checks
+from raykg.evaluation.candidate_list import CandidateList
+from raykg.evaluation.known_answers import find_known_answers
+from raykg.evaluation.options import BATCH_SIZE, CHUNK_SIZE, Options, checked_names
+from raykg.evaluation.queries import SIDES, Queries
+from raykg.evaluation.result import EvaluationResult
+from raykg.evaluation.rivals import Chunk, GivenRivals, ListedRivals
+from raykg.evaluation.scorer import Score, Scorer, has_nan, on_device
+from raykg.evaluation.workers import Workers
+from raykg.kernels.kernel import Array
+from raykg.loading.devices import checked_device
+from raykg.store.opening import open_graph
+
+_WEIGHT_OF_A_TIE = {"optimistic": 0.0, "realistic": 0.5, "pessimistic": 1.0}
+
+
+def evaluate(
+    score: Score,
+    graph: Any,
+    split: str = "test",
+    *,
+    sides: Iterable[str] = SIDES,
+    filter: str | Iterable[str] | None = "all",
+    match: Iterable[str] = (),
+    candidates: str | ArrayLike | Tensor = "all",
+    inverse: bool = False,
+    ties: str = "realistic",
+    batch_size: int = BATCH_SIZE,
+    chunk_size: int = CHUNK_SIZE,
+    own_entities: ArrayLike | Tensor | None = None,
+    world_size: int | None = None,
+    group: dist.ProcessGroup | None = None,
+    device: torch.device | str | int | None = None,
+    progress: bool | None = None,
+    **loader_options: Any,
+) -> EvaluationResult:
+    """Ranks the true tail and the true head of every triple in a split.
+
+    Under torch.distributed, all ranks call it, and all get the whole result. They share out the queries, or with
+    `own_entities`, the candidates.
+
+    Args:
+        score: `score(queries, candidates)` returns a tensor [B, C] on any device; higher is better. `queries` has
+            `entity`, the end that is given, and `relation`, both int64 [B], and the graph's extra columns.
+            `queries.side`, "tail" or "head", is the end to predict. `candidates` is int64 [C], or [B, C] if they are
+            "given". It runs under `torch.no_grad()`; call `model.eval()` yourself.
+        graph: A `KGDataset`, a `Store`, or the path of either.
+        split: The triples to rank.
+        sides: The ends to predict.
+        filter: The known triples: a split's name, a list of names, or "all". A query's known answers are no rivals.
+            None gives raw ranks. The true answer is never its own rival.
+        match: Extra columns in which a known triple must equal the query too, such as ["time"].
+        candidates: "all" entities; "type", those of the true answer's type; an array of ids, of which a repeated one
+            counts once; or "given", the split's `neg_heads` and `neg_tails`. As in OGB, all given ones are rivals,
+            even the true answer, and `filter` does not apply.
+        inverse: Ask for the head of (?, r, t) as the tail of (t, r + `n_relation_type`, ?). It is reported as a head.
+        ties: With g rivals scored higher and e the same, the rank is 1 + g if "optimistic", 1 + g + e if
+            "pessimistic", and their mean if "realistic".
+        batch_size: The most queries in a call.
+        chunk_size: A call gets the batch's true answers, and at most this many more candidates. Memory follows
+            `batch_size * chunk_size`.
+        own_entities: The ids of this rank's part of a `ShardedEmbedding`. Each rank then scores every query against
+            its own. All call `score` equally often, so it may use `lookup`.
+        world_size: 1 keeps the work to the calling rank.
+        group: The ranks that evaluate together. By default all.
+        device: Where to put `queries` and `candidates`. By default the CPU.
+        progress: Whether to draw a bar. By default, in a terminal or a notebook.
+        **loader_options: As for `TripleLoader`. `fields` limits the fields of `queries`. The others have no effect,
+            because evaluation needs no actors and never starts Ray.
+
+    Raises:
+        ValueError: An argument is bad, or `score` returned NaN or the wrong shape. The message names the query.
+        RuntimeError: Another rank failed in some other way.
+    """
+    with Workers(world_size, group, checked_device(device)).failing_together():
+        evaluator = Evaluator(
+            graph, split, sides=sides, filter=filter, match=match, candidates=candidates, inverse=inverse, ties=ties,
+            batch_size=batch_size, chunk_size=chunk_size, own_entities=own_entities, world_size=world_size,
+            group=group, device=device, progress=progress, **loader_options,
+        )  # fmt: skip
+    return evaluator(score)
+
+
+class Evaluator:
+    """`evaluate` for many calls: it finds the known answers once, and `evaluator(score)` then ranks the split.
+
+    The arguments are those of `evaluate`. Making one involves no other rank, and it can be pickled.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        split: str = "test",
+        *,
+        sides: Iterable[str] = SIDES,
+        filter: str | Iterable[str] | None = "all",
+        match: Iterable[str] = (),
+        candidates: str | ArrayLike | Tensor = "all",
+        inverse: bool = False,
+        ties: str = "realistic",
+        batch_size: int = BATCH_SIZE,
+        chunk_size: int = CHUNK_SIZE,
+        own_entities: ArrayLike | Tensor | None = None,
+        world_size: int | None = None,
+        group: dist.ProcessGroup | None = None,
+        device: torch.device | str | int | None = None,
+        progress: bool | None = None,
+        **loader_options: Any,
+    ) -> None:
+        self._graph = graph = open_graph(graph)
+        self._split = checks.choice("split", split, graph.splits)
+        self._ties = checks.choice("ties", ties, _WEIGHT_OF_A_TIE)
+        self._world_size = None if world_size is None else checks.integer("world_size", world_size, 1)
+        self._group = group
+        options = Options(graph, filter, match, inverse, batch_size, chunk_size, device, progress, loader_options)
+        self._options = options
+        sides = checked_names("sides", sides, SIDES, "sides")
+        if not sides:
+            raise ValueError("sides must name 'tail', 'head' or both")
+        if not graph.splits[split]:
+            raise ValueError(f"the split {split!r} has no triples to rank")
+        kind = checks.choice("candidates", candidates, ("all", "type", "given")) if isinstance(candidates, str) else ""
+        types = graph.entity_types if kind == "type" else None
+        if kind == "type" and types is None:
+            raise ValueError("candidates='type' needs a graph with entity types; read it with entity_types")
+        self._candidates = listed = CandidateList(graph.n_entity, None if kind else candidates, own_entities, types)
+
+        triples = graph.read_triples(split)
+        extra = {name: graph.read_column(split, name) for name in graph.extra_dtypes}
+        self._queries, self._answers = zip(*(Queries.of_triples(side, triples, extra) for side in sides))
+        self._rivals: list[ListedRivals | GivenRivals]
+        if kind == "given":
+            given = zip(map(self._given, sides), self._answers)
+            self._rivals = [GivenRivals(ids, listed, answers, options.chunk_size) for ids, answers in given]
+        else:
+            known = zip(find_known_answers(graph, self._queries, options.filter, options.match, listed), self._answers)
+            self._rivals = [ListedRivals(listed, ids, answers, options.chunk_size) for ids, answers in known]
+        self._common = {"graph or split": zlib.crc32(triples.data), "sides": sides, "candidates": kind, "ties": ties}
+
+    def __call__(self, score: Score) -> EvaluationResult:
+        """Ranks the split with `score`, as `evaluate` does."""
+        options, relations, is_divided = self._options, self._queries[0].relation, self._candidates.is_divided
+        workers = Workers(self._world_size, self._group, options.device)
+        workers.agree({**self._common, **options.common})
+        longest = self._candidates.longest_by_type(workers)
+        batches = [(i, rows) for i, rivals in enumerate(self._rivals) for rows in rivals.batches(options.batch_size)]
+        if not is_divided:
+            batches = batches[workers.rank :: workers.size]
+
+        counts = np.zeros((len(self._queries), 2, len(relations)), np.int64)  # [side, higher or equal, triple]
+        scorer = Scorer(score, self._graph, options, workers, is_divided)
+        with scorer.running(self._split, sum(len(rows) for _, rows in batches)):
+            for i, rows in batches:
+                queries, answers, total = self._queries[i], self._answers[i][rows], torch.tensor(0)
+                for chunk in self._rivals[i].chunks(rows, longest):
+                    # Every call starts with the true answers, since another call could round their scores differently.
+                    first = answers if chunk.entities.ndim == 1 else answers[:, None]
+                    total = total + _count(scorer(queries, rows, np.concatenate([first, chunk.entities], -1)), chunk)
+                higher, equal, n_nan = total.cpu().numpy()
+                scorer.finish_batch(queries, rows, n_nan > 0)
+                counts[i][:, rows] = higher, equal
+        ranks = {
+            queries.side: 1.0 + higher + _WEIGHT_OF_A_TIE[self._ties] * equal
+            for queries, (higher, equal) in zip(self._queries, workers.sum(counts))
+        }
+        return EvaluationResult(ranks, relations, self._graph.relation_dict, self._split)
+
+    def _given(self, side: str) -> Array:
+        given = self._graph.read_candidates(self._split, side)
+        if given is None or not given.size:
+            raise ValueError(
+                f"candidates='given' needs neg_{side}s for the split {self._split!r}, and the graph has none; "
+                f"leave {side!r} out of sides, or choose other candidates"
+            )
+        return given
+
+
+def _count(scores: Tensor, chunk: Chunk) -> Tensor:
+    """int64 [3, row]: how many rivals score higher, how many score the same, and whether any score is NaN.
+
+    `scores` [row, column] are those of the true answers and then of `chunk`. The work stays on their device.
+    """
+    true = (scores.diagonal() if chunk.entities.ndim == 1 else scores[:, 0]).unsqueeze(1)
+    rivals = scores[:, scores.shape[1] - chunk.entities.shape[-1] :]
+    excluded = on_device(chunk.excluded, scores.device)
+    # On the CPU, comparing into floats and adding those up is several times faster than doing so with bools.
+    marks, counts = scores.new_empty(rivals.shape), []
+    for compare in (torch.gt, torch.eq):
+        compare(rivals, true, out=marks)
+        marks.view(-1).index_fill_(0, excluded, 0)
+        counts.append(marks.sum(1))
+    return torch.stack([*counts, has_nan(true) | has_nan(rivals)]).long()

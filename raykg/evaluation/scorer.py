@@ -1,0 +1,130 @@
+"""Calling the user's `score` function, and checking what it returns."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import logging
+import sys
+from collections.abc import Iterator
+from typing import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raykg.collation.sample_list import SampleList, query_batch
+from raykg.evaluation.options import Options
+from raykg.evaluation.queries import Queries
+from raykg.evaluation.workers import Workers
+from raykg.graph.whole import WholeGraph
+from raykg.kernels.kernel import Array
+
+Score = Callable[[SampleList, Tensor], Tensor]
+
+
+class Scorer:
+    """Wraps `score` for one evaluation or prediction, which goes inside `running`.
+
+    If the workers divide the candidates, `score` may exchange rows between them. A worker that has failed then goes on
+    calling it, and raises its error at the end, or the others would wait for ever.
+    """
+
+    def __init__(self, score: Score, graph: WholeGraph, options: Options, workers: Workers, is_divided: bool) -> None:
+        if not callable(score):
+            raise TypeError(f"score must be a function of queries and candidates, not {type(score).__name__}")
+        self._score, self._graph, self._options, self._workers = score, graph, options, workers
+        self._must_go_on = is_divided and workers.size > 1
+        self._error: Exception | None = None
+        self._device_of_scores = options.device
+
+    @contextlib.contextmanager
+    def running(self, title: str, n_queries: int) -> Iterator[None]:
+        """Turns gradients off, draws the bar on the first worker, and raises any worker's error on all of them."""
+        in_notebook, is_drawn = "ipykernel" in sys.modules, self._options.progress
+        if is_drawn is None:
+            is_drawn = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+        is_drawn = is_drawn and self._workers.rank == 0
+        tqdm = importlib.import_module("tqdm.auto" if is_drawn and in_notebook else "tqdm").tqdm
+        self._bar = tqdm(desc=title, total=n_queries, unit="query", leave=False, disable=not is_drawn)
+        with self._workers.failing_together(), self._bar, torch.no_grad():
+            yield
+            if self._error:
+                raise self._error
+
+    def __call__(self, queries: Queries, rows: Array, candidates: Array) -> Tensor:
+        """Scores some rows of `queries` against global ids, [column] or [row, column].
+
+        Returns:
+            [row, column], as float32 or float64, which hold the scores exactly. It may be the user's own tensor.
+        """
+        shape, device = (len(rows), candidates.shape[-1]), self._options.device
+        try:
+            scores = self._score(self._batch(queries, rows), on_device(candidates.astype(np.int64), device))
+            if not isinstance(scores, Tensor) or scores.is_complex():
+                found = scores.dtype if isinstance(scores, Tensor) else type(scores).__name__
+                raise TypeError(f"score must return a tensor of real numbers, not {found}")
+            if scores.shape != shape:
+                raise ValueError(
+                    f"score must return the shape {list(shape)}, a row for each query and a column for each "
+                    f"candidate, but it returned {list(scores.shape)} for the batch that starts with the query "
+                    f"{self._describe(queries, rows[0])}"
+                )
+        except Exception as error:
+            self._fail(error)
+        if self._error:
+            return torch.zeros(shape, device=self._device_of_scores)
+        self._device_of_scores = scores.device
+        is_wide = scores.dtype == torch.float64 or not scores.is_floating_point()
+        return scores.detach().to(torch.float64 if is_wide else torch.float32)
+
+    def finish_batch(self, queries: Queries, rows: Array, had_nan: Array) -> None:
+        """Moves the bar on. If any of `rows` had a NaN among its scores, fails with a message that names the first."""
+        self._bar.update(len(rows))
+        if had_nan.any():
+            query = self._describe(queries, rows[had_nan.argmax()])
+            advice = "If training has diverged, lower the learning rate; to rule out a candidate, score it -inf"
+            self._fail(ValueError(f"score returned NaN for the query {query}, and NaN has no rank. {advice}"))
+
+    def _fail(self, error: Exception) -> None:
+        if not self._must_go_on:
+            raise error
+        if self._error is None:
+            # Said now, since a worker whose `score` failed before its exchange is out of step whatever it does.
+            logging.getLogger(__name__).error("%r; this rank goes on calling score until the others finish", error)
+            self._error = error
+
+    def _batch(self, queries: Queries, rows: Array) -> SampleList:
+        """Every call gets new tensors, so `score` may change them."""
+        options = self._options
+        is_inverted = options.inverse and queries.side == "head"
+        fields = {
+            "entity": queries.entity[rows].astype(np.int64),
+            "relation": queries.relation[rows].astype(np.int64) + is_inverted * self._graph.n_relation_type,
+            **{name: values[rows] for name, values in queries.extra.items()},
+        }
+        tensors = {name: on_device(fields[name], options.device) for name in options.fields if name in fields}
+        return query_batch(tensors, "tail" if is_inverted else queries.side)
+
+    def _describe(self, queries: Queries, row: int) -> str:
+        """Such as `('aspirin', 'treats', ?), in row 7`."""
+        entity, relation = (
+            str(ids[row]) if labels is None else repr(labels[int(ids[row])])
+            for ids, labels in [
+                (queries.entity, self._graph.entity_dict),
+                (queries.relation, self._graph.relation_dict),
+            ]
+        )
+        query = f"({entity}, {relation}, ?)" if queries.side == "tail" else f"(?, {relation}, {entity})"
+        return f"{query}, in row {row}"
+
+
+def has_nan(scores: Tensor) -> Tensor:
+    """bool [row]. A maximum passes NaN on, and unlike a sum it makes none out of infinities."""
+    return scores.amax(1).isnan() if scores.shape[1] else scores.new_zeros(len(scores), dtype=torch.bool)
+
+
+def on_device(values: Array, device: torch.device | None) -> Tensor:
+    """A copy to CUDA is queued behind the device's work, and the host does not wait for that."""
+    tensor = torch.from_numpy(values)
+    return tensor if device is None else tensor.to(device, non_blocking=device.type == "cuda")

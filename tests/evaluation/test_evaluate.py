@@ -1,0 +1,258 @@
+"""`evaluate` in one process, against ranking one triple at a time."""
+
+import pickle
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import raykg
+from evaluation.plain_ranks import TableModel, assert_plain_ranks, small_graph
+
+GRAPH = small_graph(labelled=True)
+MODEL = TableModel(GRAPH)
+CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def zeros(queries, candidates):
+    return torch.zeros(len(queries.entity), candidates.shape[-1])
+
+
+@settings(max_examples=150)
+@given(st.data(), st.integers(1, 25), st.integers(0, 99), st.integers(1, 14), st.integers(1, 30))
+def test_ranks_equal_the_plain_ones(data, n_entity, seed, batch_size, chunk_size):
+    graph = small_graph(n_entity, n_test=12, seed=seed)
+    model = TableModel(graph, seed)
+    listed = st.lists(st.integers(0, n_entity - 1), min_size=1)
+    choices = {
+        "filter": st.sampled_from(["all", None, "train", ["valid", "test"], []]),
+        "match": st.sampled_from([(), ["day"], ["weight"], ["weight", "day"]]),
+        "candidates": st.sampled_from(["all", "type", "given"]) | listed,
+        "inverse": st.booleans(),
+        "ties": st.sampled_from(["optimistic", "realistic", "pessimistic"]),
+    }
+    options = data.draw(st.fixed_dictionaries(choices))
+    result = raykg.evaluate(model, graph, batch_size=batch_size, chunk_size=chunk_size, **options)
+    assert_plain_ranks(result, model, graph, **options)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=CUDA)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("candidates", ["all", "given"])
+def test_every_float_ranks_alike_on_its_device(dtype, device, candidates):
+    model = TableModel(GRAPH, dtype=dtype, device=device)
+    result = raykg.evaluate(model, GRAPH, candidates=candidates, device=device, batch_size=1, chunk_size=9)
+    assert_plain_ranks(result, model, GRAPH, candidates=candidates)
+
+
+@CUDA
+def test_scores_may_be_on_another_device_than_the_queries():
+    model = TableModel(GRAPH, device="cuda")
+    result = raykg.evaluate(lambda queries, candidates: model(queries.to("cuda"), candidates.cuda()), GRAPH)
+    assert_plain_ranks(result, model, GRAPH)
+    with pytest.raises(ValueError, match="NaN"):
+        raykg.evaluate(lambda queries, candidates: zeros(queries, candidates).cuda() / 0, GRAPH)
+
+
+@pytest.mark.parametrize(("dtype", "base", "step"), [(torch.float64, 1.0, 1e-12), (torch.int64, 2**40, 1)])
+def test_close_scores_are_not_rounded_into_ties(dtype, base, step):
+    def score(queries, candidates):
+        return (base + step * candidates.to(dtype)).expand(len(queries.entity), -1)
+
+    ranks = raykg.evaluate(score, GRAPH, filter=None)["tail"].ranks
+    np.testing.assert_array_equal(ranks, GRAPH.n_entity - GRAPH.triples["test"][:, 2])
+
+
+def test_counts_beyond_what_half_floats_hold_are_exact():
+    graph = raykg.KGDataset(5001, 1, {"test": [[0, 0, 1]]})
+    result = raykg.evaluate(lambda *call: zeros(*call).bfloat16(), graph, ties="pessimistic", chunk_size=10**9)
+    assert result.ranks.tolist() == [5001, 5001]
+
+
+def test_rivals_are_compared_with_the_true_score_of_the_same_call():
+    drift = iter(range(10**6))
+    result = raykg.evaluate(lambda *call: MODEL(*call) + next(drift), GRAPH, chunk_size=5)
+    assert_plain_ranks(result, MODEL, GRAPH)
+
+
+def test_a_call_gets_what_is_promised():
+    seen = []
+
+    def score(queries, candidates):
+        assert isinstance(queries, raykg.SampleList)
+        assert not torch.is_grad_enabled()
+        assert {name: field.dtype for name, field in queries.items()} == {
+            **dict.fromkeys(["entity", "relation", "day"], torch.int64),
+            "weight": torch.float64,
+        }
+        assert candidates.dtype == torch.int64
+        assert len(queries.entity) <= 7
+        assert len(candidates) <= len(queries.entity) + 12
+        seen.append((queries.to("cpu").side, queries.day))
+        return zeros(queries, candidates)
+
+    raykg.evaluate(score, GRAPH, batch_size=7, chunk_size=12)
+    assert [side for side, _ in seen] == 10 * ["tail"] + 10 * ["head"]
+    assert torch.cat([days for _, days in seen[::2]]).tolist() == 2 * GRAPH.extra["test"]["day"].tolist()
+
+
+def test_score_may_change_its_inputs_and_its_result_is_left_alone():
+    returned = []
+
+    def score(queries, candidates):
+        scores = MODEL(queries, candidates)
+        returned.append((scores, scores.clone()))
+        for tensor in (queries.entity, queries.relation, candidates):
+            tensor.zero_()
+        return scores
+
+    evaluator = raykg.Evaluator(GRAPH, chunk_size=6)
+    for _ in range(2):
+        assert_plain_ranks(evaluator(score), MODEL, GRAPH)
+    assert all(torch.equal(*pair) for pair in returned)
+
+
+def test_an_evaluator_pickles_and_keeps_its_own_candidates():
+    candidates = torch.tensor([1, 5, 9])
+    evaluator = raykg.Evaluator(GRAPH, candidates=candidates)
+    candidates.zero_()
+    with torch.inference_mode():
+        result = pickle.loads(pickle.dumps(evaluator))(MODEL)
+    assert_plain_ranks(result, MODEL, GRAPH, candidates=[1, 5, 9])
+
+
+@pytest.mark.parametrize("candidates", ["all", "type", "given"])
+def test_a_store_ranks_as_its_dataset(cluster, tmp_path, candidates):
+    plain = small_graph()
+    parts = {"neg_heads": plain.neg_heads, "neg_tails": plain.neg_tails, "type_offsets": {"a": 0, "b": 9}}
+    graph = raykg.KGDataset(plain.n_entity, plain.n_relation_type, plain.triples, **parts)
+    raykg.prepare(graph, tmp_path / "store", 2)
+    result = raykg.evaluate(MODEL, tmp_path / "store", candidates=candidates)
+    assert_plain_ranks(result, MODEL, graph, candidates=candidates)
+
+
+@pytest.mark.parametrize("column", [0, -1], ids=["the true answer", "a rival"])
+def test_nan_names_its_query(column):
+    head, relation, tail = GRAPH.triples["test"][0]
+
+    def score(queries, candidates):
+        scores = MODEL(queries, candidates)
+        scores[0, column] = torch.nan
+        return scores
+
+    with pytest.raises(
+        ValueError, match=rf"NaN for the query \('entity {head}', 'relation {relation}', \?\), in row 0"
+    ):
+        raykg.evaluate(score, GRAPH)
+    with pytest.raises(ValueError, match=rf"NaN for the query \(\?, {relation}, {tail}\)"):
+        raykg.evaluate(score, small_graph(), sides=["head"], inverse=True)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "error", "message"),
+    [
+        (lambda scores: scores.T, ValueError, r"shape \[30, 53\].* returned \[53, 30\].* query \('entity"),
+        (lambda scores: scores[:, :23], ValueError, r"returned \[30, 23\]"),
+        (lambda scores: scores[..., None], ValueError, r"returned \[30, 53, 1\]"),
+        (lambda scores: scores.cfloat(), TypeError, "real numbers, not torch.complex64"),
+        (lambda scores: None, TypeError, "not NoneType"),
+    ],
+)
+def test_a_bad_result_is_refused(spoil, error, message):
+    with pytest.raises(error, match=message):
+        raykg.evaluate(lambda *call: spoil(zeros(*call)), GRAPH)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"split": "dev"}, ValueError, "split must be one of 'train', 'valid', 'test', not 'dev'"),
+        ({"sides": ["both"]}, ValueError, "sides names 'both', but the sides are 'tail', 'head'"),
+        ({"sides": []}, ValueError, "sides must name"),
+        ({"filter": ["train", "dev"]}, ValueError, "filter names 'dev'"),
+        ({"filter": True}, TypeError, "filter must be a name or a list"),
+        ({"match": ["time"]}, ValueError, "match names 'time', but the extra columns are 'day', 'weight'"),
+        ({"candidates": "typed"}, ValueError, "candidates must be one of"),
+        ({"candidates": [23]}, ValueError, "candidates holds 23"),
+        ({"candidates": []}, ValueError, "at least one"),
+        ({"candidates": [0.5]}, TypeError, "integer ids"),
+        ({"candidates": [[0]]}, ValueError, "candidates must have shape"),
+        ({"split": "valid", "candidates": "given"}, ValueError, "needs neg_tails for the split 'valid'"),
+        ({"ties": "mean"}, ValueError, "ties must be one of"),
+        ({"inverse": "yes"}, TypeError, "inverse"),
+        ({"batch_size": 0}, ValueError, "batch_size"),
+        ({"chunk_size": 1.5}, TypeError, "chunk_size"),
+        ({"own_entities": [-1]}, ValueError, "own_entities holds -1"),
+        ({"world_size": 0}, ValueError, "world_size"),
+        ({"device": "abacus"}, ValueError, "device"),
+        ({"progress": "yes"}, TypeError, "progress"),
+        ({"batchsize": 4}, TypeError, "no argument 'batchsize'"),
+        ({"fields": ["head"]}, ValueError, "fields names 'head'"),
+    ],
+)
+def test_a_bad_argument_is_refused_at_construction(options, error, message):
+    with pytest.raises(error, match=message):
+        raykg.Evaluator(GRAPH, **options)
+
+
+def test_what_the_graph_or_the_process_lacks_is_refused():
+    graph = raykg.KGDataset(3, 1, {"valid": np.empty((0, 3), int), "test": [[0, 0, 1]]})
+    with pytest.raises(ValueError, match="'valid' has no triples"):
+        raykg.Evaluator(graph, "valid")
+    with pytest.raises(ValueError, match="needs a graph with entity types"):
+        raykg.Evaluator(graph, candidates="type")
+    with pytest.raises(ValueError, match="world_size is 2, but"):
+        raykg.evaluate(zeros, graph, world_size=2)
+    with pytest.raises(ValueError, match="each of the 3 candidates to exactly one rank"):
+        raykg.evaluate(zeros, graph, own_entities=[0, 1])
+    with pytest.raises(TypeError, match="score must be a function"):
+        raykg.evaluate("model", graph)
+
+
+def test_fields_limits_the_queries_but_not_the_match():
+    def score(queries, candidates):
+        assert list(queries) == ["entity", "relation"]
+        return MODEL(queries, candidates)
+
+    result = raykg.evaluate(score, GRAPH, match=["day"], fields=["entity", "relation"], num_actors=0, timeout=5)
+    assert_plain_ranks(result, MODEL, GRAPH, match=["day"])
+
+
+def test_the_bar_is_drawn_on_request_or_on_a_terminal(capsys, monkeypatch):
+    def is_drawn(**options):
+        raykg.evaluate(zeros, GRAPH, **options)
+        return "/60" in capsys.readouterr().err
+
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    assert (is_drawn(), is_drawn(progress=True)) == (False, True)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert (is_drawn(), is_drawn(progress=False)) == (True, False)
+
+
+def test_memory_follows_the_chunk_and_not_the_entities_or_a_hub():
+    """Every query asks about the hub, so all its answers at once would take 64 * 100,000 * 8 bytes, or 51 MB."""
+    tails = np.random.default_rng(0).choice(2_500_000, 100_000, replace=False)
+    triples = np.column_stack([np.zeros((len(tails), 2), int), tails])
+    graph = raykg.KGDataset(2_500_000, 1, {"train": triples[64:], "test": triples[:64]})
+    evaluator = raykg.Evaluator(graph, sides=["tail"], ties="pessimistic", batch_size=64, chunk_size=8192)
+    tracemalloc.start()
+    result = evaluator(zeros)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert set(result.ranks) == {2_400_001}
+    assert peak < 4 * 64 * 8192
+
+
+@pytest.mark.slow
+def test_evaluation_needs_no_ray():
+    program = """
+import sys, raykg
+raykg.evaluate(lambda q, c: q.entity[:, None] - c, raykg.generated_graph())
+assert "ray" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

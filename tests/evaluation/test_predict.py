@@ -1,0 +1,119 @@
+"""`predict`, against sorting all entities."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import raykg
+from evaluation.plain_ranks import TableModel, known_facts, small_graph
+
+GRAPH = small_graph(labelled=True)
+MODEL = TableModel(GRAPH)
+CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=CUDA)])
+@given(
+    queries=st.lists(st.tuples(st.integers(0, 11), st.integers(0, 2), st.integers(-1, 2)), max_size=6),
+    side=st.sampled_from(["tail", "head"]),
+    k=st.integers(1, 14),
+    sizes=st.fixed_dictionaries({"batch_size": st.integers(1, 7), "chunk_size": st.integers(1, 13)}),
+    filter=st.sampled_from(["all", "valid", None]),
+    match=st.sampled_from([(), ["day"]]),
+    candidates=st.just("all") | st.lists(st.integers(0, 11), min_size=1),
+    inverse=st.booleans(),
+)
+def test_answers_equal_the_plain_ones(device, queries, side, k, sizes, filter, match, candidates, inverse):
+    graph = small_graph(n_entity=12)
+    model, known, expected = TableModel(graph, device=device), known_facts(graph, filter, match), []
+    for entity, relation, day in queries:
+        scores, rows = model.row(side, entity, relation, inverse), []
+        for answer in sorted(range(12) if candidates == "all" else set(candidates), key=lambda e: (-scores[e], e)):
+            triple = (entity, relation, answer) if side == "tail" else (answer, relation, entity)
+            if (*triple, *[day] * len(match)) not in known:
+                rows.append((*triple, scores[answer], len(rows) + 1, day))
+        expected += rows[:k]
+
+    entities, relations, days = np.array(queries, int).reshape(-1, 3).T
+    asked = {"head" if side == "tail" else "tail": entities, "relation": relations, "extra": {"day": days}}
+    options = {"filter": filter, "match": match, "candidates": candidates, "inverse": inverse, "device": device}
+    table = raykg.predict(model, graph, k=k, **asked, **options, **sizes)
+    assert table.column_names == ["head", "relation", "tail", "score", "rank", "day"]
+    assert [tuple(row.values()) for row in table.to_pylist()] == expected
+
+
+@pytest.mark.parametrize("container", [list, tuple, np.array, pd.Series, pa.array])
+def test_labels_go_in_and_come_out(container):
+    by_id = raykg.predict(MODEL, small_graph(), tail=torch.tensor([4, 2]), relation=1, k=3).to_pydict()
+    table = raykg.predict(MODEL, GRAPH, tail=container(["entity 4", "entity 2"]), relation="relation 1", k=3)
+    assert table.to_pydict() == {
+        **by_id,
+        "head": [f"entity {head}" for head in by_id["head"]],
+        "relation": 6 * ["relation 1"],
+        "tail": 3 * ["entity 4"] + 3 * ["entity 2"],
+    }
+
+
+@pytest.mark.parametrize("kind", [str, datetime.date.fromisoformat])
+def test_extra_values_are_given_as_the_input_had_them(kind):
+    days = [kind("2014-01-02"), kind("2014-01-01")]
+    extra = {"train": {"time": days, "score": [0.5, 1.0]}}
+    graph = raykg.KGDataset(3, 1, {"train": [[0, 0, 1], [0, 0, 2]]}, extra=extra)
+
+    def score(queries, candidates):
+        assert (queries.time.tolist(), queries["score"].tolist()) == ([1, 0], [2.0, 2.0])
+        return candidates.float().expand(2, -1)
+
+    table = raykg.predict(score, graph, head=0, relation=0, extra={"time": days, "score": 2}, match=["time"], k=1)
+    assert table.select(["tail", "time", "score", "query_score"]).to_pydict() == {
+        "tail": [2, 1],
+        "time": days,
+        "score": [2, 1],
+        "query_score": [2, 2],
+    }
+
+
+def test_nan_in_any_chunk_names_its_query():
+    def score(queries, candidates):
+        return MODEL(queries, candidates).masked_fill((queries.entity[:, None] == 5) & (candidates == 0), torch.nan)
+
+    with pytest.raises(ValueError, match=r"NaN for the query \('entity 5', 'relation 0', \?\)"):
+        raykg.predict(score, GRAPH, head=["entity 1", "entity 5"], relation="relation 0", chunk_size=4)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"head": "entty 12"}, ValueError, "head: 'entty 12' is not .* Did you mean 'entity 12'"),
+        ({"relation": "Relation 2"}, ValueError, "relation: .* Did you mean 'relation 2'"),
+        ({"head": None}, ValueError, "either head"),
+        ({"tail": "entity 1"}, ValueError, "either head"),
+        ({"head": 3}, TypeError, r"not 3; graph.entity_dict\[ids\]"),
+        ({"head": {"entity 1"}}, TypeError, "not a set"),
+        ({"head": 2 * ["entity 1"], "relation": 3 * ["relation 0"]}, ValueError, "{'head': 2, 'relation': 3}"),
+        ({"k": 0}, ValueError, "k must be at least 1"),
+        ({"match": ["day"]}, ValueError, "need a value for it"),
+        ({"extra": ["day"]}, TypeError, "extra must be a dict"),
+        ({"extra": {"time": 1}}, ValueError, "extra names 'time'"),
+        ({"extra": {"day": 0.5}}, ValueError, "0.5, which int64 cannot hold"),
+        ({"extra": {"day": "1"}}, TypeError, "must be a number"),
+        ({"candidates": "type"}, ValueError, "'all' or an array of ids"),
+        ({"top": 3}, TypeError, "no argument 'top'"),
+    ],
+)
+def test_a_bad_argument_is_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        raykg.predict(MODEL, GRAPH, **{"head": "entity 0", "relation": "relation 0", **options})
+
+
+def test_a_graph_without_labels_takes_only_its_ids():
+    with pytest.raises(TypeError, match="no labels"):
+        raykg.predict(MODEL, small_graph(), head="3", relation=0)
+    with pytest.raises(ValueError, match="relation holds 3"):
+        raykg.predict(MODEL, small_graph(), head=3, relation=3)
