@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import logging
 import os
 import secrets
-import shutil
 import site
 import socket
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,7 +23,17 @@ _CONNECT_SECONDS = 10
 
 @contextlib.contextmanager
 def joined_or_local_ray() -> Iterator[str | None]:
-    """Joins the job's or the running cluster, and gives its address. Without one, runs `local_ray` and gives None."""
+    """Joins the job's or the running cluster for the length of the block, or else runs a local Ray for it.
+
+    A local Ray talks to loopback only, and its tasks and actors have the program's environment, home included.
+
+    Yields:
+        The address of the cluster that was joined, or None for a local Ray.
+
+    Raises:
+        ConnectionError: RAY_ADDRESS names a cluster that does not answer.
+        RuntimeError: A local Ray is needed, but Ray was imported before the block, too early to be kept on loopback.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield sys.modules["ray"].get_runtime_context().gcs_address
         return
@@ -37,23 +44,18 @@ def joined_or_local_ray() -> Iterator[str | None]:
 
 @contextlib.contextmanager
 def local_ray(**options: Any) -> Iterator[None]:
-    """Runs a new Ray for the length of the block. Enter it before importing Ray. `options` go to `ray.init`.
-
-    Inside the block, HOME is a throwaway folder, so open what needs the real one, such as cloud storage, first.
-    """
+    """Runs a new Ray for the length of the block. Enter it before importing Ray. `options` go to `ray.init`."""
     if "ray" in sys.modules and os.environ.get(_LOOPBACK_SWITCH) != "0":
         raise RuntimeError("Ray is imported already, too late to keep it on loopback; import it inside local_ray()")
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise RuntimeError("this process is connected to a Ray already; to use that one, call joined_or_local_ray()")
     os.environ[_LOOPBACK_SWITCH] = "0"  # never undone, since the imported Ray remembers it
     environment = _environment(
-        HOME=_throwaway_home(),
-        PYTHONUSERBASE=site.getuserbase(),
-        XDG_CACHE_HOME=os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"),
+        **_token_variables(),
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # or under `uv run`, Ray would rebuild the environment for its workers
     )
-    with environment, _connected("local", **{"include_dashboard": False, **options}):
+    with environment, _no_cloud_detection(), _connected("local", **{"include_dashboard": False, **options}):
         yield
 
 
@@ -61,11 +63,13 @@ def local_ray(**options: Any) -> Iterator[None]:
 def _connected(address: str, **options: Any) -> Iterator[None]:
     import ray
 
+    owner = os.getpid()
     try:
         ray.init(address, **{"logging_level": logging.ERROR, "log_to_driver": False, **options})
         yield
     finally:
-        ray.shutdown()  # stops a Ray that this process started, and only leaves any other
+        if os.getpid() == owner:  # A forked child that leaves the block must not cut its parent's connection.
+            ray.shutdown()  # stops a Ray that this process started, and only leaves any other
 
 
 def _cluster_address() -> str | None:
@@ -96,19 +100,48 @@ def _answers(address: str) -> bool:
         return False
 
 
-@functools.lru_cache(maxsize=None)
-def _throwaway_home() -> str:
-    """There is one for the whole process, because Ray reads its token only once."""
-    home = tempfile.mkdtemp(prefix="raykg-home-")
-    atexit.register(shutil.rmtree, home, ignore_errors=True)
-    # Without this file, a head node asks the cloud metadata addresses where it runs, even with usage statistics off.
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-    # Ray would make a token itself, but not quietly.
-    token = Path(home, ".ray", "auth_token")
-    token.parent.mkdir(0o700)
-    token.touch(0o600)
-    token.write_text(secrets.token_hex(32))
-    return home
+@contextlib.contextmanager
+def _no_cloud_detection() -> Iterator[None]:
+    """Gives Ray's dashboard process, and no other, a home of its own.
+
+    That process runs even when the dashboard is off. Unless it finds ~/ray_bootstrap_config.yaml, it asks the cloud
+    metadata addresses where it runs, even with usage statistics off. Ray has no setting for this, nor for the
+    environment of one of its processes, so the function that starts them all is wrapped.
+    """
+    from ray._private import services
+
+    start = services.start_ray_process
+
+    def start_process(command: list[str], process_type: str, *arguments: Any, **options: Any) -> Any:
+        if process_type == "dashboard":
+            options["env_updates"] = {**(options.get("env_updates") or {}), **_dashboard_home(command)}
+        return start(command, process_type, *arguments, **options)
+
+    services.start_ray_process = start_process  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        services.start_ray_process = start
+
+
+def _dashboard_home(command: list[str]) -> dict[str, str]:
+    """Makes a home in Ray's session folder, where it lasts however the program ends. Gives the variables for it."""
+    (session,) = (word.partition("=")[2] for word in command if word.startswith("--session-dir="))
+    home = Path(session, "dashboard-home")
+    home.mkdir(exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {"HOME": str(home), "USERPROFILE": str(home), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@functools.lru_cache(maxsize=None)  # because Ray reads its token only once in a process
+def _token_variables() -> dict[str, str]:
+    """Names the user's token so that the dashboard process finds it too, or else makes one that is never saved."""
+    if os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH"):
+        return {}
+    saved = os.path.expanduser("~/.ray/auth_token")
+    if os.path.isfile(saved) and os.path.getsize(saved):
+        return {"RAY_AUTH_TOKEN_PATH": saved}
+    return {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 @contextlib.contextmanager

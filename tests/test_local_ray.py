@@ -8,14 +8,22 @@ from pathlib import Path
 
 import pytest
 
-from raykg.local_ray import joined_or_local_ray, local_ray
+from forking import in_forked_child
+from raykg.local_ray import _token_variables, joined_or_local_ray, local_ray
 
 LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 STAND_IN = """
-import os, types
+import os, sys, types
 environment = dict(os.environ)
-calls = []
-def init(address, **options): calls.append((address, options))
+calls, processes = [], {}
+def start_ray_process(command, process_type, fate_share, env_updates=None):
+    processes[process_type] = {**os.environ, **(env_updates or {})}
+services = types.SimpleNamespace(start_ray_process=start_ray_process)
+sys.modules["ray._private"] = sys.modules[__name__]
+def init(address, **options):
+    calls.append((address, options))
+    for name in ["gcs_server", "dashboard", "raylet"] * (address == "local"):
+        services.start_ray_process([name, "--session-dir=" + os.environ["RAY_TMPDIR"]], name, fate_share=True)
 def shutdown(): calls.append("shutdown")
 def is_initialized(): return bool(calls) and calls[-1] != "shutdown"
 def get_runtime_context(): return types.SimpleNamespace(gcs_address=calls[-1][0])
@@ -28,8 +36,10 @@ def home(tmp_path, monkeypatch):
     (tmp_path / "modules").mkdir()
     (tmp_path / "modules/ray.py").write_text(STAND_IN)
     monkeypatch.syspath_prepend(tmp_path / "modules")
-    monkeypatch.setitem(sys.modules, "ray", None)  # so that whatever was there, or was not, is put back
-    del sys.modules["ray"]
+    for name in ("ray", "ray._private"):
+        monkeypatch.setitem(sys.modules, name, None)  # so that whatever was there, or was not, is put back
+        del sys.modules[name]
+    _token_variables.cache_clear()
     (tmp_path / "home").mkdir()
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path / "home"), "RAY_TMPDIR": str(tmp_path)})
     return tmp_path / "home"
@@ -61,11 +71,13 @@ def test_with_no_cluster_a_confined_ray_starts(home, setting):
     with joined_or_local_ray() as joined:
         ray = sys.modules["ray"]
         assert joined is None
-        assert Path(ray.environment["HOME"], "ray_bootstrap_config.yaml").read_text() == "{}\n"
+        assert os.environ["HOME"] == ray.environment["HOME"] == ray.processes["raylet"]["HOME"] == str(home)
+    assert Path(ray.processes["dashboard"]["HOME"], "ray_bootstrap_config.yaml").read_text() == "{}\n"
+    assert ray.services.start_ray_process is ray.start_ray_process
     for name in (LOOPBACK, "RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
         assert ray.environment[name] == "0"
-    assert ray.environment["PYTHONUSERBASE"] == site.getuserbase()
-    assert ray.environment["XDG_CACHE_HOME"] == str(home / ".cache")
+    assert ray.processes["dashboard"]["PYTHONUSERBASE"] == site.getuserbase()
+    assert "XDG_CACHE_HOME" not in ray.environment
     (address, options), last = ray.calls
     assert (address, options["include_dashboard"], last) == ("local", False, "shutdown")
     assert os.environ == {**before, LOOPBACK: "0"}
@@ -109,3 +121,18 @@ def test_it_refuses_to_start_a_ray_that_was_imported_unconfined():
     with pytest.raises(RuntimeError, match="imported already"), local_ray():
         pass
     assert not ray.calls
+
+
+def test_every_process_gets_the_users_own_token_if_there_is_one(home):
+    (home / ".ray").mkdir()
+    (home / ".ray/auth_token").write_text("secret")
+    with local_ray():
+        for environment in sys.modules["ray"].processes.values():
+            assert environment["RAY_AUTH_TOKEN_PATH"] == str(home / ".ray/auth_token")
+            assert "RAY_AUTH_TOKEN" not in environment
+
+
+def test_a_forked_child_that_leaves_the_block_does_not_stop_ray():
+    block = local_ray()
+    with block:
+        assert in_forked_child(lambda: block.__exit__(None, None, None) or sys.modules["ray"].is_initialized()) is True
