@@ -46,7 +46,7 @@ def through_lightnings_precision(batch):
         through_ddp,
         through_lightning,
         through_lightnings_precision,
-        default_convert,
+        pytest.param(default_convert, marks=needs_recent_torch),
         Batch,
         Batch.copy,
         copy.deepcopy,
