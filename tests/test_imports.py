@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "readers": {"checks"},
     "graph": {"checks", "readers"},
     "kernels": BELOW_KERNELS,
-    "store": BELOW_KERNELS,
+    "store": {*BELOW_KERNELS, "forks"},
     "loading": {*BELOW_LOADING, "raykg_actors"},
 }
 

@@ -19,11 +19,14 @@ _SIGNS_OF_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSErr
 
 
 def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
+    """Saves the arrays that are not None. The file appears whole or not at all, even after a power cut."""
     draft = Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.npz")
     try:
         np.savez(draft, **{name: array for name, array in arrays.items() if array is not None})
         with zipfile.ZipFile(draft, "a") as archive:
             archive.comment = _FORMAT
+        with draft.open("r+b") as file:  # Windows syncs no read-only file
+            os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

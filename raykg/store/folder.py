@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import os
 import posixpath
@@ -16,6 +17,9 @@ from pyarrow import fs
 
 from raykg.readers.locations import resolve
 
+# Windows cannot open a folder, and some network filesystems cannot sync one.
+_CANNOT_SYNC_FOLDERS = {errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP}
+
 
 class Seal(NamedTuple):
     """What a file must be to count as intact."""
@@ -26,13 +30,14 @@ class Seal(NamedTuple):
 
 @dataclass(frozen=True)
 class Folder:
-    """It pickles small, and means the same in any process, whatever its working directory."""
+    """A folder's location. It pickles small, and means the same in any process, whatever its working directory."""
 
     uri: str | None = field(repr=False)  # may hold a secret key
     path: str
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> Folder:
+        """The folder at a local path, or at a URI that pyarrow knows."""
         text = os.fsdecode(location)
         filesystem, path = resolve(text)
         return cls(None if isinstance(filesystem, fs.LocalFileSystem) else text, path.rstrip("/") or path)
@@ -45,6 +50,7 @@ class Folder:
         return self.path if self.uri is None else f"{urlsplit(self.uri).scheme}://{self.path}"
 
     def describe(self, name: str) -> str:
+        """A file's location, quoted for a message."""
         return repr(str(self / name))
 
     @property
@@ -62,15 +68,27 @@ class Folder:
             found = self._filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return {info.base_name: info.size for info in found}
 
+    def modified(self, name: str) -> float | None:
+        """When a file was last written, in seconds by the storage's own clock, or None if there is no such file."""
+        with _naming("read", self.describe(name)):
+            info = self._filesystem.get_file_info(self._path(name))
+        return info.mtime_ns / 1e9 if info.is_file else None
+
     def create(self) -> None:
+        """Makes this folder and its parents, if they are missing."""
         if self.uri is None or self._filesystem.type_name != "s3":  # S3 has no folders
             with _naming("create", repr(str(self))):
                 self._filesystem.create_dir(self.path)
 
     def remove(self) -> None:
-        """With everything in it."""
+        """Removes this folder with everything in it, if it is there."""
         with _naming("remove", repr(str(self))), contextlib.suppress(FileNotFoundError):
             self._filesystem.delete_dir(self.path)
+
+    def remove_file(self, name: str) -> None:
+        """Removes a file, if it is there."""
+        with _naming("remove", self.describe(name)), contextlib.suppress(FileNotFoundError):
+            self._filesystem.delete_file(self._path(name))
 
     def read(self, name: str, start: int = 0, size: int | None = None) -> pa.Buffer:
         """A copy of a file's bytes, or of some of them."""
@@ -91,14 +109,17 @@ class Folder:
         return content
 
     def check_size(self, name: str, size: int | None, seal: Seal) -> None:
+        """Raises a ValueError unless `size`, which is None for a missing file, is the sealed one."""
         if size != seal.size:
             raise self.damaged(name, "it is missing" if size is None else f"it has {size:,} bytes, not {seal.size:,}")
 
     def damaged(self, name: str, problem: str) -> ValueError:
+        """The error to raise for a damaged file."""
         return ValueError(f"{self.describe(name)} is damaged: {problem}. Copy or prepare the store again")
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[pa.NativeFile]:
+        """Opens a file for writing, and replaces any that has its name."""
         with _naming("write", self.describe(name)), self._filesystem.open_output_stream(self._path(name), None) as file:
             yield file
 
@@ -114,18 +135,26 @@ class Folder:
     def move_in(self, source: Folder, name: str) -> None:
         """Takes a file from another folder of this filesystem. It appears here whole or not at all."""
         with _naming("write", self.describe(name)):
-            self._filesystem.move(source._path(name), self._path(name))
+            self._filesystem.move((source / name).path, self._path(name))
         self.sync()
 
     def sync(self, name: str = "") -> None:
         """Makes a local file, or without `name` this folder's list of files, survive a power cut."""
         if self.uri is None:
             with _naming("write", self.describe(name)):
-                descriptor = os.open(self._path(name), os.O_RDONLY)
                 try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                    _sync(self._path(name), os.O_RDWR if name else os.O_RDONLY)  # Windows syncs no read-only file
+                except OSError as error:
+                    if name or error.errno not in _CANNOT_SYNC_FOLDERS:
+                        raise
+
+
+def _sync(path: str, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class _SealingSink:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from raykg import checks
+from raykg import checks, forks
 from raykg.graph.dataset import KGDataset
 from raykg.graph.splitting import checked_shares
 from raykg.readers.files import is_path
@@ -56,13 +56,13 @@ def prepare(
         options: Those of `KGDataset.read`.
 
     Raises:
-        FileExistsError: `out` holds a store, or other files.
+        FileExistsError: `out` holds a store or other files, or another `prepare` is writing to it.
         ValueError: The input is bad, as for `KGDataset.read`, or beyond a limit.
     """
     preparation = Preparation(source, out, n_shard, seed, drop_duplicates, split, **options)
     import ray
 
-    if not ray.is_initialized():
+    if not forks.ray_was_inherited() and not ray.is_initialized():
         ray.init()
     return preparation.run()
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
+
+from raykg import forks
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -14,30 +15,41 @@ _PATIENCE_SECONDS = 10
 
 
 def map_where_possible(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """On Ray if this process is connected to it, and else here, one item at a time."""
-    if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
-        return [function(item) for item in items]
-    # Trainers may have reserved every CPU, so these tasks reserve none, and keep their own number down instead.
-    results = dict(as_completed(function, items, per_cpu=1, num_cpus=0, scheduling_strategy="SPREAD"))
+    """The results of `as_completed`, in order. The tasks reserve no CPU, since trainers may hold them all."""
+    results = dict(as_completed(function, items, reserve_cpus=False))
     return [results[place] for place in range(len(items))]
 
 
-def as_completed(
-    function: Callable[[T], R], items: Sequence[T], per_cpu: int = 2, **options: Any
-) -> Iterator[tuple[int, R]]:
+def as_completed(function: Callable[[T], R], items: Sequence[T], reserve_cpus: bool = True) -> Iterator[tuple[int, R]]:
     """Each item's place and result. Ray repeats a task whose worker dies, so `function` must be safe to repeat.
 
-    `per_cpu` tasks are under way for each of the cluster's CPUs; those that must wait make an autoscaler add nodes.
+    A process with no Ray of its own, such as a forked child, does the work itself, one item at a time.
     A task's ValueError or OSError is raised as it was, once the others under way have had a moment to end.
     """
+    if not forks.ray_is_usable():
+        yield from enumerate(map(function, items))
+        return
     import ray
 
-    task: Any = ray.remote(_call).options(**options)
+    # A task, an actor or a Tune trial may itself hold the CPUs that its tasks would wait for. Naming a scheduling
+    # strategy keeps them out of its placement group.
+    is_worker = getattr(ray.get_runtime_context().worker, "mode", None) == ray.WORKER_MODE
+    reserves = reserve_cpus and not is_worker
+    task: Any = ray.remote(_call).options(
+        num_cpus=int(reserves), scheduling_strategy="DEFAULT" if reserves else "SPREAD"
+    )
+
+    def most_under_way() -> int:
+        if reserve_cpus and is_worker:  # The caller's own CPU and the free ones, as many trials may do this at once.
+            return 1 + int(ray.available_resources().get("CPU", 0))
+        n_cpus = max(int(ray.cluster_resources().get("CPU", 0)), 1)
+        return 2 * n_cpus if reserves else n_cpus  # Tasks that must wait make an autoscaler add nodes.
+
     shared, waiting = ray.put(function), enumerate(items)
     running: dict[Any, int] = {}
     try:
         while True:
-            for place, item in itertools.islice(waiting, max(per_cpu * _count_cpus() - len(running), 0)):
+            for place, item in itertools.islice(waiting, max(most_under_way() - len(running), 0)):
                 running[task.remote(shared, item)] = place
             if not running:
                 return
@@ -51,10 +63,6 @@ def as_completed(
         # Not ray.cancel, which can abort this process if the task finishes at that moment (Ray 2.61).
         if running:
             ray.wait(list(running), num_returns=len(running), timeout=_PATIENCE_SECONDS)
-
-
-def _count_cpus() -> int:
-    return max(int(sys.modules["ray"].cluster_resources().get("CPU", 0)), 1)
 
 
 def _call(function: Callable[[T], R], item: T) -> R:

@@ -10,8 +10,11 @@ import ray
 from pyarrow import fs
 
 import raykg
+from forking import in_forked_child
 from helpers import assert_same_steps, eventually, in_process, one_epoch, random_triples, rigid_sampler
 from raykg.cli.main import main
+from raykg.store.folder import Folder
+from raykg.store.preparing.destination import new_data_folder
 from stores import N_SHARD, SEED, assert_holds, in_memory, write_rows
 
 pytest.importorskip("moto")
@@ -100,3 +103,21 @@ def test_a_readers_error_shows_no_key(bucket, path):
     with pytest.raises((FileNotFoundError, ValueError), match=f"'s3://graphs/{path}'") as caught:
         raykg.KGDataset.read(bucket.uri(path))
     assert SECRET not in str(caught.value)
+
+
+def test_a_second_preparation_leaves_a_running_one_alone_and_tidies_up_after_a_dead_one(bucket):
+    def die_half_way():
+        with new_data_folder(folder):
+            os._exit(0)
+
+    folder, triples = Folder.at(bucket.uri("contested")), random_triples(30)
+    with new_data_folder(folder) as name:
+        bucket.put(f"contested/{name}/entity-labels.000000.arrow", b"work")
+        refusal = in_forked_child(lambda: raykg.prepare(triples, bucket.uri("contested"), 1))
+        assert "another prepare is writing to 's3://graphs/contested'" in str(refusal)
+        assert "entity-labels.000000.arrow" in bucket.files("contested")
+    with pytest.raises(EOFError):
+        in_forked_child(die_half_way)
+    (claim,) = bucket.files("contested")
+    assert in_forked_child(lambda: raykg.prepare(triples, bucket.uri("contested"), 1).splits) == {"train": 30}
+    assert not [name for name in bucket.files("contested") if name.startswith(claim[:8])]

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from raykg import forks
 from raykg.store import tasks
 from raykg.store.folder import Folder
 
@@ -23,9 +24,12 @@ _QUIET_SECONDS = 30
 
 @dataclass(frozen=True)
 class Work:
+    """The folder and the task size of one preparation."""
+
     data: Folder
     """Where the store's files go."""
     task_bytes: int
+    """The data that one task takes on."""
 
     def scratch(self) -> Folder:
         """A new, empty folder. Whoever asks for it removes it."""
@@ -34,6 +38,7 @@ class Work:
         return folder
 
     def n_slices(self, n_bytes: int) -> int:
+        """Into how many slices to hash this much data."""
         return min(n_bytes * _SLICES_PER_TASK // self.task_bytes + 1, _MAX_SLICES)
 
     def groups(self, sizes: Iterable[int]) -> list[range]:
@@ -49,13 +54,19 @@ class Work:
         return groups
 
     def run(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Runs a task for each item, and gives the results in order."""
         results = dict(self.as_completed(title, function, items))
         return [results[place] for place in range(len(items))]
 
     def run_one(self, title: str, function: Callable[[T], R], item: T) -> R:
+        """Runs one task, so that its memory is a worker's and not the driver's."""
         return self.run(title, function, [item])[0]
 
     def as_completed(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[int, R]]:
+        """Each item's place and result, as they finish, with a progress bar called `title`."""
+        if forks.ray_was_inherited():  # No bar, since a forked child shares tqdm's lock with its parent.
+            yield from tasks.as_completed(function, items)
+            return
         # A terminal gets a live bar. A job's log gets a line now and then, and nothing for short stages.
         pause = 0.1 if sys.stderr and sys.stderr.isatty() else _QUIET_SECONDS
         with tqdm(desc=title, total=len(items), unit="task", leave=False, delay=pause, mininterval=pause) as bar:
