@@ -19,6 +19,7 @@ class Ranks:
             raise ValueError("this process is not a member of group; make the embedding only on the group's ranks")
 
     def are(self, group: dist.ProcessGroup) -> bool:
+        """Whether `group` is these ranks, and has more than one."""
         return self.size > 1 and group is (self._group or dist.group.WORLD)
 
     def all_gather(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -31,19 +32,30 @@ class Ranks:
 
     def all_to_all(self, tensor: torch.Tensor) -> torch.Tensor:
         """[receiving rank, ...] to [sending rank, ...], differentiably."""
-        return tensor if self.size == 1 else _AllToAll.apply(tensor, self._group)  # type: ignore[no-untyped-call]
+        return self.swap_rows(tensor, [1] * self.size, [1] * self.size)
+
+    def swap_rows(self, rows: torch.Tensor, n_sent: list[int], n_received: list[int]) -> torch.Tensor:
+        """Sends each rank its run of `rows`, and joins the runs that arrive, differentiably. A run may be empty.
+
+        `n_sent` and `n_received` are the runs' lengths, for each rank in turn.
+        """
+        if self.size == 1:
+            return rows
+        return _SwapRows.apply(rows, n_sent, n_received, self._group)  # type: ignore[no-untyped-call,no-any-return]
 
 
-class _AllToAll(torch.autograd.Function):
-    """A transposition across ranks, so the same exchange takes each gradient back to where its row came from."""
+class _SwapRows(torch.autograd.Function):
+    """The same exchange in the other direction takes each gradient back to where its row came from."""
 
     @staticmethod
-    def forward(context: Any, tensor: torch.Tensor, group: dist.ProcessGroup | None) -> torch.Tensor:
-        context.group = group
-        received = tensor.new_empty(tensor.shape)
-        dist.all_to_all_single(received, tensor.contiguous(), group=group)
+    def forward(
+        context: Any, rows: torch.Tensor, n_sent: list[int], n_received: list[int], group: dist.ProcessGroup | None
+    ) -> torch.Tensor:
+        context.way_back = n_received, n_sent, group
+        received = rows.new_empty(sum(n_received), *rows.shape[1:])
+        dist.all_to_all_single(received, rows.contiguous(), n_received, n_sent, group=group)
         return received
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return _AllToAll.apply(gradient, context.group), None  # type: ignore[no-untyped-call]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        return _SwapRows.apply(gradient, *context.way_back), None, None, None  # type: ignore[no-untyped-call]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.distributed as dist
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -16,6 +16,7 @@ from raykg.collation.sample_list import SampleList
 from raykg.graph.sharding import Sharding
 from raykg.train.batches import check_in_step, check_origin, local_ids
 from raykg.train.collectives import Ranks
+from raykg.train.routes import Router
 
 
 class Embeddings(NamedTuple):
@@ -30,13 +31,17 @@ class Embeddings(NamedTuple):
 
 
 class ShardedEmbedding(nn.Module):
-    """An entity table of which each rank holds only its own shards: those that its loader serves.
+    """An entity table of which each rank holds only its own shards.
+
+    `lookup(ids)` gives the rows of any global ids, such as a plain batch's. Calling the module gives those of a batch
+    in the "bess" layout, whose loader must serve this rank's shards.
 
     Its gradient is that of the *sum* of all ranks' losses. Keep it out of `DistributedDataParallel`, which is for
     parameters that all ranks share.
 
     Args:
-        sharding: The triples' sharding. The number of ranks must divide its shards.
+        sharding: Where each entity lives; for "bess" batches, the triples' sharding. The number of ranks must
+            divide its shards.
         embedding_dim: The length of a row.
         std: Rows start normally distributed, with this standard deviation.
         seed: For those rows, which do not depend on the number of ranks.
@@ -82,6 +87,36 @@ class ShardedEmbedding(nn.Module):
             rows = np.random.default_rng([seed, shard]).standard_normal(table.shape, np.float32)
             table.copy_(torch.from_numpy(rows).mul_(std))
         self.weight = nn.Parameter(tables.flatten(0, 1))
+        self._router = Router(sharding, self._ranks)
+
+    @property
+    def own_entities(self) -> Tensor:
+        """int64 [own entity], on the CPU: the global ids whose rows this rank holds, as `evaluate` takes them.
+
+        They are in the order of `weight`, which also has padding rows at the end of a shard.
+        """
+        entities = self.sharding.shard_and_idx_to_entity[self.shards.start : self.shards.stop]
+        return torch.from_numpy(entities[entities < self.sharding.n_entity].astype(np.int64))
+
+    def lookup(self, ids: Tensor | ArrayLike) -> Tensor:
+        """The rows of any entities, with gradients. Each distinct id is sent to the rank that holds it, once.
+
+        All ranks must call it, and `backward` through its result, together. A rank that needs no row passes no ids.
+
+        Args:
+            ids: Global ids of any shape, on any device. They may repeat, and differ from rank to rank.
+
+        Returns:
+            [*ids.shape, dim], on the device of `weight`.
+
+        Raises:
+            TypeError, ValueError: The ids are not integers, or not entities.
+            RuntimeError: That happened on another rank, or the ranks' tables have different shardings.
+        """
+        self._refuse_replication()
+        route = self._router.route(ids, self.weight.device)
+        rows = self._ranks.swap_rows(self._read(route.wanted), route.n_sent, route.n_received)
+        return nn.functional.embedding(route.places, rows)
 
     def forward(self, batch: SampleList, index: int | None = None) -> Embeddings:
         """The rows for this rank's `batch`, in the "bess" layout. All ranks must call it, and `backward`, together.
@@ -97,11 +132,11 @@ class ShardedEmbedding(nn.Module):
         sent = [tail] if negative is None or self.local_sampling else [tail, negative]
         check_in_step(self._ranks, batch, index, sent, self.weight.device)
 
-        heads, (tails, *received) = self._look_up(self._rows_of(head)), self._exchange(sent)
+        heads, (tails, *received) = self._read(self._rows_of(head)), self._exchange(sent)
         steps = slice(None) if index is None else 0
         negatives = None
         if negative is not None:
-            by_source = received[0] if received else self._look_up(self._rows_of(negative))
+            by_source = received[0] if received else self._read(self._rows_of(negative))
             negatives = by_source.transpose(2, 3).flatten(3, 4)[steps]
         return Embeddings(heads.flatten(2, 3)[steps], tails.flatten(2, 3)[steps], negatives)
 
@@ -110,7 +145,7 @@ class ShardedEmbedding(nn.Module):
         ids = self._rows_of(torch.cat([field.flatten(3) for field in fields], dim=3))
         # Ids are put in the order of the wire, since that is far cheaper than moving the rows afterwards.
         by_receiver = torch.unflatten(ids, 2, (self._ranks.size, -1)).permute(2, 0, 3, 1, 4)
-        received = self._ranks.all_to_all(self._look_up(by_receiver))  # [rank, step, own shard, its shard, id, dim]
+        received = self._ranks.all_to_all(self._read(by_receiver))  # [rank, step, own shard, its shard, id, dim]
         parts = torch.split(received.movedim(0, 2), [field.shape[3:].numel() for field in fields], dim=4)
         return [part.reshape(*field.shape, self.embedding_dim) for part, field in zip(parts, fields)]
 
@@ -119,7 +154,7 @@ class ShardedEmbedding(nn.Module):
         firsts = torch.arange(0, len(self.weight), self.sharding.max_entity_per_shard, device=self.weight.device)
         return ids.to(self.weight.device) + firsts.view(-1, *[1] * (ids.ndim - 2))
 
-    def _look_up(self, rows: Tensor) -> Tensor:
+    def _read(self, rows: Tensor) -> Tensor:
         return nn.functional.embedding(rows, self.weight, sparse=self.sparse)
 
     def _refuse_replication(self) -> None:
