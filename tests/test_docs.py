@@ -53,10 +53,19 @@ def store_names():
 
 def training_names():
     pytest.importorskip("ray.train.v2")
+    return sampling_names()
+
+
+def sharded_table_names():
     return {**sampling_names(), "my_loss": lambda head, relation, tail, *_: (head * tail).sum()}
 
 
-GIVEN = {"inputs.md": inputs_names, "store.md": store_names, "training.md": training_names}
+GIVEN = {
+    "inputs.md": inputs_names,
+    "store.md": store_names,
+    "training.md": training_names,
+    "sharded-table.md": sharded_table_names,
+}
 
 
 @pytest.mark.usefixtures("cluster")

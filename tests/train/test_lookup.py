@@ -123,6 +123,9 @@ def test_a_rank_may_hold_no_entity(on_group):
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adagrad, torch.optim.SparseAdam])
 def test_sparse_optimizers_train_it_like_a_plain_table(on_group, kind):
+    if kind is torch.optim.Adagrad and torch.__version__ < "2.1":
+        pytest.skip("this Adagrad fails on an empty sparse gradient, even a plain table's")
+
     def train(table, look_up, ranks):
         optimizer = kind(table.parameters(), lr=0.01)
         for case in CASES.values():
