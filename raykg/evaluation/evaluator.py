@@ -14,12 +14,13 @@ from torch import Tensor
 
 from raykg import checks
 from raykg.evaluation.candidate_list import CandidateList
+from raykg.evaluation.counting import count_rivals
 from raykg.evaluation.known_answers import find_known_answers
 from raykg.evaluation.options import BATCH_SIZE, CHUNK_SIZE, Options, checked_names
 from raykg.evaluation.queries import SIDES, Queries
 from raykg.evaluation.result import EvaluationResult
-from raykg.evaluation.rivals import Chunk, GivenRivals, ListedRivals
-from raykg.evaluation.scorer import Score, Scorer, has_nan, on_device
+from raykg.evaluation.rivals import GivenRivals, ListedRivals
+from raykg.evaluation.scorer import Score, Scorer
 from raykg.evaluation.workers import Workers
 from raykg.kernels.kernel import Array
 from raykg.loading.devices import checked_device
@@ -169,7 +170,8 @@ class Evaluator:
                 for chunk in self._rivals[i].chunks(rows, longest):
                     # Every call starts with the true answers, since another call could round their scores differently.
                     first = answers if chunk.entities.ndim == 1 else answers[:, None]
-                    total = total + _count(scorer(queries, rows, np.concatenate([first, chunk.entities], -1)), chunk)
+                    scores = scorer(queries, rows, np.concatenate([first, chunk.entities], -1))
+                    total = total + count_rivals(scores, chunk)
                 higher, equal, n_nan = total.cpu().numpy()
                 scorer.finish_batch(queries, rows, n_nan > 0)
                 counts[i][:, rows] = higher, equal
@@ -187,20 +189,3 @@ class Evaluator:
                 f"leave {side!r} out of sides, or choose other candidates"
             )
         return given
-
-
-def _count(scores: Tensor, chunk: Chunk) -> Tensor:
-    """int64 [3, row]: how many rivals score higher, how many score the same, and whether any score is NaN.
-
-    `scores` [row, column] are those of the true answers and then of `chunk`. The work stays on their device.
-    """
-    true = (scores.diagonal() if chunk.entities.ndim == 1 else scores[:, 0]).unsqueeze(1)
-    rivals = scores[:, scores.shape[1] - chunk.entities.shape[-1] :]
-    excluded = on_device(chunk.excluded, scores.device)
-    # On the CPU, comparing into floats and adding those up is several times faster than doing so with bools.
-    marks, counts = scores.new_empty(rivals.shape), []
-    for compare in (torch.gt, torch.eq):
-        compare(rivals, true, out=marks)
-        marks.view(-1).index_fill_(0, excluded, 0)
-        counts.append(marks.sum(1))
-    return torch.stack([*counts, has_nan(true) | has_nan(rivals)]).long()

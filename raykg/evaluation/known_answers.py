@@ -29,6 +29,10 @@ class KnownAnswers:
         """The number of queries."""
         return len(self._first_pair_of_query)
 
+    def holds(self, places: Array) -> Array:
+        """bool [query]: whether the candidate at each query's place is one of its known answers."""
+        return np.asarray(find(self._pairs, self._first_pair_of_query + places) != ABSENT)
+
     def in_chunk(self, rows: Array, places: range) -> Array:
         """int64: where a flattened [row, place] matrix has a known answer. A hub gives at most a whole row."""
         firsts = self._first_pair_of_query[rows] + places.start

@@ -12,7 +12,6 @@ from raykg.loading.devices import checked_device
 BATCH_SIZE = 256
 CHUNK_SIZE = 4096
 
-_MAX_CHUNK_SIZE = 1 << 24  # Rivals are counted in float32, which is exact up to here.
 _LOADER_OPTIONS = ("num_actors", "actor_options", "pool", "buffer_size", "buffer_bytes", "timeout", "fields")
 
 
@@ -45,7 +44,7 @@ class Options:
         self.match = checked_names("match", match, graph.extra_dtypes, "extra columns")
         self.inverse = checks.flag("inverse", inverse)
         self.batch_size = checks.integer("batch_size", batch_size, 1)
-        self.chunk_size = min(checks.integer("chunk_size", chunk_size, 1), _MAX_CHUNK_SIZE)
+        self.chunk_size = checks.integer("chunk_size", chunk_size, 1)
         self.device = checked_device(device)
         self.progress = None if progress is None else checks.flag("progress", progress)
         self.common = {name: vars(self)[name] for name in ("filter", "match", "inverse", "batch_size", "chunk_size")}

@@ -18,7 +18,7 @@ class Chunk(NamedTuple):
     entities: Array
     """Global ids: [column] for all rows, or [row, column]."""
     excluded: Array
-    """int64: the cells of the flattened [row, column] matrix that are no rivals. They may repeat."""
+    """int64: the cells of the flattened [row, column] matrix that are no rivals, each once."""
 
 
 class ListedRivals:
@@ -33,7 +33,8 @@ class ListedRivals:
     def __init__(self, candidates: CandidateList, known: KnownAnswers, answers: Array | None, chunk_size: int) -> None:
         self._candidates, self._known, self._chunk_size = candidates, known, chunk_size
         self._types = np.zeros(len(known), np.int64) if answers is None else candidates.types_of(answers)
-        self._answer_places = np.full(len(known), ABSENT) if answers is None else candidates.places_of(answers)
+        places = np.full(len(known), ABSENT) if answers is None else candidates.places_of(answers)
+        self._answer_places = np.where(known.holds(places), ABSENT, places)  # A known one is excluded already.
 
     def batches(self, size: int) -> list[Array]:
         """The rows of each batch. Its queries' answers are of one type."""

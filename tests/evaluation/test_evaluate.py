@@ -1,5 +1,6 @@
 """`evaluate` in one process, against ranking one triple at a time."""
 
+import functools
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import raykg
 from evaluation.plain_ranks import TableModel, assert_plain_ranks, small_graph
+from raykg.evaluation.counting import count_rivals
 
 GRAPH = small_graph(labelled=True)
 MODEL = TableModel(GRAPH)
@@ -39,6 +41,15 @@ def test_ranks_equal_the_plain_ones(data, n_entity, seed, batch_size, chunk_size
     options = data.draw(st.fixed_dictionaries(choices))
     result = raykg.evaluate(model, graph, batch_size=batch_size, chunk_size=chunk_size, **options)
     assert_plain_ranks(result, model, graph, **options)
+
+
+@pytest.mark.parametrize("candidates", ["all", "type", "given", [4]], ids=str)
+def test_counting_as_on_a_gpu_gives_the_same_ranks(monkeypatch, candidates):
+    monkeypatch.setattr("raykg.evaluation.evaluator.count_rivals", functools.partial(count_rivals, in_torch=True))
+    result = raykg.evaluate(lambda *call: MODEL(*call).T.contiguous().T, GRAPH, candidates=candidates, chunk_size=4)
+    assert_plain_ranks(result, MODEL, GRAPH, candidates=candidates)
+    with pytest.raises(ValueError, match="NaN"):
+        raykg.evaluate(lambda *call: zeros(*call) / 0, GRAPH, candidates=candidates)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=CUDA)])
