@@ -117,7 +117,7 @@ def _no_cloud_detection() -> Iterator[None]:
             options["env_updates"] = {**(options.get("env_updates") or {}), **_dashboard_home(command)}
         return start(command, process_type, *arguments, **options)
 
-    services.start_ray_process = start_process  # type: ignore[assignment]
+    services.start_ray_process = start_process
     try:
         yield
     finally:
