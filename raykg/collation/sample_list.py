@@ -151,6 +151,15 @@ class Batch(SampleList):
         """For evaluation queries, what to predict: "tail" or "head". Otherwise the field called "side", or None."""
         return self.get("side") if self._side is None else self._side
 
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
+        """A new batch with every tensor on `device`. As in torch, the copy blocks unless you ask otherwise.
+
+        Args:
+            device: Where to put the tensors.
+            non_blocking: As for `SampleList.to`.
+        """
+        return super().to(device, non_blocking)
+
     def items(self) -> Any:
         """The (name, value) pairs that the batch has now."""
         return dict.items(with_marked_names(self))

@@ -124,3 +124,12 @@ def test_compiled_code_sees_each_side():
 @needs_recent_torch
 def test_an_exported_model_accepts_other_steps():
     assert torch.export.export(Score(), (step(0),)).module()(step(1)).tolist() == [17, 18, 19]
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "queued"),
+    [("cuda", {}, False), ("cuda", {"non_blocking": True}, True), ("cpu", {"non_blocking": True}, False)],
+)
+def test_a_copy_blocks_unless_asked_not_to(monkeypatch, device, options, queued):
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device, non_blocking: non_blocking)
+    assert step().to(device, **options).head is queued
