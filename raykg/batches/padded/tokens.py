@@ -42,7 +42,7 @@ def tokenize_labels(texts: Iterable[str], tokenizer: Any) -> TokenLists:
     """Tokenises the labels, or descriptions, of entities or relations, in the order of their ids.
 
     `tokenizer` is a Hugging Face tokenizer, or the name or folder of one. Nothing is cut, and text such as "[SEP]"
-    in a label stays text.
+    or "</s>" in a label stays text: the only special id that a label can get is that of the unknown token.
     """
     if isinstance(texts, (str, Mapping)) or not isinstance(texts, Iterable):
         raise TypeError(f"texts must be a list with a text for each id, not {type(texts).__name__}")
@@ -50,10 +50,12 @@ def tokenize_labels(texts: Iterable[str], tokenizer: Any) -> TokenLists:
         tokenizer = _load_tokenizer(os.fspath(tokenizer))
     values, remaining = [np.zeros(0, np.int32)], iter(texts)
     lengths: list[int] = []
+    spellings = _spellings_of_special_tokens(tokenizer)
     while chunk := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
         for number, text in enumerate(chunk, len(lengths)):
             checks.instance(f"texts[{number}]", text, str)
         lists = tokenizer(chunk, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+        lists = [ids if spellings.keys().isdisjoint(ids) else _spelt_out(ids, spellings) for ids in lists]
         values.append(np.fromiter(itertools.chain.from_iterable(lists), np.int32))
         lengths += map(len, lists)
     special_ids = {name: getattr(tokenizer, f"{name}_token_id", None) for name in _BERT_IDS}
@@ -78,6 +80,25 @@ def checked_tokens(name: str, tokens: Any) -> tuple[Ragged, Mapping[str, int | N
         raise TypeError(f"{expected}, but it holds {tokens.type}")
     values, offsets = Ragged.from_arrow(name, tokens)
     return Ragged(checks.ids(name, values, ("token",), checks.MAX_ID), offsets), _BERT_IDS
+
+
+def _spellings_of_special_tokens(tokenizer: Any) -> dict[int, list[int]]:
+    """For each special id but that of the unknown token, the ids of its token's characters.
+
+    `split_special_tokens` only stops the search for them that comes first. In a vocabulary such as XLM-R's or T5's,
+    "</s>" is also an ordinary piece, which the tokenizer's model then finds.
+    """
+    added = {number for number, token in getattr(tokenizer, "added_tokens_decoder", {}).items() if token.special}
+    special = added.union(getattr(tokenizer, "all_special_ids", ())) - {getattr(tokenizer, "unk_token_id", None)}
+    spellings = {}
+    for number in special:
+        characters = tokenizer.convert_tokens_to_ids(list(tokenizer.convert_ids_to_tokens(number)))
+        spellings[number] = [character for character in characters if character is not None]
+    return spellings
+
+
+def _spelt_out(ids: list[int], spellings: Mapping[int, list[int]]) -> list[int]:
+    return [part for number in ids for part in spellings.get(number, [number])]
 
 
 def _load_tokenizer(name: str) -> Any:

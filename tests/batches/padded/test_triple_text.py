@@ -151,3 +151,33 @@ def test_tokenize_labels_keeps_text_as_text_and_brings_the_special_ids(tmp_path)
     assert [sample["text"] for sample in samples] == [[9, 0, 1, 7, 2, 7, 3, 5, 4, 7], [9, 7, 2, 7, 7, 8, 8, 8, 8, 8]]
     with pytest.raises(TypeError, match=r"texts\[1\]"):
         raykg.tokenize_labels(["red", None], str(tmp_path))
+
+
+MARKS = ["</s>", "<s>", "<pad>", "<mask>", "<extra_id_0>", "<reserved>"]
+
+
+def tokenizer_with_marks_as_pieces(kind):
+    """As in XLM-R's and T5's, the special tokens are entries of the model's own vocabulary."""
+    transformers, tokenizers = map(pytest.importorskip, ["transformers", "tokenizers"])
+    pieces = ["<unk>", *MARKS, "fox", *sorted({*"".join(MARKS), "▁"})]
+    if kind == "unigram":
+        backend = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], unk_id=0))
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    else:
+        backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({p: i for i, p in enumerate(pieces)}, "<unk>"))
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    backend.normalizer = tokenizers.normalizers.NFKC()
+    backend.add_special_tokens(MARKS)
+    names = dict(zip(["sep_token", "cls_token", "pad_token", "mask_token"], MARKS))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="<unk>", **names)
+
+
+@pytest.mark.parametrize("kind", ["unigram", "words"])
+def test_marks_that_the_vocabulary_holds_as_pieces_stay_text(kind):
+    tokenizer = tokenizer_with_marks_as_pieces(kind)
+    wide = "\N{FULLWIDTH LESS-THAN SIGN}/s>"  # a separator only once it is normalised
+    lists = raykg.tokenize_labels([f"fox {mark} fox" for mark in [*MARKS, wide]], tokenizer)
+    for mark, ids in zip([*MARKS, "</s>"], lists):
+        tokens = tokenizer.convert_ids_to_tokens(ids)
+        assert [token for token in tokens if token != "▁"] == ["fox", *mark, "fox"]
+    assert raykg.tokenize_labels(["fox ☃"], tokenizer)[0] == tokenizer.encode("fox ☃", add_special_tokens=False)
