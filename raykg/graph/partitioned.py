@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.checks import frozen
+from raykg.graph.balance import check_seed
 from raykg.graph.candidates import check_invertible, checked_candidates, with_inverses
 from raykg.graph.deferred import Deferred, LazyRows, MaybeDeferred, PerTriple
 from raykg.graph.digest import digest
@@ -76,6 +77,7 @@ class PartitionedTripleSet:
             heads, tails = with_inverses(heads, tails, len(triples))
             triples = np.concatenate([triples, triples[:, ::-1] + np.array([0, dataset.n_relation_type, 0], np.int32)])
         made = partition_triples(triples, sharding, partition_mode, inverse, "none", heads, tails, firsts)
+        check_seed(sharding, triples, made.triple_counts)
         return replace(made, _first_inverse=dataset.n_relation_type)
 
     @classmethod

@@ -79,7 +79,9 @@ class Sharding:
         table = np.arange(n_shard * size, dtype=np.int32).reshape(n_shard, size)
         np.random.default_rng(checks.integer("seed", seed)).shuffle(table.reshape(-1))
         table.sort(axis=1)
-        return cls._from_table(table, n_entity, type_offsets)
+        sharding = cls._from_table(table, n_entity, type_offsets)
+        vars(sharding)["_seed"] = int(seed)
+        return sharding
 
     @classmethod
     def from_partition_book(cls, book: books.RangePartitionBook | torch.Tensor, type_offsets: Any = None) -> Sharding:
@@ -118,6 +120,11 @@ class Sharding:
     def max_entity_per_shard(self) -> int:
         """Rows in each shard's embedding table."""
         return int(self.shard_and_idx_to_entity.shape[1])
+
+    @property
+    def seed(self) -> int | None:
+        """The seed given to `create`. It is None for a sharding that was made in another way, or loaded."""
+        return vars(self).get("_seed")
 
     def shard_table(self, table: Table) -> Table:
         """[entity, ...] to [shard, local id, ...], for an array or a tensor. Padding rows are zero."""

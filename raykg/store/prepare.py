@@ -23,7 +23,7 @@ from raykg.store.preparing.duplicates import without_repeats
 from raykg.store.preparing.labelled import read_labelled
 from raykg.store.preparing.numbered import read_numbered
 from raykg.store.preparing.partitioning import write_split
-from raykg.store.preparing.sharding import write_sharding
+from raykg.store.preparing.sharding import check_seed, write_sharding
 from raykg.store.preparing.splitting import split_train
 from raykg.store.preparing.work import Work
 from raykg.store.store import Store, looks_like_store
@@ -113,6 +113,8 @@ class Preparation:
         for name, chunks in graph.splits.items():
             splits[name], its_files = write_split(work, name, chunks, sharding)
             files.update(its_files)
+            if name == "train":
+                check_seed(work, graph, sharding, self._seed, splits[name].counts)
         graph.scratch.remove()
         return Manifest(
             data_folder,
