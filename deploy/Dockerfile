@@ -16,6 +16,9 @@ COPY actors actors
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir --constraint constraints.txt ".[train]" "ray[default]"
 
+# GKE mounts the GPU's driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+
 USER 1000
 WORKDIR /app
 COPY deploy/job .

@@ -56,3 +56,7 @@ def test_the_manifests_agree_with_each_other_and_with_the_image():
     assert JOB["spec"]["clusterSelector"] == {"ray.io/cluster": CLUSTER["metadata"]["name"]}
     words = JOB["spec"]["entrypoint"].split()
     assert {"role": words[words.index("--loader-role") + 1]} in [group["labels"] for group in spec["workerGroupSpecs"]]
+
+
+def test_the_image_looks_for_the_gpus_driver_where_gke_mounts_it():
+    assert "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (ROOT / "deploy/Dockerfile").read_text().splitlines()
