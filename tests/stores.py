@@ -1,5 +1,7 @@
 """A graph with everything that a store can hold, and comparisons of a store with the same data in memory."""
 
+import datetime
+
 import numpy as np
 
 import raykg
@@ -7,6 +9,24 @@ from helpers import random_triples
 
 N_SHARD, SEED = 3, 4
 MODES = ["ht_shardpair", "h_shard", "t_shard"]
+
+# What store/version-2 and graph/saved-1 hold.
+FIXTURE_WITH_COLUMNS = raykg.KGDataset(
+    n_entity=9,
+    n_relation_type=2,
+    triples={"train": [[i * i % 9, i % 2, i * 5 % 7] for i in range(24)]},
+    entity_dict=[f"entité {i}" for i in range(9)],
+    relation_dict=["near", "far"],
+    neg_tails={"train": [[0, 8]]},
+    entity_types=[i % 2 for i in range(9)],
+    type_dict=["town", "river"],
+    extra={
+        "train": {
+            "day": [datetime.date(2014, 1, i % 5) if i % 5 else None for i in range(24)],
+            "weight": np.arange(24, dtype=np.float32) / 4,
+        }
+    },
+)
 
 
 def rich_dataset():
@@ -18,6 +38,27 @@ def rich_dataset():
     heads, tails = ({"valid": rng.integers(61, size=(1, 7)), "test": rng.integers(61, size=(50, 5))} for _ in range(2))
     entities, relations = [f"é{i * 7 % 61}" for i in range(61)], list("wxyz")
     return raykg.KGDataset(61, 4, triples, None, entities, relations, {"b": 0, "a": 2, "c": 30}, heads, tails)
+
+
+def grown_dataset():
+    """Every kind of extra column, types that are no ranges, and triples that differ only in a column."""
+    base, rng = rich_dataset(), np.random.default_rng(3)
+    extra = {
+        split: {
+            "day": [None if day == 0 else datetime.date(2014, 1, 1 + day) for day in rng.integers(9, size=size)],
+            "source/é": [f"page {page}" for page in rng.integers(2, size=size)],
+            "weight": rng.choice(np.array([0.5, np.nan], np.float32), size),
+            "count": np.full(size, 2**60 + 1),
+            "is_true": base.triples[split][:, 0] % 2 == 0,
+        }
+        for split, size in base.splits.items()
+        if size
+    }
+    for values in extra["train"].values():
+        values[-5:] = values[15:20]  # so that 5 of the 20 repeated triples are duplicates still
+    given = {name: getattr(base, name) for name in ("entity_dict", "relation_dict", "neg_heads", "neg_tails")}
+    types = {"entity_types": np.arange(61) % 3, "type_dict": ["b", "a", "c"]}
+    return raykg.KGDataset(61, 4, base.triples, **given, **types, extra=extra)
 
 
 def in_memory(dataset, split="train", mode="ht_shardpair", inverse=False, n_shard=N_SHARD, seed=SEED):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg.graph.deferred import opened
-from raykg.store.hashing import hash_triples
+from raykg.graph.hashing import hash_triples
 
 if TYPE_CHECKING:
     from raykg.graph.dataset import KGDataset

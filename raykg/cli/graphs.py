@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Union
 
 import raykg
 from raykg.cli import flags
 from raykg.cli.reading import READER_FLAGS, read_dataset
-from raykg.cli.terminal import count
+from raykg.cli.terminal import count, report, shortened
 
 if TYPE_CHECKING:
     from raykg import KGDataset, PartitionedTripleSet
@@ -23,7 +22,7 @@ class ShardedDataset:
     def __init__(self, dataset: KGDataset, n_shard: int, seed: int) -> None:
         self.dataset, self.type_offsets = dataset, dataset.type_offsets
         self.n_entity, self.n_relation_type = dataset.n_entity, dataset.n_relation_type
-        self.splits = {name: len(triples) for name, triples in dataset.triples.items()}
+        self.splits = dataset.splits
         self.sharding = raykg.Sharding.create(dataset.n_entity, n_shard, seed, dataset.type_offsets)
 
     def triples(
@@ -32,15 +31,12 @@ class ShardedDataset:
         create = raykg.PartitionedTripleSet.create_from_dataset
         return create(self.dataset, split, self.sharding, partition_mode, add_inverse_triples)
 
-    def _entity_labels(self, ids: Sequence[int]) -> dict[int, str]:
-        labels = self.dataset.entity_dict
-        return {} if labels is None else {entity: labels[entity] for entity in ids}
-
 
 Graph = Union[ShardedDataset, "Store"]
 
 
 def open_graph(data: str | None, n_shard: int, seed: int) -> Graph:
+    """Opens a store, or reads raw files as the running command's flags say and shards them."""
     from raykg.store.store import looks_like_store, open_store
 
     if data is None or not looks_like_store(data):
@@ -52,16 +48,31 @@ def open_graph(data: str | None, n_shard: int, seed: int) -> Graph:
     return store
 
 
+def whole(graph: Graph | KGDataset) -> KGDataset | Store:
+    """Returns the dataset or the store itself."""
+    return graph.dataset if isinstance(graph, ShardedDataset) else graph
+
+
 def display_name(data: str | None) -> str:
+    """Returns what to call DATA in a report, without any key that its URI holds."""
     from raykg.readers.locations import redacted
 
     return "generated" if data is None else redacted(data)
 
 
-def describe(graph: Graph) -> str:
-    types = f" of {count(len(graph.type_offsets), 'type')}" if graph.type_offsets else ""
+def describe(graph: Graph | KGDataset) -> str:
+    """Words the numbers of entities, types and relations."""
+    names = whole(graph).type_dict
+    types = f" of {count(len(names), 'type')}" if names else ""
     return f"{count(graph.n_entity, 'entity', 'entities')}{types}, {count(graph.n_relation_type, 'relation')}"
 
 
-def describe_splits(graph: Graph) -> str:
+def describe_splits(graph: Graph | KGDataset) -> str:
+    """Words the number of triples in each split."""
     return ", ".join(f"{name} {n_triple:,}" for name, n_triple in graph.splits.items())
+
+
+def report_columns(graph: KGDataset | Store) -> None:
+    """Prints the names and dtypes of the extra columns, if there are any."""
+    if graph.extra_dtypes:
+        report("Columns", ", ".join(f"{shortened(name)} ({dtype})" for name, dtype in graph.extra_dtypes.items()))

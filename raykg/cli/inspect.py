@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from raykg.cli import flags
-from raykg.cli.graphs import Graph, ShardedDataset, describe, display_name, open_graph
+from raykg.cli.graphs import Graph, ShardedDataset, describe, display_name, open_graph, whole
 from raykg.cli.reading import READER_FLAGS
 from raykg.cli.run import RING_FLAGS
 from raykg.cli.sampling import SAMPLER_FLAGS, build_sampler
@@ -25,7 +25,7 @@ _COLUMNS = ("triples", "duplicates", "unseen_entities", "unseen_relations", "in_
 
 @click.command(params=[click.Argument(["data"], required=False), *_FLAGS, *SAMPLER_FLAGS, *RING_FLAGS, *READER_FLAGS])
 def inspect(data: str | None, as_json: bool, plot: str | None, n_shard: int, seed: int, split: str, **_: Any) -> None:
-    """Report counts, duplicates, leakage, balance and memory.
+    """Report counts, columns, duplicates, leakage, balance and memory.
 
     DATA is as for `raykg run`, whose flags say which run the padding and the memory are worked out for.
     """
@@ -47,15 +47,23 @@ def inspect(data: str | None, as_json: bool, plot: str | None, n_shard: int, see
 
 def _gather(graph: Graph, split: str) -> dict[str, Any]:
     from raykg.cli import costs
+    from raykg.cli.extra_columns import survey_columns
     from raykg.cli.survey import survey
+    from raykg.graph.vocabulary import ENTITIES
 
     sampler = build_sampler(graph)
     found = survey({name: graph.triples(name) for name in graph.splits}, graph.n_relation_type, split)
-    labels = graph._entity_labels([entity for _, entity in found.hubs])
+    source = whole(graph)
+    for name, counts in found.findings.items():
+        if counts["duplicates"] and source.extra_dtypes:  # The survey does not see that their columns differ.
+            counts["duplicates"] = source.count_duplicates(name)
+    labels = source.vocabulary.spaces[ENTITIES].look_up([entity for _, entity in found.hubs])
     return {
         "n_entity": graph.n_entity,
         "n_relation_type": graph.n_relation_type,
         "type_offsets": graph.type_offsets,
+        "types": source.type_dict and list(source.type_dict),
+        "columns": survey_columns(source),
         "n_shard": graph.sharding.n_shard,
         "splits": {name: {"triples": size, **found.findings[name]} for name, size in graph.splits.items()},
         "split": split,
@@ -68,10 +76,13 @@ def _gather(graph: Graph, split: str) -> dict[str, Any]:
 
 
 def _print_table(graph: Graph, facts: Mapping[str, Any]) -> None:
+    from raykg.cli.extra_columns import describe_column
+
     partitions, memory = facts["partitions"], {name: in_units(size) for name, size in facts["memory"].items()}
     grid = " x ".join([str(facts["n_shard"])] * (2 if facts["partition_mode"] == "ht_shardpair" else 1))
     report("Graph", f"{facts['name']}: {describe(graph)}")
     report("Splits", *_split_rows(facts["splits"]))
+    report("Columns", *(describe_column(*column) for column in facts["columns"].items()))
     report("Hubs", *(f"{shortened(hub['label'] or hub['entity'])}: degree {hub['degree']:,}" for hub in facts["hubs"]))
     report(
         "Partitions",

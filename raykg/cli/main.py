@@ -16,12 +16,14 @@ from raykg.cli import flags, terminal
 from raykg.cli.inspect import inspect
 from raykg.cli.prepare import prepare
 from raykg.cli.run import run
+from raykg.cli.save import save
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
 
 @click.group(
-    commands=[run, prepare, inspect], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    commands=[run, prepare, save, inspect],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def commands() -> None:

@@ -9,7 +9,7 @@ import click
 
 from raykg.cli import flags
 from raykg.cli.cluster import reported_ray
-from raykg.cli.graphs import describe, describe_splits, display_name
+from raykg.cli.graphs import describe, describe_splits, display_name, report_columns
 from raykg.cli.reading import READER_FLAGS
 from raykg.cli.terminal import count, in_units, report
 
@@ -21,15 +21,16 @@ def _shares(context: click.Context, flag: click.Parameter, text: str | None) -> 
         raise click.BadParameter(f"{text!r} is not three numbers, such as 0.9,0.05,0.05.") from None
 
 
+SHARES = flags.flag(
+    "--split",
+    metavar="TRAIN,VALID,TEST",
+    callback=_shares,
+    help="Split the triples at random in these shares, keeping every entity and relation in train.",
+)
 _FLAGS = [
     flags.number("--shards", "n_shard", required=True, help="Devices to split the entities over."),
     flags.number("--seed", minimum=0, default=0, help="For the sharding, and for --split."),
-    flags.flag(
-        "--split",
-        metavar="TRAIN,VALID,TEST",
-        callback=_shares,
-        help="Split the triples at random in these shares, keeping every entity and relation in train.",
-    ),
+    SHARES,
 ]
 
 
@@ -47,10 +48,10 @@ def prepare(source: str, out: str, **settings: Any) -> None:
         started = time.perf_counter()
         store = preparation.run()
         seconds = time.perf_counter() - started
-    manifest = store._files.manifest
     report("Graph", f"{display_name(source)}: {describe(store)}")
     report("Triples", describe_splits(store))
+    report_columns(store)
     if settings["drop_duplicates"]:
-        report("Removed", count(manifest.n_duplicates_removed, "duplicate"))
-    size = in_units(sum(seal.size for seal in manifest.files.values()))
+        report("Removed", count(store.n_duplicates_removed, "duplicate"))
+    size = in_units(store.nbytes)
     report("Store", f"{display_name(out)}: {count(store.sharding.n_shard, 'shard')}, {size}, in {seconds:.1f} s")

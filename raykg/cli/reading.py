@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+from typing import Any
 
 import click
 
@@ -15,6 +16,16 @@ def _columns(context: click.Context, flag: click.Parameter, text: str | None) ->
         return None
     names = next(csv.reader([text], skipinitialspace=True))
     return [int(name) if name.isdecimal() else name for name in names]
+
+
+def _extra(context: click.Context, flag: click.Parameter, text: str | None) -> dict[str, str | int] | None:
+    if text is None:
+        return None
+    entries = [entry.partition("=") for entry in next(csv.reader([text], skipinitialspace=True), [])]
+    extra = {name: int(column) if column.isdecimal() else column or name for name, _, column in entries}
+    if len(extra) < len(entries) or any(name.isdecimal() and not equals for name, equals, _ in entries):
+        raise click.BadParameter(f"{text!r} does not give each column a name of its own, as time=3,weight=4 does.")
+    return extra
 
 
 def _delimiter(context: click.Context, flag: click.Parameter, text: str | None) -> str | None:
@@ -59,16 +70,28 @@ READER_FLAGS = [
         help="The columns with the head's type and the tail's; with --entity-types, its label and type columns.",
     ),
     flags.switch("--drop-duplicates", help="Keep only the first of equal triples within each split."),
+    flags.flag(
+        "--extra",
+        metavar="NAME[=COLUMN],...",
+        callback=_extra,
+        help="Further columns to keep, by name or by position from 0, such as time=3,confidence.",
+    ),
+    flags.flag("--vocabulary", metavar="PATH", help="An earlier store or saved dataset, whose labels keep their ids."),
+    flags.choice("--unknown", of=["add", "error", "skip"], help="What to do about labels that --vocabulary lacks."),
 ]
 
 
-def read_dataset(data: str | None) -> raykg.KGDataset:
+def read_dataset(data: str | None, **more: Any) -> raykg.KGDataset:
     """The files at `data`, read as the running command's flags say; or without `data`, the generated graph."""
+    from raykg.graph.growth import warn_of_unknown
     from raykg.readers.messages import warn_of_skipped
+    from raykg.store.store import opened_if_store
 
     if data is None:
         flags.refuse(READER_FLAGS, "without DATA")
         return raykg.generated_graph()
-    dataset = raykg.KGDataset.read(data, **flags.values_of(READER_FLAGS))
+    options = {**flags.values_of(READER_FLAGS), **more}
+    dataset = raykg.KGDataset.read(data, vocabulary=opened_if_store(options.pop("vocabulary")), **options)
     warn_of_skipped(dataset.skipped_rows, dataset.skipped_literals)
+    warn_of_unknown(dataset.skipped_unknown)
     return dataset

@@ -2,90 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Mapping, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from raykg.graph.labels import Labels
+from raykg.graph.arrow_arrays import Columns
+from raykg.graph.candidates import checked_candidates
+from raykg.graph.column_names import checked_name
+from raykg.graph.column_types import encode_column
+from raykg.graph.contents import Contents
+from raykg.graph.entity_types import EntityTypes
 from raykg.graph.numbering import encode
-from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped
+from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
+from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped, extra_column
 from raykg.readers.node_tables import open_node_table
 from raykg.readers.options import Options
-
-BySplit = Mapping[str, NDArray[np.int32]]
-
-
-class Graph(NamedTuple):
-    """The arguments of `KGDataset` that an input gives."""
-
-    n_entity: int
-    n_relation_type: int
-    triples: BySplit
-    entity_dict: Labels | None
-    relation_dict: Labels | None
-    type_offsets: Mapping[str, int] | None
-    neg_heads: BySplit | None = None
-    neg_tails: BySplit | None = None
-
-    def take(self, rows: Mapping[str, NDArray[np.int64]]) -> Graph:
-        """Only these rows of each split, with their candidates."""
-
-        def taken(arrays: BySplit) -> BySplit:
-            return {
-                part: array if len(rows[part]) == len(array) else array[rows[part]] for part, array in arrays.items()
-            }
-
-        heads, tails = (arrays and taken(arrays) for arrays in (self.neg_heads, self.neg_tails))
-        return self._replace(triples=taken(self.triples), neg_heads=heads, neg_tails=tails)
+from raykg.readers.pieces import open_input
 
 
-def assemble(opened: Input, skipped: Skipped) -> Graph:
+def open_checked(source: Any, options: Mapping[str, Any]) -> Input:
+    """Opens an input with the readers' options, and refuses a name that an extra column may not have."""
+    opened = open_input(source, **options)
+    for name in opened.extra:
+        checked_name(name)
+    return opened
+
+
+def assemble(opened: Input, skipped: Skipped, old: Vocabulary | None = None) -> Contents:
+    """Reads an input, and numbers it by itself. What reading leaves out is added to `skipped`.
+
+    If the graph is to take the ids of `old`, its columns take the same types, and its entities may lack a type.
+    """
     roles = ROLES + TYPE_ROLES if opened.type_columns else ROLES
-    kind = pa.int32() if opened.ids else pa.large_string()
-    tables = {part: _read_table(pieces, roles, kind, skipped) for part, pieces in opened.splits.items()}
-    if not len(tables["train"]):
+    batches = {split: _read(pieces, skipped) for split, pieces in opened.splits.items()}
+    if not batches["train"]:
         raise opened.no_training_triples(skipped)
+    kind = pa.int32() if opened.ids else pa.large_string()
+    tables = {split: _table(its_batches, roles, kind) for split, its_batches in batches.items()}
     if opened.ids:
-        return _with_own_ids(tables, opened.ids)
-    if opened.node_table is not None:
-        types = _read_table(opened.node_table, NODE_ROLES, pa.large_string(), skipped)
+        splits, spaces = _with_own_ids(tables, opened.ids)
+        type_offsets = opened.ids.type_offsets
     else:
         types = _types_in_columns(tables.values()) if opened.type_columns else None
-    triples, entities, relations, type_offsets = encode(tables, types)
-    return Graph(len(entities), len(relations), triples, entities, relations, type_offsets)
+        if opened.node_table is not None:
+            types = _table(_read(opened.node_table, skipped), NODE_ROLES, kind)
+        triples, entities, relations, type_offsets = encode(tables, types, may_be_untyped=old is not None)
+        splits = {split: {"triples": its_triples} for split, its_triples in triples.items()}
+        spaces = {ENTITIES: IdSpace.of(len(entities), entities), RELATIONS: IdSpace.of(len(relations), relations)}
+    for name in opened.extra:
+        column = extra_column(name)
+        runs = {split: [batch[column] for batch in its_batches] for split, its_batches in batches.items()}
+        arrays, labels = encode_column(name, opened.name, runs, old and old.column_type(name))
+        for split, values in arrays.items():
+            splits[split][column] = values
+        if labels is not None:
+            spaces[column] = IdSpace.of(len(labels), labels)
+    return Contents.of(Vocabulary(spaces, constant(EntityTypes.of_ranges(type_offsets))), opened.extra, splits)
 
 
 def read_types(entity_types: Any) -> pa.Table:
-    """A node table by itself."""
-    return _read_table(open_node_table(entity_types, None, Options()), NODE_ROLES, pa.large_string(), Skipped())
+    """Reads a node table by itself, as the columns `label` and `type`."""
+    return _table(_read(open_node_table(entity_types, None, Options()), Skipped()), NODE_ROLES, pa.large_string())
 
 
-def _read_table(pieces: Iterable[Piece], roles: Sequence[str], kind: pa.DataType, skipped: Skipped) -> pa.Table:
-    batches = [batch for piece in pieces for batch in piece.batches(skipped)]
-    return pa.Table.from_batches(batches, pa.schema([(role, kind) for role in roles]))
+def _read(pieces: Iterable[Piece], skipped: Skipped) -> list[pa.RecordBatch]:
+    return [batch for piece in pieces for batch in piece.batches(skipped)]
+
+
+def _table(batches: Iterable[pa.RecordBatch], roles: Sequence[str], kind: pa.DataType) -> pa.Table:
+    return pa.Table.from_batches([batch.select(roles) for batch in batches], pa.schema(dict.fromkeys(roles, kind)))
 
 
 def _types_in_columns(tables: Iterable[pa.Table]) -> pa.Table:
-    """The distinct pairs of an entity and a type, as a node table."""
+    """Returns the distinct pairs of an entity and a type, as a node table."""
     ends = [pa.table([table[end], table[f"{end}_type"]], NODE_ROLES) for table in tables for end in ("head", "tail")]
     return pa.concat_tables(ends).group_by(list(NODE_ROLES)).aggregate([])
 
 
-def _with_own_ids(tables: Mapping[str, pa.Table], ids: Ids) -> Graph:
-    def count(stated: int | None, *roles: str) -> int:
-        return stated or 1 + max(pc.max(table[role]).as_py() or 0 for table in tables.values() for role in roles)
+def _with_own_ids(tables: Mapping[str, pa.Table], ids: Ids) -> tuple[dict[str, Columns], dict[str, IdSpace]]:
+    def space(stated: int | None, load: Any, *roles: str) -> IdSpace:
+        size = stated or 1 + max(pc.max(table[role]).as_py() or 0 for table in tables.values() for role in roles)
+        return IdSpace(size, [constant(load())] if load else [])
 
-    return Graph(
-        count(ids.n_entity, "head", "tail"),
-        count(ids.n_relation, "relation"),
-        {part: np.column_stack([table[role].to_numpy() for role in ROLES]) for part, table in tables.items()},
-        Labels(ids.entity_labels()) if ids.entity_labels else None,
-        Labels(ids.relation_labels()) if ids.relation_labels else None,
-        ids.type_offsets,
-        {part: read() for part, read in ids.neg_heads.items()} or None,
-        {part: read() for part, read in ids.neg_tails.items()} or None,
-    )
+    splits, entities = {}, space(ids.n_entity, ids.entity_labels, "head", "tail")
+    for split, table in tables.items():
+        splits[split] = {"triples": np.column_stack([table[role].to_numpy() for role in ROLES])}
+        for side, loaders in (("neg_heads", ids.neg_heads), ("neg_tails", ids.neg_tails)):
+            if split in loaders:
+                name, rows = f"{side}[{split!r}]", loaders[split]()
+                splits[split][side] = checked_candidates(name, rows, len(table), "triples", entities.size)
+    return splits, {ENTITIES: entities, RELATIONS: space(ids.n_relation, ids.relation_labels, "relation")}

@@ -124,7 +124,10 @@ def converted(name: str, values: pa.Array | pa.ChunkedArray, kind: pa.DataType) 
     if values.type == _TEXT and not is_labelled(kind):
         return _parsed(pc.ascii_trim_whitespace(values), kind)
     try:
-        return values.cast(kind, safe=not pa.types.is_floating(kind))  # `settle` has warned of any rounding.
+        result = values.cast(kind, safe=not pa.types.is_floating(kind))  # `settle` has warned of any rounding.
+        if pa.types.is_timestamp(values.type) and not pa.types.is_timestamp(kind) and kind != _TEXT:
+            raise pa.ArrowInvalid(f"{values.type} would lose a part of each value")  # which Arrow allows in silence
+        return result
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise ValueError(f"the extra column {name!r} must hold {kind} throughout: {error}") from None
 

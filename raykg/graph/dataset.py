@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,37 +11,52 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
-from raykg.graph import findings
+from raykg.graph import findings, growth, saved
 from raykg.graph.arguments import by_split, counted_labels, input_rows, named
-from raykg.graph.assembly import assemble, read_types
+from raykg.graph.assembly import assemble, open_checked, read_types
 from raykg.graph.candidates import checked_candidates
+from raykg.graph.contents import ORIGINAL_IDS, Contents
 from raykg.graph.entity_types import checked_types
 from raykg.graph.extra import checked_extra
 from raykg.graph.labels import Labels
 from raykg.graph.numbering import encode
-from raykg.graph.splitting import split_rows
-from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns
+from raykg.graph.splitting import checked_shares, shuffled_rows, warn_of_unseen
+from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
+from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
 from raykg.readers.frames import triple_table
-from raykg.readers.interface import Skipped
-from raykg.readers.pieces import open_input
+from raykg.readers.interface import Skipped, extra_column
 
 
 class KGDataset:
     """The triples of a knowledge graph, by split. All ids are global, and all arrays read-only.
 
+    `KGDataset.read` makes one from files or tables. The constructor takes arrays, and each of its arguments becomes
+    the attribute of the same name. Give types as either `type_offsets` or `entity_types`. A column in `extra` may hold
+    text or dates, which get ids; or ids already, if `extra_dict` has its values.
+
     Attributes:
         n_entity: Entity ids run from 0 to below this.
         n_relation_type: Relation ids run from 0 to below this.
         triples: For each split, int32 [triple, 3]: head, relation, tail.
-        original_triple_ids: For each split, int64 [triple]: each triple's row in the input that was split at random.
+        original_triple_ids: For each split, int64 [triple]: each triple's row among those that were split at random.
             None if the input came in splits.
-        entity_dict: Entity labels by id, or None.
+        entity_dict: Entity labels by id, or None. `entity_dict.ids(labels)` goes the other way.
         relation_dict: Relation labels by id, or None.
-        type_offsets: Each entity type's first id, in order of id, or None. A type ends where the next begins.
+        type_offsets: Each entity type's first id, in order of id. A type ends where the next begins. None if there are
+            no types, or if they are not ranges of ids, as happens when a graph grows.
         neg_heads: For some splits, int32 [1 or triple, candidate]: entities to rank the true head against. Or None.
         neg_tails: The same for tails.
+        extra: For each split, each extra column by name, [triple].
+        extra_dict: For each extra column that holds int32 ids, the values that they stand for. -1 stands for none.
+        entity_types: int32 [entity]: each entity's type, or None.
+        type_dict: The names of the types by id, or None.
         skipped_rows: For each file in which `read` was allowed to skip bad rows and did, how many.
         skipped_literals: For each N-Triples file in which `read` left out triples with literals, how many.
+        skipped_unknown: For each split in which `read` left out triples for `unknown="skip"`, how many.
+
+    Raises:
+        TypeError: An argument is of the wrong kind, such as ids that are floats.
+        ValueError: An id is out of range, a shape is wrong, or a column has the name of one of a batch's fields.
     """
 
     def __init__(
@@ -82,6 +98,7 @@ class KGDataset:
         )
         self.skipped_rows: dict[str, int] = {}
         self.skipped_literals: dict[str, int] = {}
+        self.skipped_unknown: dict[str, int] = {}
 
     @classmethod
     def read(
@@ -98,6 +115,11 @@ class KGDataset:
         entity_types: Any = None,
         type_columns: Sequence[str | int] | None = None,
         drop_duplicates: bool = False,
+        extra: Mapping[str, str | int] | Sequence[str] | None = None,
+        vocabulary: Any = None,
+        unknown: str = "add",
+        split: Sequence[float] | None = None,
+        seed: int = 0,
         **options: Any,
     ) -> KGDataset:
         """Reads triples, keeping their order, and any ids that they bring. Labels get ids in order of UTF-8 bytes.
@@ -105,7 +127,8 @@ class KGDataset:
         Args:
             path: A file, which is the train split; a folder with files or subfolders named train, valid and test; or
                 a glob. Local, or a URI that pyarrow knows. In place of a path: a NumPy array, an Arrow table, a pandas
-                DataFrame, a Ray Dataset or a PyKEEN TriplesFactory; or a dict with any of these for each split.
+                DataFrame, a Ray Dataset or a PyKEEN TriplesFactory; or a dict with any of these for each split. Or a
+                folder that `save` wrote.
             format: "tsv", "csv", "parquet", "arrow", "jsonl", "ntriples", "npy", "openke", "dglke", "libkge", "ogb" or
                 "wikikg90mv2". By default, it follows from the files' names.
             columns: Head, relation and tail, by name or by position counted from 0.
@@ -118,7 +141,16 @@ class KGDataset:
             entity_types: Every entity's type: a node table, as a path or in memory, or a mapping from label to type.
             type_columns: The columns with the head's type and the tail's. With `entity_types`, the node table's
                 columns with the label and the type.
-            drop_duplicates: Keep only the first of equal triples within each split.
+            drop_duplicates: Keep only the first of equal triples within each split. Extra columns must be equal too.
+            extra: Further columns to keep: a list of their names, or a dict such as `{"time": 3}` from a name of your
+                choice to a column's name or position. Numbers stay numbers; text and dates get ids in order of value.
+            vocabulary: An earlier dataset, an open store, or a folder that `save` wrote. Its labels, types and column
+                values keep their ids, even if unused here, and new ones follow them.
+            unknown: What to do about labels that `vocabulary` lacks: "add" them, raise an "error", or "skip" their
+                triples and count those in `skipped_unknown`.
+            split: Shares for train, valid and test, to split an input that is all train, exactly as `prepare` does.
+                Every entity and relation keeps a triple in train, so train may get more than its share.
+            seed: For `split`.
             options: Further options of the readers, which docs/inputs.md lists.
 
         Raises:
@@ -126,8 +158,9 @@ class KGDataset:
             ValueError: The content is bad or ambiguous. The message gives the file, the line and the remedy.
         """
         drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
-        opened = open_input(
-            path,
+        shares, seed = None if split is None else checked_shares(split), checks.integer("seed", seed)
+        unknown, old = growth.checked_unknown(unknown, vocabulary), saved.open_vocabulary(vocabulary)
+        options.update(
             format=format,
             columns=columns,
             delimiter=delimiter,
@@ -137,15 +170,21 @@ class KGDataset:
             keep_literals=keep_literals,
             entity_types=entity_types,
             type_columns=type_columns,
-            **options,
+            extra=extra,
         )
-        skipped = Skipped()
-        graph = assemble(opened, skipped)
+        skipped, folder = Skipped(), saved.SavedDataset.at(path, options)
+        contents = assemble(open_checked(path, options), skipped, old) if folder is None else folder.contents()
+        as_read = contents.sizes
+        if old is not None:
+            contents = contents.with_ids_of(old, unknown)
+        n_unknown = growth.count_skipped(as_read, contents.sizes)
         if drop_duplicates:
-            counts = (graph.n_entity, graph.n_relation_type)
-            graph = graph.take({part: findings.first_rows(split, *counts) for part, split in graph.triples.items()})
-        dataset = cls(**graph._asdict())
+            contents = contents.without_duplicates()
+        if shares is not None:
+            contents = contents.split_at_random(shares, seed)
+        dataset = cls(**contents.arguments())
         dataset.skipped_rows, dataset.skipped_literals = dict(skipped.rows), dict(skipped.literals)
+        dataset.skipped_unknown = n_unknown
         return dataset
 
     @classmethod
@@ -158,18 +197,43 @@ class KGDataset:
         relation_dict: Iterable[str] | None = None,
         type_offsets: Mapping[str, int] | None = None,
     ) -> KGDataset:
-        """Splits integer [triple, 3] at random into train, valid and test, keeping the ids and, in a split, the order.
+        """Splits triples of ids at random into train, valid and test, keeping the ids and, in a split, the order.
 
-        There are as many entities and relations as labels, or without labels, as the highest ids need.
+        The shares are exact, so train may lack some entities, which gives a warning. `read(data, split=...)` keeps
+        them all in train.
+
+        Args:
+            data: Integer [triple, 3]: head, relation, tail.
+            split: The shares of train, valid and test, which add up to 1.
+            seed: For the split.
+            entity_dict: Entity labels by id. Without them, there are as many entities as the highest id needs.
+            relation_dict: The same for relations.
+            type_offsets: Each entity type's first id.
+
+        Raises:
+            ValueError: An id is out of range, or the shares are wrong.
         """
+        return cls._shuffled(data, split, seed, entity_dict, relation_dict, type_offsets)
+
+    @classmethod
+    def _shuffled(
+        cls,
+        data: ArrayLike,
+        split: Sequence[float],
+        seed: int,
+        entity_dict: Iterable[str] | None,
+        relation_dict: Iterable[str] | None,
+        type_offsets: Mapping[str, int] | None,
+    ) -> KGDataset:
         entities = None if entity_dict is None else Labels(entity_dict, "entity_dict")
         relations = None if relation_dict is None else Labels(relation_dict, "relation_dict")
         entity_limit, relation_limit = (checks.MAX_ID if each is None else len(each) for each in (entities, relations))
         ids = checks.ids("data", data, ("triple", 3), (entity_limit, relation_limit, entity_limit))
-        rows = split_rows(len(ids), split, seed)
+        rows = shuffled_rows(len(ids), split, seed)
         n_entity = int(ids[:, ::2].max()) + 1 if entities is None else len(entities)
         n_relation_type = int(ids[:, 1].max()) + 1 if relations is None else len(relations)
         triples = {part: ids[its_rows] for part, its_rows in rows.items()}
+        warn_of_unseen(triples, n_entity, n_relation_type, stacklevel=3)
         return cls(n_entity, n_relation_type, triples, rows, entities, relations, type_offsets)
 
     @classmethod
@@ -186,16 +250,23 @@ class KGDataset:
         """Takes labelled triples from pandas. Labels are text, so integers become their digits and get new ids.
 
         Args:
-            df: A DataFrame, to split at random by `split` and `seed`; or a dict of DataFrames, which are the splits.
-            head_column: A column's name, or if no column has that name, its position. Likewise the other two.
+            df: A DataFrame, to split at random as `from_triples` does; or a dict of DataFrames, which are the splits.
+            head_column: A column's name, or if no column has that name, its position.
+            relation_column: The same for the relation.
+            tail_column: The same for the tail.
             entity_types: A mapping or Series from every entity's label to its type's name. Each type then gets a
                 contiguous range of ids, recorded in `type_offsets`.
+            split: The shares of train, valid and test, for a single DataFrame.
+            seed: For the split.
+
+        Raises:
+            ValueError: A column is missing, a label is empty, or an entity has no type.
         """
         columns = (head_column, relation_column, tail_column)
         types = None if entity_types is None else read_types(entity_types)
         if not isinstance(df, Mapping):
             triples, entities, relations, type_offsets = encode({"all": triple_table("df", df, columns)}, types)
-            return cls.from_triples(triples["all"], split, seed, entities, relations, type_offsets)
+            return cls._shuffled(triples["all"], split, seed, entities, relations, type_offsets)
         tables = {part: triple_table(f"df[{part!r}]", frame, columns) for part, frame in df.items()}
         triples, entities, relations, type_offsets = encode(tables, types)
         return cls(len(entities), len(relations), triples, None, entities, relations, type_offsets)
@@ -214,6 +285,36 @@ class KGDataset:
     def extra_dtypes(self) -> dict[str, np.dtype[Any]]:
         """The dtype of each extra column."""
         return {name: values.dtype for name, values in next(iter(self.extra.values())).items()}
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The ids, labels and types, which `read` and `prepare` keep when given this dataset as their `vocabulary`."""
+        spaces = {
+            ENTITIES: IdSpace.of(self.n_entity, self.entity_dict),
+            RELATIONS: IdSpace.of(self.n_relation_type, self.relation_dict),
+            **{extra_column(name): IdSpace.of(len(labels), labels) for name, labels in self.extra_dict.items()},
+        }
+        return Vocabulary(spaces, constant(self._types))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the dataset as Parquet files, whole or not at all. `KGDataset.read(folder)` gives it back.
+
+        Args:
+            folder: A new or empty folder, locally or at a URI that pyarrow knows.
+
+        Raises:
+            FileExistsError: The folder holds other files, or a saved dataset.
+        """
+        optional = {ORIGINAL_IDS: self.original_triple_ids, "neg_heads": self.neg_heads, "neg_tails": self.neg_tails}
+        splits = {
+            split: {
+                "triples": triples,
+                **{extra_column(name): values for name, values in self.extra[split].items()},
+                **{column: arrays[split] for column, arrays in optional.items() if arrays and split in arrays},
+            }
+            for split, triples in self.triples.items()
+        }
+        saved.save(Contents.of(self.vocabulary, list(self.extra_dtypes), splits), folder)
 
     def read_triples(self, split: str) -> NDArray[np.int32]:
         """Returns `triples[split]`, as a `Store` would. An unknown split is a `ValueError`."""
@@ -246,15 +347,24 @@ class KGDataset:
     def audit(self) -> dict[str, dict[str, int]]:
         """Counts, for each split, what colours a model's scores.
 
-        Every split has `duplicates`, the triples that repeat an earlier one in it. All but train also have
-        `unseen_entities` and `unseen_relations`, the distinct ones that train lacks; `in_train`, the triples that
-        train has too; and `mirror_in_train`, those that train has with head and tail swapped.
+        Every split has `duplicates`, the triples that repeat an earlier one in it, extra columns included. All but
+        train also have `unseen_entities` and `unseen_relations`, the distinct ones that train lacks; `in_train`, the
+        triples that train has too, whatever their extra columns; and `mirror_in_train`, those that train has with head
+        and tail swapped.
         """
-        return findings.audit(self.triples, self.n_entity, self.n_relation_type)
+        found = findings.audit(self.triples, self.n_entity, self.n_relation_type)
+        for split, counts in found.items():
+            if counts["duplicates"] and self.extra_dtypes:
+                counts["duplicates"] = self.count_duplicates(split)
+        return found
+
+    def count_duplicates(self, split: str) -> int:
+        """Counts a split's triples that repeat an earlier one, extra columns included."""
+        triples, columns = self.read_triples(split), list(self.extra[split].values())
+        return len(triples) - len(findings.first_rows(triples, self.n_entity, self.n_relation_type, columns))
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{part!r}: {len(triples):,}" for part, triples in self.triples.items())
-        return f"<KGDataset: {self.n_entity:,} entities, {self.n_relation_type:,} relations, triples {{{sizes}}}>"
+        return f"<KGDataset: {summary(self)}>"
 
     def _checked_rows(self, given: Mapping[str, ArrayLike] | None) -> dict[str, NDArray[np.int64]] | None:
         if given is None:

@@ -12,6 +12,8 @@ from raykg import checks
 from raykg.graph.arguments import named
 from raykg.graph.labels import Labels
 
+UNTYPED = ""  # the type of an entity that the input gives none, until a vocabulary has been asked
+
 
 class EntityTypes(NamedTuple):
     """Exactly one of `offsets` and `scattered` is set, so types that are ranges take no memory for each entity."""

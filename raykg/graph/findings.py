@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from raykg.graph.hashing import bits
 
 Triples = NDArray[np.int32]
 
 
 def audit(triples: Mapping[str, Triples], n_entity: int, n_relation: int) -> dict[str, dict[str, int]]:
-    """See `KGDataset.audit`."""
+    """Returns what `KGDataset.audit` does for a graph without extra columns."""
     train = triples.get("train", np.empty((0, 3), np.int32))
     others = {part: split for part, split in triples.items() if part != "train"}
     mirrors = [split[:, ::-1] for split in others.values()]
@@ -33,9 +36,13 @@ def audit(triples: Mapping[str, Triples], n_entity: int, n_relation: int) -> dic
     return {part: found[part] for part in triples}
 
 
-def first_rows(triples: Triples, n_entity: int, n_relation: int) -> NDArray[np.int64]:
-    """The row at which each distinct triple first occurs, ascending."""
+def first_rows(
+    triples: Triples, n_entity: int, n_relation: int, columns: Sequence[NDArray[Any]] = ()
+) -> NDArray[np.int64]:
+    """Returns the row at which each distinct triple first occurs, ascending. Triples may also differ in `columns`."""
     (keys,) = _keys([triples], n_entity, n_relation)
+    for values in columns:
+        keys = np.unique(keys, return_inverse=True)[1] * len(keys) + np.unique(bits(values), return_inverse=True)[1]
     return np.sort(np.unique(keys, return_index=True)[1])
 
 

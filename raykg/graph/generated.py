@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.graph.dataset import KGDataset
+from raykg.graph.splitting import shuffled_rows
 
 Ids = NDArray[np.int64]
 
@@ -47,7 +48,10 @@ def generated_graph(seed: int = 0) -> KGDataset:
         for relation, (heads, tails) in enumerate(facts.values())
     ]
     labels = [label for kind, count in _COUNTS.items() for label in _labels(rng, _PATTERNS[kind], count)]
-    return KGDataset.from_triples(np.concatenate(triples), (0.9, 0.05, 0.05), seed, labels, list(facts), firsts)
+    whole = np.concatenate(triples)
+    rows = shuffled_rows(len(whole), (0.9, 0.05, 0.05), seed)
+    splits = {split: whole[its_rows] for split, its_rows in rows.items()}
+    return KGDataset(len(labels), len(facts), splits, rows, labels, list(facts), firsts)
 
 
 def _facts(rng: np.random.Generator, ids: dict[str, Ids]) -> dict[str, tuple[Ids, Ids]]:

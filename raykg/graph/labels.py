@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any, Sequence, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Sequence, overload
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from raykg.graph.books import is_tensor
 from raykg.readers.messages import shorten
 from raykg.readers.tables import as_text
+
+if TYPE_CHECKING:
+    import torch
 
 MISSING = -1  # in place of an id: a label that was not found, or a triple's lack of a value
 
@@ -93,10 +96,10 @@ class Labels(Sequence[str]):
         return len(self._array)
 
     @overload
-    def __getitem__(self, key: NDArray[Any] | Sequence[int] | slice) -> list[str]: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, key: int | np.integer[Any]) -> str: ...
 
     @overload
-    def __getitem__(self, key: SupportsIndex) -> str: ...
+    def __getitem__(self, key: NDArray[Any] | torch.Tensor | Sequence[int] | slice) -> list[str]: ...
 
     def __getitem__(self, key: Any) -> Any:
         """Returns the label of an id, or for a slice, list, array or tensor of ids, a list of labels of that shape."""
@@ -175,7 +178,8 @@ def find(wanted: pa.Array, among: pa.Array) -> NDArray[np.int32]:
     if len(wanted) >= len(among):
         return np.array(pc.index_in(wanted, among).fill_null(MISSING), np.int32)
     places = np.flatnonzero(np.asarray(pc.is_in(among, wanted)))
-    return np.append(places, MISSING).astype(np.int32)[pc.index_in(wanted, among.take(places)).fill_null(MISSING)]
+    found = np.asarray(pc.index_in(wanted, among.take(places)).fill_null(MISSING), np.int32)
+    return np.append(places, MISSING).astype(np.int32)[found]
 
 
 def _in_one_piece(array: pa.Array | pa.ChunkedArray) -> pa.Array:

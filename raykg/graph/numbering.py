@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg.graph.distinct import distinct, many_distinct
+from raykg.graph.entity_types import UNTYPED
 from raykg.graph.labels import Labels
 from raykg.readers.interface import NODE_ROLES
 from raykg.readers.messages import shorten
@@ -25,18 +26,19 @@ class Encoded(NamedTuple):
     type_offsets: dict[str, int] | None
 
 
-def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None) -> Encoded:
+def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None, may_be_untyped: bool = False) -> Encoded:
     """Numbers the labels of all splits in the order of their UTF-8 bytes, so that ids depend on nothing else.
 
     Each split has the text columns `head`, `relation` and `tail`, with no null or empty label. With `types`, which
-    has the text columns `label` and `type`, entities are ordered by type first.
+    has the text columns `label` and `type`, entities are ordered by type first. See `types_of` for `may_be_untyped`.
     """
     if not any(map(len, splits.values())):
         raise ValueError("there are no triples in any split")
     table = pa.concat_tables(splits.values())
     entities, entity_codes = many_distinct(pa.chunked_array(table["head"].chunks + table["tail"].chunks))
     relations, relation_codes = distinct(table["relation"])
-    entity_order, type_offsets = (pc.sort_indices(entities), None) if types is None else _by_type(entities, types)
+    kinds = None if types is None else types_of(entities, types, may_be_untyped)
+    entity_order, type_offsets = (pc.sort_indices(entities), None) if kinds is None else _by_type(entities, kinds)
     relation_order = pc.sort_indices(relations)
 
     triples = np.empty((len(table), 3), np.int32)
@@ -52,19 +54,22 @@ def encode(splits: Mapping[str, pa.Table], types: pa.Table | None = None) -> Enc
 
 
 def ranks(order: pa.Array | NDArray[Any]) -> NDArray[np.int32]:
-    """Each row's place in `order`, a permutation of the rows."""
+    """Returns each row's place in `order`, a permutation of the rows."""
     places = np.empty(len(order), np.int32)
     places[np.asarray(order)] = np.arange(len(order), dtype=np.int32)
     return places
 
 
 def sort_order(rows: pa.Table) -> NDArray[np.int64]:
-    """By the first column, then the next."""
+    """Returns the order that sorts the rows by the first column, then by the next."""
     return np.asarray(pc.sort_indices(rows, [(name, "ascending") for name in rows.column_names]), np.int64)
 
 
-def types_of(entities: pa.Array, types: pa.Table) -> pa.Array:
-    """Each entity's one type, from a table of `label` and `type` that may list other labels too."""
+def types_of(entities: pa.Array, types: pa.Table, may_be_untyped: bool) -> pa.Array:
+    """Returns each entity's one type, from a table of `label` and `type` that may list other labels too.
+
+    An entity that the table lacks is an error, or if `may_be_untyped`, gets the type `UNTYPED`.
+    """
     labels, names = types.filter(pc.is_in(types["label"], entities)).select(NODE_ROLES).columns
     clashes = labels.filter(pc.not_equal(names, names.take(pc.index_in(labels, labels))))
     if len(clashes):
@@ -74,15 +79,16 @@ def types_of(entities: pa.Array, types: pa.Table) -> pa.Array:
             "An entity's label must be its own among all types"
         )
     kinds = names.take(pc.index_in(entities, labels)).combine_chunks()
+    if may_be_untyped:
+        return kinds.fill_null(UNTYPED)
     if n_untyped := kinds.null_count:  # `prepare` looks at only some of the entities at a time.
         example = shorten(entities.filter(kinds.is_null())[0].as_py())
         raise ValueError(f"entity_types has no type for {n_untyped} or more of the entities, such as {example}")
     return kinds
 
 
-def _by_type(entities: pa.Array, types: pa.Table) -> tuple[NDArray[np.int64], dict[str, int]]:
-    """The order of the entities by type and then by label, and where each type starts in it."""
-    kinds = types_of(entities, types)
+def _by_type(entities: pa.Array, kinds: pa.Array) -> tuple[NDArray[np.int64], dict[str, int]]:
+    """Returns the order of the entities by type and then by label, and where each type starts in it."""
     order = sort_order(pa.table({"type": kinds, "label": entities}))
     runs = pc.value_counts(kinds.take(order))
     counts = runs.field("counts").to_numpy()

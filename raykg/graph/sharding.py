@@ -21,11 +21,16 @@ if TYPE_CHECKING:
 Table = TypeVar("Table", NDArray[Any], "torch.Tensor")
 
 MAX_SHARDS = 4096
+TABLES = ("entity_to_shard", "entity_to_idx", "shard_and_idx_to_entity")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sharding:
-    """Where each entity lives. A *local* id is a row in one shard's table. All arrays are read-only."""
+    """Where each entity lives. A *local* id is a row in one shard's table. All arrays are read-only.
+
+    Make one with `create` or `from_partition_book`. The constructor takes the arrays below, and raises a `ValueError`
+    if they contradict each other.
+    """
 
     n_shard: int
     entity_to_shard: NDArray[np.int32]
@@ -44,19 +49,24 @@ class Sharding:
     def __post_init__(self) -> None:
         n_shard = checks.integer("n_shard", self.n_shard, 1, MAX_SHARDS)
         table = checks.ids("shard_and_idx_to_entity", self.shard_and_idx_to_entity, (n_shard, "local id"), 2**31)
-        shard = checks.ids("entity_to_shard", self.entity_to_shard, ("entity",), n_shard)
+        counts = checks.ids("shard_counts", self.shard_counts, (n_shard,), 2**31).astype(np.int64)
+        checked = {"n_shard": n_shard, "shard_counts": checks.frozen(counts), **self._checked_tables(table, counts)}
+        checked.update(zip(("entity_type_counts", "entity_type_offsets"), self._checked_types(counts)))
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def _checked_tables(self, table: NDArray[np.int32], counts: NDArray[np.int64]) -> dict[str, NDArray[np.int32]]:
+        """Goes shard by shard, so that checking takes much less memory than the tables do."""
+        shard = checks.ids("entity_to_shard", self.entity_to_shard, ("entity",), len(counts))
         index = checks.ids("entity_to_idx", self.entity_to_idx, (len(shard),), table.shape[1])
-        counts = np.bincount(shard, minlength=n_shard)
-        if not (
-            np.array_equal(table[shard, index], np.arange(len(shard)))
-            and np.array_equal(counts, self.shard_counts)
-            and (index < counts[shard]).all()
-            and np.count_nonzero(table < len(shard)) == len(shard)
+        if counts.sum() != len(shard) or not all(
+            np.array_equal(row < len(shard), np.arange(len(row)) < count)
+            and (shard[row[:count]] == number).all()
+            and np.array_equal(index[row[:count]], np.arange(count))
+            for number, (row, count) in enumerate(zip(table, counts))
         ):
             raise ValueError("the sharding's arrays contradict each other; make one with Sharding.create")
-        checked = [n_shard, shard, index, table, checks.frozen(counts), *self._checked_types(counts)]
-        for field, value in zip(fields(self), checked):
-            object.__setattr__(self, field.name, value)
+        return dict(zip(TABLES, (shard, index, table)))
 
     def _checked_types(self, shard_counts: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         if self.entity_type_counts is None and self.entity_type_offsets is None:
@@ -72,7 +82,14 @@ class Sharding:
 
     @classmethod
     def create(cls, n_entity: int, n_shard: int, seed: int, type_offsets: Any = None) -> Sharding:
-        """A random, balanced sharding. `type_offsets` gives each entity type's first id."""
+        """Deals entities to shards at random, and evenly.
+
+        Args:
+            n_entity: The number of entities.
+            n_shard: The number of shards, at most 4,096.
+            seed: The same seed gives the same sharding.
+            type_offsets: Each entity type's first id, as a dataset's dict or a list. Negatives by type need them.
+        """
         n_shard = checks.integer("n_shard", n_shard, 1, MAX_SHARDS)
         n_entity = checks.integer("n_entity", n_entity, 1, 2**31 // n_shard * n_shard)
         size = -(-n_entity // n_shard)
@@ -85,7 +102,12 @@ class Sharding:
 
     @classmethod
     def from_partition_book(cls, book: books.RangePartitionBook | torch.Tensor, type_offsets: Any = None) -> Sharding:
-        """One shard for each rank of a range book, or of a 1-d tensor of owners."""
+        """Gives each rank a shard with the entities that it owns.
+
+        Args:
+            book: A `RangePartitionBook`, or an integer tensor [entity] of owners.
+            type_offsets: As for `create`.
+        """
         checks.integer("the number of entities in the book", books.get_total_ids(book), 1, checks.MAX_ID)
         owner, n_shard = books.owners(book)
         counts = np.bincount(owner, minlength=checks.integer("the number of ranks in the book", n_shard, 1, MAX_SHARDS))
@@ -96,11 +118,35 @@ class Sharding:
         table[~real] = np.arange(len(owner), size)
         return cls._from_table(table, len(owner), type_offsets)
 
+    def extend(self, n_entity: int, type_offsets: Any = None) -> Sharding:
+        """Returns a sharding for a graph that has grown, in which every entity keeps its shard and its row.
+
+        New entities fill the smallest shards first, in order of id. A trained table [shard, local id, ...] goes on
+        working once it has rows added up to the new `max_entity_per_shard`.
+
+        Args:
+            n_entity: The number of entities, old and new.
+            type_offsets: The grown graph's, if its types are still ranges. Without them, added entities have no known
+                type, so the result has no types.
+
+        Raises:
+            ValueError: `n_entity` is less than it was.
+        """
+        n_entity = checks.integer("n_entity", n_entity, self.n_entity, 2**31 // self.n_shard * self.n_shard)
+        if n_entity == self.n_entity and type_offsets is None:
+            return self
+        table = np.empty((self.n_shard, max(self.max_entity_per_shard, -(-n_entity // self.n_shard))), np.int32)
+        table[:, : self.max_entity_per_shard] = self.shard_and_idx_to_entity
+        if n_entity > self.n_entity:
+            is_free = np.arange(table.shape[1])[:, None] >= self.shard_counts
+            table.T[is_free] = np.arange(self.n_entity, table.size, dtype=np.int32)
+        return Sharding._from_table(table, n_entity, type_offsets)
+
     @classmethod
     def _from_table(cls, table: NDArray[np.int32], n_entity: int, type_offsets: Any) -> Sharding:
         shard, index = np.empty((2, table.size), np.int32)
-        shard[table] = np.arange(table.shape[0])[:, None]
-        index[table] = np.arange(table.shape[1])
+        for number, row in enumerate(table):
+            shard[row], index[row] = number, np.arange(len(row), dtype=np.int32)
         counts = (table < n_entity).sum(1)
         if type_offsets is None:
             return cls(len(table), shard[:n_entity], index[:n_entity], table, counts)
@@ -114,7 +160,8 @@ class Sharding:
 
     @property
     def n_entity(self) -> int:
-        return len(self.entity_to_shard)
+        """Entity ids run from 0 to below this."""
+        return int(self.shard_counts.sum())
 
     @property
     def max_entity_per_shard(self) -> int:
@@ -127,7 +174,7 @@ class Sharding:
         return vars(self).get("_seed")
 
     def shard_table(self, table: Table) -> Table:
-        """[entity, ...] to [shard, local id, ...], for an array or a tensor. Padding rows are zero."""
+        """Returns an array or a tensor [entity, ...] as [shard, local id, ...]. Padding rows are zero."""
         if _shape("table", table)[:1] != (self.n_entity,):
             raise ValueError(f"table must have one row for each of {self.n_entity} entities, not {list(table.shape)}")
         padding = self.shard_and_idx_to_entity >= self.n_entity
@@ -137,19 +184,19 @@ class Sharding:
         return shards
 
     def unshard_table(self, shards: Table) -> Table:
-        """[shard, local id, ...] to [entity, ...], for an array or a tensor."""
+        """Returns an array or a tensor [shard, local id, ...] as [entity, ...], which undoes `shard_table`."""
         expected = self.shard_and_idx_to_entity.shape
         if _shape("shards", shards)[:2] != expected:
             raise ValueError(f"shards must have shape [{expected[0]}, {expected[1]}, ...], not {list(shards.shape)}")
         return shards[self.entity_to_shard.astype(np.int64), self.entity_to_idx.astype(np.int64)]
 
     def save(self, out_file: str | os.PathLike[str]) -> None:
-        """Writes an `.npz` file, whole or not at all."""
+        """Writes an `.npz` file for `load`, whole or not at all. A file that is there already is replaced."""
         sharding_file.write(out_file, {field.name: getattr(self, field.name) for field in fields(self)})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Sharding:
-        """Reads a file saved by raykg or besskge. Nothing is unpickled."""
+        """Reads a file saved by raykg or besskge. Nothing is unpickled, and a bad file is a `ValueError`."""
         try:
             return cls(**sharding_file.read(path, [field.name for field in fields(cls)]))
         except (TypeError, ValueError) as error:
@@ -161,7 +208,9 @@ class Sharding:
         return digest(self.shard_and_idx_to_entity, self.shard_counts)
 
     def __repr__(self) -> str:
-        return f"Sharding(n_entity={self.n_entity}, n_shard={self.n_shard})"
+        types = "" if self.entity_type_counts is None else f", n_type={self.entity_type_counts.shape[1]}"
+        sizes = f"n_entity={self.n_entity}, n_shard={self.n_shard}, max_entity_per_shard={self.max_entity_per_shard}"
+        return f"Sharding({sizes}{types})"
 
 
 def _shape(name: str, table: Any) -> tuple[int, ...]:

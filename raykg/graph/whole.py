@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # Labels bring pyarrow, which actors can do without.
     from raykg.graph.labels import Labels
 
 SIDES = ("head", "tail")
+CANDIDATE_COLUMNS = ("neg_heads", "neg_tails")
 TRIPLES_AT_A_TIME = 1 << 18
 
 # Some triples, int32 [triple, 3] in global ids, and their values in some extra columns, each [triple].
@@ -67,6 +68,9 @@ class WholeGraph(Protocol):
     def extra_dict(self) -> Mapping[str, Labels]:
         """For each extra column that holds ids, the values that they stand for."""
 
+    def count_duplicates(self, split: str) -> int:
+        """Counts a split's triples that repeat an earlier one, extra columns included."""
+
     def read_triples(self, split: str) -> NDArray[np.int32]:
         """Returns a split as contiguous int32 [triple, 3]: head, relation, tail."""
 
@@ -88,3 +92,12 @@ def checked_columns(graph: WholeGraph, names: Sequence[str], argument: str = "co
     if names and not graph.extra_dtypes:
         raise ValueError(f"the graph has no extra columns, so none called {names[0]!r}; keep them with read(extra=...)")
     return [checks.choice(f"a name in {argument}", name, graph.extra_dtypes) for name in names]
+
+
+def summary(graph: WholeGraph, *more: str) -> str:
+    """Returns the counts and the columns of a graph for its repr, with `more` before the triples."""
+    types = "" if graph.type_dict is None else f" of {len(graph.type_dict):,} types"
+    sizes = ", ".join(f"{split!r}: {size:,}" for split, size in graph.splits.items())
+    columns = [f"extra {list(graph.extra_dtypes)}"] if graph.extra_dtypes else []
+    counts = f"{graph.n_entity:,} entities{types}, {graph.n_relation_type:,} relations"
+    return ", ".join([counts, *more, f"triples {{{sizes}}}", *columns])

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.checks import frozen
-from raykg.store.columns import to_numpy
+from raykg.graph.arrow_arrays import to_numpy
 from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import MANIFEST, Manifest
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from raykg.graph.partition import HEAD, TAIL
+from raykg.readers.interface import extra_column
 from raykg.store.folder import Folder, Seal
 
 FORMAT, VERSIONS = "raykg-store", (1, 2)
@@ -34,13 +36,13 @@ def sharding_file(table: str) -> str:
 
 
 def label_file(kind: str, number: int) -> str:
-    """One of the files with the labels of a `kind`: "entity", "relation", or what `stored_name` gives."""
+    """One of the files with the labels of a `kind`: "entity", "relation", or one of the `stored_names`."""
     return f"{kind}-labels.{number:06}.arrow"
 
 
-def stored_name(place: int) -> str:
-    """What file names call the extra column at `place` among them, since its own name may hold any character."""
-    return f"extra_{place}"
+def stored_names(extra: Iterable[str]) -> dict[str, str]:
+    """Maps the `extra_column` of each name to what file names call it, since its own name may hold any character."""
+    return {extra_column(name): f"extra_{place}" for place, name in enumerate(extra)}
 
 
 class StoredSplit(NamedTuple):
@@ -52,6 +54,14 @@ class StoredSplit(NamedTuple):
     """Of each by-head file's triples, for a loader's fingerprint."""
     candidates: dict[str, int]
     """The width of `neg_heads` and `neg_tails`, where each triple has its own."""
+
+
+class StoredColumn(NamedTuple):
+    """What the manifest says of one extra column."""
+
+    dtype: str
+    n_label: int | None
+    """How many values its ids stand for, or None if it holds numbers."""
 
 
 class Manifest(NamedTuple):
@@ -68,8 +78,8 @@ class Manifest(NamedTuple):
     sharding_digest: str
     splits: dict[str, StoredSplit]
     files: dict[str, Seal]
-    extra: dict[str, str] | None = None
-    """Since version 2: the NumPy dtype of each extra column, if there are any."""
+    extra: dict[str, StoredColumn] | None = None
+    """Since version 2: the extra columns, if there are any."""
     type_names: list[str] | None = None
     """Since version 2: the names of the types, if they are no ranges and so are in `TYPES_FILE`."""
 
@@ -77,6 +87,10 @@ class Manifest(NamedTuple):
     def version(self) -> int:
         """The oldest format version that can hold this store, so that earlier releases open what they can."""
         return 1 if self.extra is None and self.type_names is None else 2
+
+    def stored_name(self, name: str) -> str:
+        """Returns what file names call the extra column `name`."""
+        return stored_names(self.extra or ())[extra_column(name)]
 
     @property
     def checksum(self) -> str:
@@ -87,6 +101,7 @@ class Manifest(NamedTuple):
         files = {name: seal._asdict() for name, seal in sorted(self.files.items())}
         splits = {name: split._asdict() for name, split in self.splits.items()}
         content = {"format": FORMAT, "version": self.version, **self._asdict(), "splits": splits, "files": files}
+        content["extra"] = self.extra and {name: column._asdict() for name, column in self.extra.items()}
         if self.version == 1:
             del content["extra"], content["type_names"]
         return content
@@ -118,6 +133,8 @@ class Manifest(NamedTuple):
         try:
             splits = {name: StoredSplit(**split) for name, split in content.pop("splits").items()}
             files = {name: Seal(**seal) for name, seal in content.pop("files").items()}
+            if content.get("extra"):
+                content["extra"] = {name: StoredColumn(**column) for name, column in content["extra"].items()}
             manifest = cls(**content, splits=splits, files=files)
             if not (DATA_FOLDER.fullmatch(manifest.data_folder) and all(map(SPLIT_NAME.fullmatch, splits))):
                 raise TypeError("a name is no plain file name")

@@ -4,29 +4,35 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from raykg import checks, forks
+from raykg.graph import growth
+from raykg.graph.assembly import open_checked
 from raykg.graph.dataset import KGDataset
-from raykg.graph.splitting import checked_shares
+from raykg.graph.saved import SavedDataset, open_vocabulary
+from raykg.graph.splitting import check_all_train, checked_shares
+from raykg.graph.vocabulary import Vocabulary
 from raykg.readers.files import is_path
-from raykg.readers.interface import Input, Piece, Skipped
+from raykg.readers.interface import Input, Piece, Skipped, extra_column
 from raykg.readers.messages import warn_of_skipped
-from raykg.readers.pieces import open_input
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
-from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest
+from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest, StoredColumn
 from raykg.store.preparing.chunks import Graph
-from raykg.store.preparing.datasets import dataset_input
+from raykg.store.preparing.datasets import dataset_input, saved_input
 from raykg.store.preparing.destination import leftovers, new_data_folder
-from raykg.store.preparing.duplicates import without_repeats
+from raykg.store.preparing.duplicates import remove_duplicates
+from raykg.store.preparing.growing import keep_ids
 from raykg.store.preparing.labelled import read_labelled
+from raykg.store.preparing.labels import write_labels
 from raykg.store.preparing.numbered import read_numbered
 from raykg.store.preparing.partitioning import write_split
 from raykg.store.preparing.sharding import check_seed, write_sharding
 from raykg.store.preparing.splitting import split_train
 from raykg.store.preparing.work import Work
-from raykg.store.store import Store, looks_like_store
+from raykg.store.store import Store, looks_like_store, opened_if_store
 
 TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
 
@@ -39,6 +45,8 @@ def prepare(
     seed: int = 0,
     drop_duplicates: bool = False,
     split: Sequence[float] | None = None,
+    vocabulary: Any = None,
+    unknown: str = "add",
     **options: Any,
 ) -> Store:
     """Numbers, shards and partitions a graph as Ray tasks, writes it as a store, and opens that.
@@ -53,13 +61,17 @@ def prepare(
         drop_duplicates: Keep only the first of equal triples within each split.
         split: Shares for train, valid and test, to split an input that is all train. Every entity and relation keeps
             a triple in train, so train may get more than its share.
-        options: Those of `KGDataset.read`.
+        vocabulary: An earlier dataset or store, or the folder of either, whose ids to keep. If it is a store with
+            `n_shard` shards, its entities keep their shards and rows too.
+        unknown: What to do about labels that `vocabulary` lacks: "add" them, raise an "error", or "skip" their triples
+            with a warning.
+        options: The others of `KGDataset.read`, such as `extra`.
 
     Raises:
         FileExistsError: `out` holds a store or other files, or another `prepare` is writing to it.
         ValueError: The input is bad, as for `KGDataset.read`, or beyond a limit.
     """
-    preparation = Preparation(source, out, n_shard, seed, drop_duplicates, split, **options)
+    preparation = Preparation(source, out, n_shard, seed, drop_duplicates, split, vocabulary, unknown, **options)
     import ray
 
     if not forks.ray_was_inherited() and not ray.is_initialized():
@@ -68,7 +80,7 @@ def prepare(
 
 
 class Preparation:
-    """Refuses whatever it can at construction, before there is a Ray to wait for."""
+    """One run of `prepare`. It refuses whatever it can at construction, before there is a Ray to wait for."""
 
     def __init__(
         self,
@@ -78,49 +90,67 @@ class Preparation:
         seed: int,
         drop_duplicates: bool,
         split: Sequence[float] | None,
+        vocabulary: Any = None,
+        unknown: str = "add",
         **options: Any,
     ) -> None:
         self._n_shard, self._seed = checks.integer("n_shard", n_shard, 1, MAX_SHARDS), checks.integer("seed", seed)
         self._drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
         self._folder = Folder.at(out)
         leftovers(self._folder)
-        self._source = _open(source, options)
+        self._unknown = growth.checked_unknown(unknown, vocabulary)
+        self._old = open_vocabulary(opened_if_store(vocabulary))
+        self._source, self._own = _open(source, options)
+        for name in self._source.splits:
+            if not SPLIT_NAME.fullmatch(name):
+                raise ValueError(f"a stored split's name must be up to 64 ASCII letters, digits, - or _, not {name!r}")
         self._shares = None if split is None else checked_shares(split)
         if self._shares:
-            _check_all_train(self._source)
+            ids, splits = self._source.ids, self._source.splits
+            filled = (name for name in splits if name != "train" and any(map(_has_rows, splits[name])))
+            check_all_train(filled, bool(ids and (ids.neg_heads or ids.neg_tails)))
 
     def run(self) -> Store:
+        """Writes the store and opens it."""
         skipped = Skipped()
         with new_data_folder(self._folder) as name:
-            work, source = Work(self._folder / name, TASK_BYTES), self._source
-            graph = (
-                read_labelled(work, source, skipped)
-                if source.ids is None
-                else read_numbered(work, source, source.ids, skipped)
-            )
-            n_removed = _remove_duplicates(work, graph) if self._drop_duplicates else 0
-            if self._shares is not None:
-                split_train(work, graph, self._shares, self._seed)
-            manifest = self._write(work, name, graph, n_removed)
+            work = Work(self._folder / name, TASK_BYTES)
+            vocabulary_folder = work.scratch()
+            graph = self._read(work, vocabulary_folder, skipped)
+            as_read = graph.sizes
+            if self._old is not None:
+                keep_ids(work, vocabulary_folder, graph, self._old, self._unknown)
+            n_unknown = growth.count_skipped(as_read, graph.sizes)
+            manifest = self._write(work, name, graph, vocabulary_folder)
             leftovers(self._folder)  # which also notices a store that has appeared meanwhile
             manifest.publish(self._folder)
         warn_of_skipped(skipped.rows, skipped.literals, stacklevel=3)
+        growth.warn_of_unknown(n_unknown, stacklevel=3)
         return Store(StoreFiles.open(self._folder))
 
-    def _write(self, work: Work, data_folder: str, graph: Graph, n_removed: int) -> Manifest:
-        sharding = write_sharding(work, graph, self._n_shard, self._seed)
-        files, splits = {**graph.files, **sharding.files}, {}
-        for name, chunks in graph.splits.items():
-            splits[name], its_files = write_split(work, name, chunks, sharding)
+    def _read(self, work: Work, folder: Folder, skipped: Skipped) -> Graph:
+        if self._own is None:
+            read = read_labelled if self._source.ids is None else read_numbered
+            return read(work, folder, self._source, skipped, self._old)
+        return replace(read_numbered(work, folder, self._source, skipped, None), vocabulary=self._own)
+
+    def _write(self, work: Work, data_folder: str, graph: Graph, vocabulary_folder: Folder) -> Manifest:
+        sharding = write_sharding(work, graph, self._n_shard, self._seed, self._old.sharding if self._old else None)
+        files, splits = {**write_labels(work, graph), **sharding.files}, {}
+        vocabulary_folder.remove()
+        n_removed = remove_duplicates(work, graph) if self._drop_duplicates else 0
+        if self._shares is not None:
+            split_train(work, graph, self._shares, self._seed)
+        for name in graph.splits:
+            splits[name], its_files = write_split(work, graph, name, sharding)
             files.update(its_files)
             if name == "train":
                 check_seed(work, graph, sharding, self._seed, splits[name].counts)
         graph.scratch.remove()
         return Manifest(
             data_folder,
-            graph.n_entity,
-            graph.n_relation_type,
-            graph.type_offsets,
+            *graph.counts,
+            sharding.type_offsets,
             self._seed,
             n_removed,
             sharding.shard_counts,
@@ -128,37 +158,28 @@ class Preparation:
             sharding.digest,
             splits,
             files,
+            {name: _stored_column(graph, name) for name in graph.extra} or None,
+            sharding.type_names,
         )
 
 
-def _open(source: Any, options: dict[str, Any]) -> Input:
+def _open(source: Any, options: dict[str, Any]) -> tuple[Input, Vocabulary | None]:
+    """Returns the source as an input, and if it is a dataset, in memory or saved, its vocabulary."""
+    if isinstance(source, KGDataset):
+        if options:
+            raise TypeError(f"{', '.join(options)} cannot apply to a KGDataset, which has been read already")
+        return dataset_input(source), source.vocabulary
     if is_path(source) and looks_like_store(os.fsdecode(source)):
         raise ValueError(f"{str(Folder.at(source))!r} is a store; prepare from the files that it was made of")
-    if not isinstance(source, KGDataset):
-        return open_input(source, **options)
-    if options:
-        raise TypeError(f"{', '.join(options)} cannot apply to a KGDataset, which has been read already")
-    for name in source.triples:
-        if not SPLIT_NAME.fullmatch(name):
-            raise ValueError(f"a stored split's name must be up to 64 ASCII letters, digits, - or _, not {name!r}")
-    return dataset_input(source)
+    saved = SavedDataset.at(source, options)
+    return (open_checked(source, options), None) if saved is None else (saved_input(saved), saved.vocabulary)
 
 
-def _check_all_train(source: Input) -> None:
-    if source.ids and (source.ids.neg_heads or source.ids.neg_tails):
-        raise ValueError("split cannot apply to an input with candidates, which belong to its own splits")
-    others = [name for name, pieces in source.splits.items() if name != "train" and any(map(_has_rows, pieces))]
-    if others:
-        raise ValueError(f"split needs an input that is all train, and this one has {' and '.join(others)} already")
+def _stored_column(graph: Graph, name: str) -> StoredColumn:
+    space = graph.vocabulary.spaces.get(extra_column(name))
+    return StoredColumn(graph.extra[name].name, None if space is None else space.size)
 
 
 def _has_rows(piece: Piece) -> bool:
     """Its size does not tell: it may hold just a header or a count."""
     return next(piece.batches(), None) is not None
-
-
-def _remove_duplicates(work: Work, graph: Graph) -> int:
-    """Gives how many there were."""
-    before, scratch = graph.splits, work.scratch()
-    graph.replace_chunks({name: without_repeats(work, name, each, scratch) for name, each in before.items()}, scratch)
-    return sum(sum(map(len, before[name])) - sum(map(len, graph.splits[name])) for name in before)

@@ -5,26 +5,28 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.graph.candidates import check_invertible
 from raykg.graph.entity_types import EntityTypes
-from raykg.graph.labels import ColumnLabels, Labels
+from raykg.graph.labels import Labels
 from raykg.graph.partition import LOCAL_COLUMNS
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.sharding import Sharding
-from raykg.graph.whole import SIDES, TripleChunk, checked_columns
+from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary
+from raykg.graph.whole import SIDES, TripleChunk, checked_columns, summary
+from raykg.readers.files import is_path
+from raykg.readers.interface import extra_column
 from raykg.store import unsharding
 from raykg.store.blocks import Blocks
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
-from raykg.store.manifest import DATA_FOLDER, MANIFEST, TYPES_FILE, label_file, stored_name
+from raykg.store.manifest import DATA_FOLDER, MANIFEST, TYPES_FILE, label_file
 from raykg.store.sharding import StoredSharding
 from raykg.store.triples import StoredTripleSet
 
@@ -41,14 +43,14 @@ def open_store(path: str | os.PathLike[str]) -> Store:
         FileNotFoundError: There is no complete store at `path`.
         ValueError: A file is damaged, or from a newer raykg. The message names it.
     """
-    files = StoreFiles.open(Folder.at(path))
-    if sum(seal.size for seal in files.manifest.files.values()) <= _BYTES_VERIFIED_ON_OPENING:
-        files.verify()
-    return Store(files)
+    store = Store(StoreFiles.open(Folder.at(path)))
+    if store.nbytes <= _BYTES_VERIFIED_ON_OPENING:
+        store.verify()
+    return store
 
 
 def looks_like_store(path: str) -> bool:
-    """Also if it is unfinished or damaged, so that `open_store` gets to say so."""
+    """Tells whether `path` is a store, even an unfinished or damaged one, so that `open_store` gets to say so."""
     try:
         folder = Folder.at(path)
         names = folder.sizes()
@@ -56,6 +58,11 @@ def looks_like_store(path: str) -> bool:
         return has_manifest or any(map(DATA_FOLDER.fullmatch, names))
     except OSError:
         return False
+
+
+def opened_if_store(source: Any) -> Any:
+    """Returns the open store if `source` is the path of one, and otherwise `source` itself."""
+    return open_store(source) if is_path(source) and looks_like_store(os.fsdecode(source)) else source
 
 
 class Store:
@@ -70,14 +77,17 @@ class Store:
 
     @property
     def n_entity(self) -> int:
+        """Entity ids run from 0 to below this."""
         return self._files.manifest.n_entity
 
     @property
     def n_relation_type(self) -> int:
+        """Relation ids run from 0 to below this."""
         return self._files.manifest.n_relation_type
 
     @property
     def type_offsets(self) -> dict[str, int] | None:
+        """Each entity type's first id, or None unless the types are contiguous ranges of ids."""
         offsets = self._files.manifest.type_offsets
         return None if offsets is None else dict(offsets)
 
@@ -88,23 +98,23 @@ class Store:
 
     @cached_property
     def sharding(self) -> Sharding:
+        """Where each entity lives. Its tables are opened on first use."""
         return StoredSharding(self._files)
 
     @cached_property
     def entity_dict(self) -> Labels | None:
-        """Labels by id, loaded on first use."""
-        return self._labels("entity")
+        """Entity labels by id, loaded on first use, or None."""
+        return self._space(ENTITIES, self.n_entity).labels()
 
     @cached_property
     def relation_dict(self) -> Labels | None:
-        return self._labels("relation")
+        """Relation labels by id, loaded on first use, or None."""
+        return self._space(RELATIONS, self.n_relation_type).labels()
 
     @cached_property
     def entity_types(self) -> NDArray[np.int32] | None:
         """int32 [entity]: each entity's type, whose name is in `type_dict`. None without types."""
-        if self._files.manifest.type_names is not None:
-            return self._files.array(TYPES_FILE, (self.n_entity,))
-        types = EntityTypes.of_ranges(self.type_offsets)
+        types = _load_types(self._files)
         return None if types is None else types.by_entity(self.n_entity)
 
     @property
@@ -116,13 +126,39 @@ class Store:
     @property
     def extra_dtypes(self) -> dict[str, np.dtype[Any]]:
         """The dtype of each extra column."""
-        return {name: np.dtype(dtype) for name, dtype in (self._files.manifest.extra or {}).items()}
+        return {name: np.dtype(column.dtype) for name, column in (self._files.manifest.extra or {}).items()}
 
     @cached_property
     def extra_dict(self) -> dict[str, Labels]:
         """For each extra column that holds ids, the values that they stand for. They are loaded on first use."""
-        parts = {name: list(self._label_parts(stored_name(place))) for place, name in enumerate(self.extra_dtypes)}
-        return {name: ColumnLabels(pa.chunked_array(its_parts)) for name, its_parts in parts.items() if its_parts}
+        return self.vocabulary.extra_dict(list(self.extra_dtypes))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The ids, labels, types and sharding, which `read` and `prepare` keep when given this store as theirs."""
+        manifest = self._files.manifest
+        spaces = {
+            ENTITIES: self._space(ENTITIES, self.n_entity),
+            RELATIONS: self._space(RELATIONS, self.n_relation_type),
+        }
+        for name, column in (manifest.extra or {}).items():
+            if column.n_label is not None:
+                spaces[extra_column(name)] = self._space(manifest.stored_name(name), column.n_label)
+        return Vocabulary(spaces, partial(_load_types, self._files), self.sharding)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its files."""
+        return sum(seal.size for seal in self._files.manifest.files.values())
+
+    @property
+    def n_duplicates_removed(self) -> int:
+        """How many triples `prepare` left out for `drop_duplicates`."""
+        return self._files.manifest.n_duplicates_removed
+
+    def count_duplicates(self, split: str) -> int:
+        """Counts a split's triples that repeat an earlier one, extra columns included, reading one shard at a time."""
+        return unsharding.count_duplicates(self._blocks(split), self._stored_names(list(self.extra_dtypes)).values())
 
     def read_triples(self, split: str) -> NDArray[np.int32]:
         """Loads a whole split into this process, in little more memory than the result and one shard's files.
@@ -186,30 +222,22 @@ class Store:
         return Blocks(self._files, checks.choice("split", split, self._files.manifest.splits), False)
 
     def _stored_names(self, columns: Sequence[str]) -> dict[str, str]:
-        return {name: stored_name(list(self.extra_dtypes).index(name)) for name in checked_columns(self, columns)}
+        return {name: self._files.manifest.stored_name(name) for name in checked_columns(self, columns)}
 
-    def _label_parts(self, kind: str) -> Iterator[pa.Array]:
+    def _space(self, kind: str, size: int) -> IdSpace:
         names = (label_file(kind, number) for number in itertools.count())
-        return map(self._files.column, itertools.takewhile(self._files.manifest.files.__contains__, names))
-
-    def _labels(self, kind: str) -> Labels | None:
-        parts = list(self._label_parts(kind))
-        return Labels(pa.chunked_array(parts)) if parts else None
-
-    def _entity_labels(self, ids: Sequence[int]) -> dict[int, str]:
-        """A few labels, without holding them all."""
-        found, first = {}, 0
-        for part in self._label_parts("entity"):
-            found.update({entity: part[entity - first].as_py() for entity in ids if 0 <= entity - first < len(part)})
-            first += len(part)
-        return found
+        listed = itertools.takewhile(self._files.manifest.files.__contains__, names)
+        return IdSpace(size, [partial(self._files.column, name) for name in listed])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self._files,)
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name!r}: {n_triple:,}" for name, n_triple in self.splits.items())
-        return (
-            f"<Store at {str(self._files.folder)!r}: {self.n_entity:,} entities, {self.n_relation_type:,} relations, "
-            f"{self.sharding.n_shard} shards, triples {{{sizes}}}>"
-        )
+        return f"<Store at {str(self._files.folder)!r}: {summary(self, f'{self.sharding.n_shard} shards')}>"
+
+
+def _load_types(files: StoreFiles) -> EntityTypes | None:
+    manifest = files.manifest
+    if manifest.type_names is None:
+        return EntityTypes.of_ranges(manifest.type_offsets)
+    return EntityTypes(manifest.type_names, None, files.array(TYPES_FILE, (manifest.n_entity,)))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from raykg.checks import frozen
+from raykg.graph.findings import first_rows
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.whole import TRIPLES_AT_A_TIME, TripleChunk
 from raykg.store.blocks import Blocks
@@ -51,6 +52,17 @@ def read_candidates(blocks: Blocks, column: str) -> NDArray[np.int32] | None:
     """Returns "neg_heads" or "neg_tails" as int32 [1 or triple, candidate], or None if the split has none."""
     width = blocks.split.candidates.get(column)
     return blocks.shared_candidates(column) if width is None else read_rows(blocks, column, (width,), np.int32)
+
+
+def count_duplicates(blocks: Blocks, columns: Collection[str]) -> int:
+    """Counts the triples that repeat an earlier one in these stored columns too. A triple's copies share its block."""
+    n_duplicate, n_relation = 0, blocks.files.manifest.n_relation_type
+    for shard in range(len(blocks.counts)):
+        cuts = blocks.sizes(shard, HEAD).cumsum()[:-1]
+        arrays = (np.split(blocks.around(column, shard, HEAD), cuts) for column in ("triples", *columns))
+        for triples, *values in zip(*arrays):
+            n_duplicate += len(triples) - len(first_rows(triples, blocks.sharding.n_entity, n_relation, values))
+    return n_duplicate
 
 
 def _runs(n_row: int) -> Iterator[slice]:

@@ -28,7 +28,7 @@ def run(write, capsys, monkeypatch):
 
 def test_every_option_is_a_flag_and_every_format_is_in_the_help():
     flags = {flag.name: flag for flag in READER_FLAGS}
-    assert ["path", *flags] == list(inspect.signature(KGDataset.read).parameters)
+    assert ["path", *flags, "split", "seed", "options"] == list(inspect.signature(KGDataset.read).parameters)
     assert all(name in flags["format"].help and f'"{name}"' in KGDataset.read.__doc__ for name in FORMATS)
 
 

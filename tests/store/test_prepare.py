@@ -63,7 +63,7 @@ def test_the_store_is_the_dataset_however_the_input_was_cut(tmp_path):
         write_rows(tmp_path / name / "test.tsv", test)
         store = raykg.prepare(tmp_path / name, tmp_path / f"{name}-store", N_SHARD, seed=SEED)
         assert_holds(store, raykg.KGDataset.read(tmp_path / "whole"))
-        assert len(list(store._label_parts("entity"))) > 1
+        assert len(store.vocabulary.spaces["entity"].parts) > 1
 
 
 @pytest.mark.usefixtures("small_tasks")
@@ -127,7 +127,7 @@ def test_duplicates_are_dropped_within_a_split_with_their_candidates(out):
     expected = raykg.KGDataset(9, 3, kept, neg_tails={"test": tails[firsts["test"]]})
     store = raykg.prepare(dataset, out, N_SHARD, seed=SEED, drop_duplicates=True)
     assert_holds(store, expected)
-    assert store._files.manifest.n_duplicates_removed == 790 - sum(map(len, kept.values())) > 0
+    assert store.n_duplicates_removed == 790 - sum(map(len, kept.values())) > 0
 
 
 @pytest.mark.usefixtures("small_tasks")

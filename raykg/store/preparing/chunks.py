@@ -2,45 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Dict, List, TypeVar
+from typing import Any, Dict, List, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from raykg.readers.interface import Input, Piece, Skipped
-from raykg.store.folder import Folder, Seal
+from raykg.graph.arrow_arrays import Columns
+from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary
+from raykg.readers.interface import Input, Piece, Skipped, extra_column
+from raykg.store.folder import Folder
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work
 
 T = TypeVar("T")
 
-# For each split, its chunks in order: "triples" in global ids, and any candidates that differ from triple to triple.
+# For each split, its chunks in order. Each has "triples" in global ids, the `extra_column` of each name, and any
+# candidates that differ from triple to triple.
 Splits = Dict[str, List[Parcel]]
-
-NO_TRIPLES = np.empty((0, 3), np.int32)
 
 _WORKING_BYTES_PER_ROW = 32
 
 
 @dataclass
 class Graph:
-    """An input once its labels are ids."""
+    """An input once its labels are ids. The stages change it in place."""
 
-    n_entity: int
-    n_relation_type: int
-    type_offsets: dict[str, int] | None
+    vocabulary: Vocabulary
+    extra: dict[str, np.dtype[Any]]
+    """The dtype of each extra column."""
     splits: Splits
     scratch: Folder
     """Where the chunks are."""
-    files: dict[str, Seal]
-    """What is in the store already: labels, and candidates that all of a split's triples share."""
+    shared_candidates: dict[str, Parcel] = field(default_factory=dict)
+    """The rows of candidates that all of a split's triples share, by the name of their file in the store."""
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """The number of entities, and of relations."""
+        return self.vocabulary.spaces[ENTITIES].size, self.vocabulary.spaces[RELATIONS].size
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of triples in each split."""
+        return {name: sum(map(len, chunks)) for name, chunks in self.splits.items()}
+
+    @property
+    def no_rows(self) -> Columns:
+        """The columns of a chunk without triples."""
+        columns = {extra_column(name): np.empty(0, dtype) for name, dtype in self.extra.items()}
+        return {"triples": np.empty((0, 3), np.int32), **columns}
 
     def replace_chunks(self, splits: Splits, scratch: Folder) -> None:
+        """Takes new chunks, which are in `scratch`, and removes the old ones."""
         self.scratch.remove()
         self.splits, self.scratch = splits, scratch
+
+
+def regrouped(items: Iterable[T], like: Mapping[str, Sized]) -> dict[str, list[T]]:
+    """Deals items, one for each chunk of all the splits, back to their splits."""
+    remaining = iter(items)
+    return {name: list(itertools.islice(remaining, len(chunks))) for name, chunks in like.items()}
 
 
 def read_splits(work: Work, source: Input, skipped: Skipped, function: Callable[[pa.Table], T]) -> dict[str, list[T]]:
@@ -72,8 +97,12 @@ def _read(n_bytes: int, function: Callable[[pa.Table], T], pieces: Sequence[Piec
 
 def in_chunks(batches: Iterable[pa.RecordBatch], n_bytes: int) -> Iterator[pa.Table]:
     """The same rows, in tables that take about `n_bytes` to work on. None is empty."""
-    held, room = [], n_bytes
+    held: list[pa.RecordBatch] = []
+    room = n_bytes
     for batch in filter(len, batches):
+        if held and batch.schema != held[0].schema:  # as an extra column's type may, from file to file
+            yield pa.Table.from_batches(held)
+            held, room = [], n_bytes
         row_bytes = batch.nbytes // len(batch) + _WORKING_BYTES_PER_ROW
         while len(batch):
             held.append(batch.slice(0, room // row_bytes + 1))

@@ -18,7 +18,7 @@ from raykg.store.preparing.claims import CLAIM, Claim
 # A folder without a claim is taken for a leftover, and removed, only if it holds nothing else.
 _OUR_NAME = re.compile(
     r"scratch-[0-9a-f]{8}|manifest\.json"
-    r"|((entity|relation)-labels\.\d+|sharding\.\w+|[\w-]+\.(by-(head|tail)\.\d+\.\w+|neg_heads|neg_tails))\.arrow"
+    r"|(\w+-labels\.\d+|entity-types|sharding\.\w+|[\w-]+\.(by-(head|tail)\.\d+\.\w+|neg_heads|neg_tails))\.arrow"
 )
 _ATTEMPTS = 6
 _LONGEST_PAUSE_SECONDS = 0.4

@@ -9,36 +9,51 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.store.columns import to_batch, to_numpy
+from raykg.graph.arrow_arrays import to_batch, to_numpy
+from raykg.graph.hashing import bits, hash_triples, mix, spread
+from raykg.readers.interface import extra_column
 from raykg.store.folder import Folder
-from raykg.store.hashing import hash_triples, spread
+from raykg.store.preparing.chunks import Graph
 from raykg.store.preparing.exchange import Answers, Question, answer, cut
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work
 
 
-def without_repeats(work: Work, split: str, chunks: Sequence[Parcel], scratch: Folder) -> list[Parcel]:
-    """New chunks in `scratch`, with the first of each triple."""
+def remove_duplicates(work: Work, graph: Graph) -> int:
+    """Keeps each split's first of equal triples, extra columns included. Returns how many were removed."""
+    n_before, scratch, columns = sum(graph.sizes.values()), work.scratch(), list(map(extra_column, graph.extra))
+    kept = {name: _without_repeats(work, name, chunks, columns, scratch) for name, chunks in graph.splits.items()}
+    graph.replace_chunks(kept, scratch)
+    return n_before - sum(graph.sizes.values())
+
+
+def _without_repeats(
+    work: Work, split: str, chunks: Sequence[Parcel], columns: Sequence[str], scratch: Folder
+) -> list[Parcel]:
     if not any(map(len, chunks)):
         return [Parcel.write(scratch, [chunk.part()]) for chunk in chunks]
     title, folder = f"Removing duplicates from {split}", work.scratch()
-    n_slices = work.n_slices(12 * sum(map(len, chunks)))
-    questions = work.run(f"{title} (1/3)", partial(_ask, folder, n_slices), chunks)
+    n_slices = work.n_slices((12 + 8 * len(columns)) * sum(map(len, chunks)))
+    questions = work.run(f"{title} (1/3)", partial(_ask, folder, n_slices, columns), chunks)
     firsts = answer(work, f"{title} (2/3)", folder, questions, _is_first)
     kept = work.run(f"{title} (3/3)", partial(_keep_firsts, scratch, firsts), list(enumerate(chunks)))
     folder.remove()
     return kept
 
 
-def _ask(folder: Folder, n_slices: int, chunk: Parcel) -> Question:
-    triples = chunk.columns()["triples"]
-    slice_of = spread(hash_triples(triples), n_slices)
-    return Question.write(folder, *cut(to_batch({"triples": triples}), slice_of, n_slices))
+def _ask(folder: Folder, n_slices: int, columns: Sequence[str], chunk: Parcel) -> Question:
+    """Each row asks with a key of int32 words: its triple, and two for each column."""
+    rows = chunk.columns()
+    hashes, words = hash_triples(rows["triples"]), [rows["triples"]]
+    for values in (bits(rows[column]) for column in columns):
+        hashes = mix(hashes ^ values)
+        words.append(values.view(np.int32).reshape(-1, 2))
+    return Question.write(folder, *cut(to_batch({"key": np.hstack(words)}), spread(hashes, n_slices), n_slices))
 
 
 def _is_first(rows: pa.Table) -> NDArray[np.bool_]:
-    triples = to_numpy(rows["triples"].combine_chunks())
-    whole = pa.Array.from_buffers(pa.binary(12), len(triples), [None, pa.py_buffer(triples.reshape(-1))])
+    keys = to_numpy(rows["key"].combine_chunks())
+    whole = pa.Array.from_buffers(pa.binary(4 * keys.shape[1]), len(keys), [None, pa.py_buffer(keys.reshape(-1))])
     codes = whole.dictionary_encode().indices.to_numpy()  # which count up in order of first appearance
     return np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
 

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.graph.arrow_arrays import to_batch
 from raykg.graph.numbering import ranks
-from raykg.store.columns import to_batch
 from raykg.store.folder import Folder
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.graph.arrow_arrays import to_batch
+from raykg.graph.hashing import mix, spread
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.queries import query_keys
-from raykg.store.columns import to_batch
 from raykg.store.folder import Folder
-from raykg.store.hashing import mix, spread
 from raykg.store.preparing.exchange import Answers, Question, answer, cut
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work

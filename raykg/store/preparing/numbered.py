@@ -10,12 +10,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.graph.arrow_arrays import Columns, to_batch
+from raykg.graph.candidates import checked_candidates
+from raykg.graph.entity_types import EntityTypes
 from raykg.graph.partition import RELATION
+from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
 from raykg.readers.interface import ROLES, Ids, Input, Skipped
-from raykg.store.columns import to_batch
-from raykg.store.folder import Folder, Seal
-from raykg.store.manifest import label_file, shared_candidates_file
-from raykg.store.preparing.chunks import NO_TRIPLES, Graph, in_chunks, read_splits
+from raykg.store.folder import Folder
+from raykg.store.manifest import shared_candidates_file
+from raykg.store.preparing.chunks import Graph, in_chunks, read_splits, regrouped
+from raykg.store.preparing.extra import ExtraColumns, RawColumns, set_aside, settle_columns
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work
 
@@ -24,62 +28,69 @@ class _Chunk(NamedTuple):
     parcel: Parcel
     highest_entity: int
     highest_relation: int
+    columns: RawColumns
 
 
-def read_numbered(work: Work, source: Input, ids: Ids, skipped: Skipped) -> Graph:
-    scratch = work.scratch()
-    by_split = read_splits(work, source, skipped, partial(_keep, scratch))
+def read_numbered(work: Work, folder: Folder, source: Input, skipped: Skipped, old: Vocabulary | None) -> Graph:
+    """Reads an input that has `ids`, as `assemble` does in memory. What is no chunk stays in `folder`."""
+    ids, scratch = source.ids or Ids(), work.scratch()
+    by_split = read_splits(work, source, skipped, partial(_keep, scratch, folder, source.extra))
     chunks = [chunk for its_chunks in by_split.values() for chunk in its_chunks]
-    graph = Graph(
-        ids.n_entity or max(chunk.highest_entity for chunk in chunks) + 1,
-        ids.n_relation or max(chunk.highest_relation for chunk in chunks) + 1,
-        dict(ids.type_offsets) if ids.type_offsets else None,
-        {name: [chunk.parcel for chunk in its_chunks] for name, its_chunks in by_split.items()},
-        scratch,
-        {},
-    )
-    for kind, load in (("entity", ids.entity_labels), ("relation", ids.relation_labels)):
-        if load is not None:
-            name = label_file(kind, 0)
-            graph.files[name] = work.run_one(f"Reading {kind} labels", partial(_copy_labels, work.data, name), load)
-    for name, parcels in graph.splits.items():
+    parcels = [chunk.parcel for chunk in chunks]
+    columns = settle_columns(work, folder, source, [chunk.columns for chunk in chunks], old)
+    if source.extra:
+        parcels = work.run("Encoding", partial(_add_columns, scratch, columns), list(enumerate(parcels)))
+    spaces = {
+        ENTITIES: _space(ids.n_entity or max(chunk.highest_entity for chunk in chunks) + 1, ids.entity_labels),
+        RELATIONS: _space(ids.n_relation or max(chunk.highest_relation for chunk in chunks) + 1, ids.relation_labels),
+        **columns.spaces,
+    }
+    vocabulary = Vocabulary(spaces, constant(EntityTypes.of_ranges(ids.type_offsets)))
+    graph = Graph(vocabulary, columns.dtypes, regrouped(parcels, by_split), scratch)
+    for name, its_parcels in graph.splits.items():
         sides = {"neg_heads": ids.neg_heads, "neg_tails": ids.neg_tails}
         loaders = {column: by_name[name] for column, by_name in sides.items() if name in by_name}
         if loaders:
-            add = partial(_add_candidates, work, scratch, name, parcels)
+            add = partial(_add_candidates, work, scratch, folder, name, its_parcels, graph.no_rows, graph.counts[0])
             graph.splits[name], shared = work.run_one(f"Reading candidates of {name}", add, loaders)
-            graph.files.update(shared)
+            graph.shared_candidates.update(shared)
     return graph
 
 
-def _keep(folder: Folder, rows: pa.Table) -> _Chunk:
+def _space(size: int, load_labels: Callable[[], pa.Array] | None) -> IdSpace:
+    return IdSpace(size, [load_labels] if load_labels else [])
+
+
+def _keep(scratch: Folder, folder: Folder, extra: Sequence[str], rows: pa.Table) -> _Chunk:
     triples = np.column_stack([rows[role].to_numpy() for role in ROLES])
-    return _Chunk(Parcel.of(folder, {"triples": triples}), int(triples[:, ::2].max()), int(triples[:, RELATION].max()))
+    highest = int(triples[:, ::2].max()), int(triples[:, RELATION].max())
+    return _Chunk(Parcel.of(scratch, {"triples": triples}), *highest, set_aside(folder, extra, rows))
 
 
-def _copy_labels(data: Folder, name: str, load: Callable[[], pa.LargeStringArray]) -> Seal:
-    return data.write_sealed(name, to_batch({"label": load()}))
+def _add_columns(scratch: Folder, columns: ExtraColumns, numbered: tuple[int, Parcel]) -> Parcel:
+    place, chunk = numbered
+    return Parcel.of(scratch, {**chunk.columns(), **columns.collect(place)})
 
 
 def _add_candidates(
     work: Work,
+    scratch: Folder,
     folder: Folder,
     split: str,
     parcels: Sequence[Parcel],
+    no_rows: Columns,
+    n_entity: int,
     loaders: Mapping[str, Callable[[], NDArray[np.int32]]],
-) -> tuple[list[Parcel], dict[str, Seal]]:
-    """New chunks that also have each triple's candidates, and the files of those that all the triples share."""
-    columns = {"triples": np.concatenate([NO_TRIPLES, *(parcel.columns()["triples"] for parcel in parcels)])}
-    n_triple, shared = len(columns["triples"]), {}
+) -> tuple[list[Parcel], dict[str, Parcel]]:
+    """Returns new chunks that also have each triple's candidates, and the candidates that all the triples share."""
+    chunks = [no_rows, *(parcel.columns() for parcel in parcels)]
+    columns, shared = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in no_rows}, {}
     for column, load in loaders.items():
-        rows = load()
+        rows = checked_candidates(f"{column}[{split!r}]", load(), len(columns["triples"]), "triples", n_entity)
         if len(rows) == 1:
-            name = shared_candidates_file(split, column)
-            shared[name] = work.data.write_sealed(name, to_batch({column: rows}))
-        elif len(rows) == n_triple:
-            columns[column] = rows
+            shared[shared_candidates_file(split, column)] = Parcel.of(folder, {column: rows})
         else:
-            raise ValueError(f"{split} has {n_triple} triples, but its {column} has {len(rows)} rows")
+            columns[column] = rows
     tables = in_chunks([to_batch(columns)], work.task_bytes)
     # A chunk without rows still says how many candidates each would have.
-    return [Parcel.write(folder, table.to_batches()) for table in tables] or [Parcel.of(folder, columns)], shared
+    return [Parcel.write(scratch, table.to_batches()) for table in tables] or [Parcel.of(scratch, columns)], shared

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.store.columns import Columns, from_batch, to_batch
+from raykg.graph.arrow_arrays import Columns, from_batch, to_batch
 from raykg.store.folder import Folder
 
 
@@ -52,6 +52,10 @@ class Parcel:
 
     def part(self, number: int = 0) -> pa.RecordBatch:
         return self.parts(range(number, number + 1))[0]
+
+    def column(self, name: str) -> pa.Array:
+        """Returns one column of the first part."""
+        return self.part()[name]
 
     def columns(self, number: int = 0) -> Columns:
         return from_batch(self.part(number))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,12 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.graph.arrow_arrays import Columns, to_batch
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL, sizes_around
-from raykg.store.columns import Columns, to_batch
 from raykg.store.folder import Folder, Seal
-from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file
-from raykg.store.preparing.chunks import NO_TRIPLES
+from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file, stored_names
+from raykg.store.preparing.chunks import Graph
 from raykg.store.preparing.exchange import Answers, runs
 from raykg.store.preparing.frequencies import count_queries
 from raykg.store.preparing.parcels import Parcel
@@ -26,13 +26,11 @@ from raykg.store.preparing.work import Work
 _SIDES = (HEAD, TAIL)
 
 
-def write_split(
-    work: Work, name: str, chunks: Sequence[Parcel], sharding: WrittenSharding
-) -> tuple[StoredSplit, dict[str, Seal]]:
+def write_split(work: Work, graph: Graph, name: str, sharding: WrittenSharding) -> tuple[StoredSplit, dict[str, Seal]]:
     """Gives what the manifest says of the split, and its files."""
     n_shard, asked, folder = len(sharding.shard_counts), work.scratch(), work.scratch()
-    chunks = chunks or [Parcel.of(asked, {"triples": NO_TRIPLES})]
-    router = _Router(folder, chunks, count_queries(work, name, chunks, asked), sharding)
+    chunks = graph.splits[name] or [Parcel.of(asked, graph.no_rows)]
+    router = _Router(folder, chunks, count_queries(work, name, chunks, asked), sharding, stored_names(graph.extra))
     # Each task reads the sharding's tables, so it takes at least as many bytes of triples.
     per_task = 8 * sum(sharding.shard_counts) // (12 * max(map(len, chunks)) + 1) + 1
     groups = [range(len(chunks))[first : first + per_task] for first in range(0, len(chunks), per_task)]
@@ -61,6 +59,8 @@ class _Router:
     chunks: Sequence[Parcel]
     frequencies: Answers
     sharding: WrittenSharding
+    names: Mapping[str, str]
+    """What the store calls the extra columns."""
 
     def route(self, places: range) -> tuple[list[Parcel], NDArray[np.int64]]:
         """Also gives the number of triples in each block."""
@@ -81,7 +81,8 @@ class _Router:
         first, total = sum(map(len, self.chunks[:place])), sum(map(len, self.chunks))
         by_head, by_tail = self.frequencies.collect(place).reshape(2, -1)
         positions = np.arange(first, first + len(by_head), dtype=np.uint32 if total <= 2**32 else np.int64)
-        return {**self.chunks[place].columns(), "position": positions, "frequency": by_head + by_tail}
+        columns = {self.names.get(name, name): values for name, values in self.chunks[place].columns().items()}
+        return {**columns, "position": positions, "frequency": by_head + by_tail}
 
 
 def _by_shard(columns: Columns, near: NDArray[np.int32], far: NDArray[np.int32], n_shard: int) -> list[pa.RecordBatch]:

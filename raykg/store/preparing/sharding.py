@@ -1,4 +1,4 @@
-"""Writing the sharding."""
+"""Writing the sharding, and the entities' types."""
 
 from __future__ import annotations
 
@@ -9,30 +9,41 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from raykg.graph import balance
-from raykg.graph.sharding import Sharding
-from raykg.store.columns import to_batch, to_numpy
+from raykg.graph.arrow_arrays import to_batch, to_numpy
+from raykg.graph.entity_types import EntityTypes
+from raykg.graph.sharding import TABLES, Sharding
 from raykg.store.files import read_column
 from raykg.store.folder import Folder, Seal
-from raykg.store.manifest import sharding_file
+from raykg.store.manifest import TYPES_FILE, sharding_file
 from raykg.store.preparing.chunks import Graph
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work
 
 
 class WrittenSharding(NamedTuple):
+    """What the manifest says of the sharding and the types, and where their files are."""
+
     data: Folder
     files: dict[str, Seal]
     shard_counts: list[int]
     entity_type_counts: list[list[int]] | None
     digest: str
+    type_offsets: dict[str, int] | None
+    type_names: list[str] | None
+    """Only if the types are no ranges."""
 
     def table(self, name: str) -> NDArray[Any]:
         return to_numpy(read_column(self.data, sharding_file(name), self.files[sharding_file(name)]))
 
 
-def write_sharding(work: Work, graph: Graph, n_shard: int, seed: int) -> WrittenSharding:
-    create = partial(Sharding.create, graph.n_entity, n_shard, seed, graph.type_offsets)
-    return work.run_one("Sharding", partial(_write, work.data), create)
+def write_sharding(work: Work, graph: Graph, n_shard: int, seed: int, old: Sharding | None) -> WrittenSharding:
+    """Extends `old` if it has as many shards, and otherwise deals the entities afresh."""
+    n_entity, _ = graph.counts
+    if old is not None and old.n_shard == n_shard:
+        make = partial(old.extend, n_entity)
+    else:
+        make = partial(Sharding.create, n_entity, n_shard, seed)
+    return work.run_one("Sharding", partial(_write, work.data, graph.vocabulary.load_types), make)
 
 
 def check_seed(work: Work, graph: Graph, sharding: WrittenSharding, seed: int, counts: Any) -> None:
@@ -48,11 +59,17 @@ def _is_worse_than_chance(sharding: WrittenSharding, chunk: Parcel) -> bool:
     return balance.is_worse_than_chance(chunk.columns()["triples"], shards, len(sharding.shard_counts))
 
 
-def _write(data: Folder, create: Callable[[], Sharding]) -> WrittenSharding:
-    sharding = create()
+def _write(
+    data: Folder, load_types: Callable[[], EntityTypes | None], make: Callable[[Any], Sharding]
+) -> WrittenSharding:
+    names, offsets, scattered = load_types() or (None, None, None)
+    sharding = make(offsets)
     files = {
         sharding_file(name): data.write_sealed(sharding_file(name), to_batch({name: getattr(sharding, name)}))
-        for name in ("entity_to_shard", "entity_to_idx", "shard_and_idx_to_entity")
+        for name in TABLES
     }
+    if scattered is not None:
+        files[TYPES_FILE] = data.write_sealed(TYPES_FILE, to_batch({"type": scattered}))
     type_counts = None if sharding.entity_type_counts is None else sharding.entity_type_counts.tolist()
-    return WrittenSharding(data, files, sharding.shard_counts.tolist(), type_counts, sharding.fingerprint)
+    counts = sharding.shard_counts.tolist()
+    return WrittenSharding(data, files, counts, type_counts, sharding.fingerprint, offsets, None if offsets else names)

@@ -8,9 +8,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.graph.partition import HEAD, TAIL
-from raykg.graph.queries import query_keys
-
 _WORD = 8
 _FIRST_BYTES = np.array([2 ** (8 * n) - 1 for n in range(_WORD + 1)], np.uint64)
 
@@ -26,12 +23,29 @@ def mix(values: NDArray[Any]) -> NDArray[np.uint64]:
 
 
 def hash_triples(triples: NDArray[np.int32], seed: int = 0) -> NDArray[np.uint64]:
-    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    return mix(mix(query_keys(triples, HEAD).view(np.uint64) ^ salt) ^ triples[:, TAIL].astype(np.uint64))
+    """Returns a hash for each of int32 [triple, 3]. Seeded splits depend on it, so it must not change."""
+    salt, (head, relation, tail) = np.random.SeedSequence(seed).generate_state(1, np.uint64), triples.T
+    return mix(mix((head.astype(np.int64) << 32 | relation).view(np.uint64) ^ salt) ^ tail.astype(np.uint64))
+
+
+def bits(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """Returns numbers that are equal exactly where a column's values are, taking NaN to equal NaN."""
+    if values.dtype.kind != "f":
+        return values.astype(np.uint64)
+    return np.where(np.isnan(values), np.nan, values.astype(np.float64) + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
+
+
+def hash_values(values: pa.Array) -> NDArray[np.uint64]:
+    """Returns a hash for each of some labels, dates or times, none of which is null."""
+    if pa.types.is_temporal(values.type):
+        return mix(np.asarray(values.view(pa.int64() if values.type.bit_width == 64 else pa.int32())))
+    return hash_labels(values.cast(pa.string()))
 
 
 def hash_labels(labels: pa.StringArray) -> NDArray[np.uint64]:
-    """Takes a word from every label that still has one, until none has."""
+    """Returns a hash for each label. Each round takes eight bytes from every label that has some left."""
+    if not len(labels):
+        return np.empty(0, np.uint64)
     offsets = np.frombuffer(labels.buffers()[1], np.int32, len(labels) + 1, labels.offset * 4)
     text = np.concatenate([np.frombuffer(labels.buffers()[2] or b"", np.uint8), np.zeros(_WORD, np.uint8)])
     word_at = np.ndarray(len(text) - _WORD + 1, "<u8", text, strides=(1,))
@@ -48,5 +62,5 @@ def hash_labels(labels: pa.StringArray) -> NDArray[np.uint64]:
 
 
 def spread(hashes: NDArray[np.uint64], n_slices: int) -> NDArray[np.int64]:
-    """Evenly over 0 to below `n_slices`."""
+    """Turns hashes into numbers that are spread evenly from 0 to below `n_slices`."""
     return ((hashes >> np.uint64(32)).view(np.int64) * n_slices) >> 32

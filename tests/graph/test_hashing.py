@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raykg.store.hashing import hash_labels, hash_triples, mix, spread
+from raykg.graph.hashing import hash_labels, hash_triples, mix, spread
 
 
 @given(st.lists(st.text(max_size=20), min_size=1))

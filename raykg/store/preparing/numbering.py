@@ -17,12 +17,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.graph.arrow_arrays import to_batch
+from raykg.graph.hashing import hash_values, spread
 from raykg.graph.numbering import ranks, sort_order, types_of
+from raykg.graph.vocabulary import IdSpace
 from raykg.readers.interface import NODE_ROLES
-from raykg.store.columns import to_batch
-from raykg.store.folder import Folder, Seal
-from raykg.store.hashing import hash_labels, spread
-from raykg.store.manifest import label_file
+from raykg.store.folder import Folder
 from raykg.store.preparing.exchange import Answers, Question, cut, gathered, reply, slice_groups
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.work import Work
@@ -32,11 +32,12 @@ _RANGES_PER_TASK = 4  # sorting text is slow, and slower in large pieces
 _NO_TYPES = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())).empty_table()
 
 
-class Vocabulary(NamedTuple):
-    size: int
+class Numbered(NamedTuple):
+    """The ids of one kind of label, and the answers to the chunks' questions."""
+
+    space: IdSpace
     type_offsets: dict[str, int] | None
     ids: Answers
-    files: dict[str, Seal]
 
 
 class _Group(NamedTuple):
@@ -52,7 +53,7 @@ class _Group(NamedTuple):
 
 def ask(folder: Folder, labels: pa.Array, n_slices: int, uses: NDArray[np.int32] | None = None) -> Question:
     """Asks for the ids of `labels`, or of `labels[uses]`. A label is asked for once, so a hub overloads no task."""
-    slices, places = _cut_by_hash(pa.record_batch([labels], names=["label"]), n_slices)
+    slices, places = cut_by_hash(pa.record_batch([labels], names=["label"]), n_slices)
     encoded = [part["label"].dictionary_encode() for part in slices]
     firsts = np.cumsum([0, *(len(part.dictionary) for part in encoded)]).tolist()
     places = np.concatenate([part.indices.to_numpy() + first for part, first in zip(encoded, firsts)]).take(places)
@@ -63,46 +64,55 @@ def ask(folder: Folder, labels: pa.Array, n_slices: int, uses: NDArray[np.int32]
 def declare_types(folder: Folder, n_slices: int, pairs: pa.Table) -> Parcel:
     """`pairs` has the columns `label` and `type`."""
     (distinct,) = pairs.group_by(["label", "type"], use_threads=False).aggregate([]).combine_chunks().to_batches()
-    return Parcel.write(folder, _cut_by_hash(distinct, n_slices)[0])
+    return Parcel.write(folder, cut_by_hash(distinct, n_slices)[0])
 
 
 def number(
-    work: Work, kind: str, folder: Folder, questions: Sequence[Question], types: Sequence[Parcel] | None = None
-) -> Vocabulary:
-    """Writes the labels to the store in order of id, and answers the questions. `kind` is "entity" or "relation"."""
+    work: Work,
+    kind: str,
+    folder: Folder,
+    questions: Sequence[Question],
+    types: Sequence[Parcel] | None = None,
+    may_be_untyped: bool = False,
+) -> Numbered:
+    """Sorts the labels that the questions ask for into files in `folder`. `kind` names them in messages."""
     title = f"Numbering {kind} labels"
     slices = slice_groups(work, [question.slices for question in questions])
-    groups = work.run(f"{title} (1/4)", partial(_find_distinct, folder, questions, types), slices)
-    size = checks.integer(f"the number of {kind} labels", sum(len(g.labels) for g in groups), 1, checks.MAX_ID)
+    groups = work.run(f"{title} (1/4)", partial(_find_distinct, folder, questions, types, may_be_untyped), slices)
+    size = checks.integer(f"the number of {kind} labels", sum(len(g.labels) for g in groups), 0, checks.MAX_ID)
 
     bounds = _bounds(work, groups)
     by_range = work.run(f"{title} (2/4)", partial(_cut_by_range, folder, bounds), [group.labels for group in groups])
     ranges = range(len(bounds) + 1)
-    ranked = work.run(f"{title} (3/4)", partial(_rank, work.data, kind, folder, by_range), ranges)
+    ranked = work.run(f"{title} (3/4)", partial(_rank, folder, by_range), ranges)
     ids = Answers(by_range, [parcel for parcel, _ in ranked])
     replies = work.run(f"{title} (4/4)", partial(_reply, folder, ids), list(enumerate(g.codes for g in groups)))
 
     counts = sorted(sum((group.type_counts for group in groups), Counter()).items())
     firsts = np.cumsum([0, *(count for _, count in counts)]).tolist()
     type_offsets = None if types is None else {name: first for (name, _), first in zip(counts, firsts)}
-    files = {label_file(kind, place): seal for place, (_, seal) in enumerate(ranked)}
-    return Vocabulary(size, type_offsets, Answers(questions, replies), files)
+    space = IdSpace(size, [partial(labels.column, "label") for _, labels in ranked])
+    return Numbered(space, type_offsets, Answers(questions, replies))
 
 
-def _cut_by_hash(rows: pa.RecordBatch, n_slices: int) -> tuple[list[pa.RecordBatch], NDArray[np.int32]]:
-    rows = rows.cast(pa.schema(dict.fromkeys(rows.schema.names, pa.string())))  # 32-bit offsets make smaller files
-    return cut(rows, spread(hash_labels(rows["label"]), n_slices), n_slices)
+def cut_by_hash(rows: pa.RecordBatch, n_slices: int) -> tuple[list[pa.RecordBatch], NDArray[np.int32]]:
+    """Slices rows by their column "label", as `cut` does. Text gets 32-bit offsets, which make smaller files."""
+    types = {field.name: pa.string() if field.type == pa.large_string() else field.type for field in rows.schema}
+    rows = rows.cast(pa.schema(types))
+    return cut(rows, spread(hash_values(rows["label"]), n_slices), n_slices)
 
 
 def _find_distinct(
-    folder: Folder, questions: Sequence[Question], types: Sequence[Parcel] | None, slices: range
+    folder: Folder, questions: Sequence[Question], types: Sequence[Parcel] | None, may_be_untyped: bool, slices: range
 ) -> _Group:
     found, codes, n_found = [], [], 0
     declared = gathered(types or [], slices)
     for asked in gathered([question.slices for question in questions], slices):
-        encoded = asked["label"].cast(pa.large_string()).combine_chunks().dictionary_encode()
-        labels = encoded.dictionary
-        kinds = {} if types is None else {"type": types_of(labels, next(declared, _NO_TYPES).cast(_NO_TYPES.schema))}
+        column = asked["label"].cast(pa.large_string()) if asked["label"].type == pa.string() else asked["label"]
+        encoded = column.combine_chunks().dictionary_encode()
+        labels, kinds = encoded.dictionary, {}
+        if types is not None:
+            kinds["type"] = types_of(labels, next(declared, _NO_TYPES).cast(_NO_TYPES.schema), may_be_untyped)
         found.append(pa.table({**kinds, "label": labels}))
         codes.append(encoded.indices.to_numpy() + n_found)
         n_found += len(labels)
@@ -132,13 +142,14 @@ def _cut_by_range(folder: Folder, bounds: pa.Table, labels: Parcel) -> Question:
     return Question.write(folder, *cut(rows, range_of[: len(rows)], len(bounds) + 1))
 
 
-def _rank(data: Folder, kind: str, folder: Folder, questions: Sequence[Question], place: int) -> tuple[Parcel, Seal]:
+def _rank(folder: Folder, questions: Sequence[Question], place: int) -> tuple[Parcel, Parcel]:
+    """Sorts one range. Returns the reply with its ids, and its labels in order."""
     own = range(place, place + 1)
     (rows,) = gathered([question.slices for question in questions], own)
     rows = rows.combine_chunks()
     first, order = sum(int(question.slices.lengths[:place].sum()) for question in questions), sort_order(rows)
-    seal = data.write_sealed(label_file(kind, place), to_batch({"label": rows["label"].take(order).combine_chunks()}))
-    return reply(folder, questions, own, [ranks(order) + np.int32(first)]), seal
+    labels = Parcel.of(folder, {"label": rows["label"].take(order).combine_chunks()})
+    return reply(folder, questions, own, [ranks(order) + np.int32(first)]), labels
 
 
 def _reply(folder: Folder, answers: Answers, group: tuple[int, Parcel]) -> Parcel:

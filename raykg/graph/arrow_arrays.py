@@ -12,14 +12,17 @@ Columns = Dict[str, NDArray[Any]]
 
 
 def to_batch(columns: Mapping[str, NDArray[Any] | pa.Array]) -> pa.RecordBatch:
+    """Joins equally long arrays, of NumPy or Arrow, as a record batch."""
     return pa.record_batch([_to_arrow(values) for values in columns.values()], names=list(columns))
 
 
 def from_batch(batch: pa.RecordBatch) -> Columns:
+    """Returns each column as a NumPy array."""
     return {name: to_numpy(column) for name, column in zip(batch.schema.names, batch.columns)}
 
 
 def to_numpy(column: pa.Array) -> NDArray[Any]:
+    """Returns [row], or for fixed-size lists, [row, n]."""
     is_list = pa.types.is_fixed_size_list(column.type)
     values: NDArray[Any] = (column.flatten() if is_list else column).to_numpy(zero_copy_only=False)
     return values.reshape(-1, column.type.list_size) if is_list else values

@@ -1,0 +1,119 @@
+"""A dataset on its way from an input to a `KGDataset`, and the steps that `KGDataset.read` can apply to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raykg.graph import growth
+from raykg.graph.arrow_arrays import Columns
+from raykg.graph.findings import first_rows
+from raykg.graph.labels import find
+from raykg.graph.splitting import check_all_train, deal, lowest_draws
+from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary, constant
+from raykg.graph.whole import CANDIDATE_COLUMNS
+from raykg.readers.interface import PARTS, extra_column
+
+ORIGINAL_IDS = "original_triple_ids"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All of a dataset, with whatever belongs to a triple in one place, so that it follows the triple."""
+
+    vocabulary: Vocabulary
+    extra: Sequence[str]
+    """The names of the extra columns."""
+    splits: Mapping[str, Columns]
+    """For each split, arrays with a row for each triple: "triples", the `extra_column` of each name, and perhaps
+    "neg_heads", "neg_tails" and `ORIGINAL_IDS`."""
+    shared_candidates: Mapping[str, Columns]
+    """For some splits, the "neg_heads" or "neg_tails" that all their triples share, as int32 [1, candidate]."""
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, extra: Sequence[str], splits: Mapping[str, Columns]) -> Contents:
+        """As the constructor, but `splits` may also hold candidates that are shared."""
+        shared = {
+            split: {name: rows[name] for name in CANDIDATE_COLUMNS if len(rows.get(name, ())) == 1}
+            for split, rows in splits.items()
+        }
+        own = {
+            split: {name: values for name, values in rows.items() if name not in shared[split]}
+            for split, rows in splits.items()
+        }
+        return cls(vocabulary, extra, own, shared)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of triples in each split."""
+        return {split: len(rows["triples"]) for split, rows in self.splits.items()}
+
+    def by_split(self, column: str) -> Columns:
+        """Returns one column or side of candidates, for each split that has it."""
+        every = {split: {**rows, **self.shared_candidates.get(split, {})} for split, rows in self.splits.items()}
+        return {split: columns[column] for split, columns in every.items() if column in columns}
+
+    def with_ids_of(self, old: Vocabulary, unknown: str) -> Contents:
+        """Returns the same graph in the ids of `old`. `unknown` says what to do about labels that it lacks."""
+        own = self.vocabulary
+        matches = {
+            kind: [constant(find(load(), old.spaces[kind].load().combine_chunks())) for load in own.spaces[kind].parts]
+            for kind in growth.shared_kinds(old, own, self.extra)
+        }
+        vocabulary, tables = growth.grown(old, own, matches, unknown)
+        splits = {split: growth.renumbered(rows, tables) for split, rows in self.splits.items()}
+        shared = {
+            split: {side: growth.renumbered_candidates(row, tables[ENTITIES]) for side, row in sides.items()}
+            for split, sides in self.shared_candidates.items()
+        }
+        return Contents(vocabulary, self.extra, splits, shared)
+
+    def without_duplicates(self) -> Contents:
+        """Keeps only the first, within each split, of triples that are equal in every extra column too."""
+        splits = {}
+        for split, rows in self.splits.items():
+            columns = [rows[extra_column(name)] for name in self.extra]
+            splits[split] = _take(rows, first_rows(rows["triples"], *self._counts, columns))
+        return replace(self, splits=splits)
+
+    def split_at_random(self, shares: Sequence[float], seed: int) -> Contents:
+        """Deals the train split, which must have all the triples, to train, valid and test."""
+        filled = [split for split, size in self.sizes.items() if size]
+        check_all_train(filled, any(map(self.by_split, CANDIDATE_COLUMNS)))
+        rows = self.splits["train"]
+        parts = deal(rows["triples"], lowest_draws([rows["triples"]], *self._counts, seed), shares, seed)
+        places = {split: np.flatnonzero(parts == part) for part, split in enumerate(PARTS)}
+        return replace(self, splits={split: {**_take(rows, its), ORIGINAL_IDS: its} for split, its in places.items()})
+
+    def arguments(self) -> dict[str, Any]:
+        """Returns the keywords with which `KGDataset` makes a dataset of this."""
+        entities, relations = (self.vocabulary.spaces[kind] for kind in (ENTITIES, RELATIONS))
+        types = self.vocabulary.load_types()
+        is_scattered = types is not None and types.offsets is None
+        return {
+            "n_entity": entities.size,
+            "n_relation_type": relations.size,
+            "triples": self.by_split("triples"),
+            **{column: self.by_split(column) or None for column in (ORIGINAL_IDS, *CANDIDATE_COLUMNS)},
+            "entity_dict": entities.labels(),
+            "relation_dict": relations.labels(),
+            "type_offsets": types and types.offsets,
+            "entity_types": types and types.scattered,
+            "type_dict": types and types.names if is_scattered else None,
+            "extra": {
+                split: {name: rows[extra_column(name)] for name in self.extra} for split, rows in self.splits.items()
+            },
+            "extra_dict": self.vocabulary.extra_dict(self.extra),
+        }
+
+    @property
+    def _counts(self) -> tuple[int, int]:
+        return self.vocabulary.spaces[ENTITIES].size, self.vocabulary.spaces[RELATIONS].size
+
+
+def _take(rows: Columns, places: NDArray[np.int64]) -> Columns:
+    return {column: values.take(places, axis=0) for column, values in rows.items()}

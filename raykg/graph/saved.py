@@ -1,0 +1,242 @@
+"""A dataset as a folder of Parquet files. docs/columns-and-ids.md describes the format."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pyarrow import fs
+
+from raykg import checks
+from raykg.graph.arrow_arrays import Columns, to_batch, to_numpy
+from raykg.graph.contents import ORIGINAL_IDS, Contents
+from raykg.graph.entity_types import EntityTypes, checked_types
+from raykg.graph.labels import MISSING
+from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary
+from raykg.graph.whole import CANDIDATE_COLUMNS
+from raykg.readers.files import is_path
+from raykg.readers.interface import ROLES, extra_column
+from raykg.readers.locations import redacted, resolve
+
+INDEX = "raykg-dataset.json"
+FORMAT, VERSION = "raykg-dataset", 1
+ROWS_IN_A_GROUP = 1 << 20
+
+_PLAIN_NAME = re.compile("[a-z0-9_]{1,64}")  # which is safe as a file's name, even where case does not count
+_OUR_FILE = re.compile(rf"[a-z0-9_.-]+\.parquet|{re.escape(INDEX)}(\.new)?")
+
+
+def save(contents: Contents, location: str | os.PathLike[str]) -> None:
+    """Writes a dataset into a folder that is new, or empty but for the leftovers of an unfinished save.
+
+    The index comes first and says that the folder is unfinished, so that no part of it is ever read as a whole graph.
+    """
+    name, (filesystem, path) = redacted(os.fsdecode(location)), resolve(os.fsdecode(location))
+    is_new = filesystem.get_file_info(path).type == fs.FileType.NotFound
+    _remove_leftovers(filesystem, path, name)
+    filesystem.create_dir(path)
+
+    def write_index(**content: Any) -> None:
+        with _writing(filesystem, f"{path}/{INDEX}.new") as file:
+            file.write(json.dumps({"format": FORMAT, "version": VERSION, **content}, indent=1).encode())
+        filesystem.move(f"{path}/{INDEX}.new", f"{path}/{INDEX}")
+
+    def write_table(stem: str, columns: Mapping[str, Any]) -> str:
+        with _writing(filesystem, f"{path}/{stem}.parquet") as file:
+            pq.write_table(pa.table(to_batch(columns)), file, ROWS_IN_A_GROUP, write_page_checksum=True)
+        return f"{stem}.parquet"
+
+    try:
+        write_index(finished=False)
+        write_index(finished=True, **_write_tables(contents, write_table))
+    except BaseException:
+        with contextlib.suppress(OSError):
+            _remove_leftovers(filesystem, path, name)
+            if is_new:
+                filesystem.delete_dir(path)
+        raise
+
+
+def _write_tables(contents: Contents, write: Callable[[str, Mapping[str, Any]], str]) -> dict[str, Any]:
+    """Returns the rest of the index. `write` takes a file's stem and its columns, and returns its name."""
+    spaces, types, ids, splits = contents.vocabulary.spaces, contents.vocabulary.load_types(), {}, {}
+    stems = {extra_column(name): f"extra_{place}" for place, name in enumerate(contents.extra)}
+    for kind, space in spaces.items():
+        labels = space.parts and write(f"{stems.get(kind, kind)}-labels", {"label": space.load().combine_chunks()})
+        ids[kind] = {"count": space.size, "labels": labels or None}
+    for place, (split, rows) in enumerate(contents.splits.items()):
+        stem = split if _PLAIN_NAME.fullmatch(split) else f"split-{place}"
+        columns = {**dict(zip(ROLES, rows["triples"].T)), **{name: rows[extra_column(name)] for name in contents.extra}}
+        splits[split] = {"triples": write(stem, columns)}
+        for column in (ORIGINAL_IDS, *CANDIDATE_COLUMNS):
+            if (values := contents.by_split(column).get(split)) is not None:
+                splits[split][column] = write(f"{stem}.{column}", {column: values})
+    index: dict[str, Any] = {
+        "ids": ids,
+        "extra": list(contents.extra),
+        "splits": splits,
+        "type_offsets": types and types.offsets,
+    }
+    if types is not None and types.scattered is not None:
+        index.update(type_names=types.names, entity_types=write("entity-types", {"type": types.scattered}))
+    return index
+
+
+@contextlib.contextmanager
+def _writing(filesystem: fs.FileSystem, path: str) -> Iterator[Any]:
+    """Opens a file which, once the block has ended, survives a power cut."""
+    with filesystem.open_output_stream(path) as file:
+        yield file
+        if isinstance(filesystem, fs.LocalFileSystem):
+            file.flush()
+            with open(path, "r+b") as written:
+                os.fsync(written.fileno())
+
+
+def _remove_leftovers(filesystem: fs.FileSystem, path: str, name: str) -> None:
+    found = [info.base_name for info in filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))]
+    names = [each for each in found if not each.startswith(".") and each != "lost+found"]
+    is_unfinished = INDEX in names and _read_index(filesystem, path, name).get("finished") is False
+    if not (is_unfinished or set(names) <= {f"{INDEX}.new"}) or not all(map(_OUR_FILE.fullmatch, names)):
+        raise FileExistsError(f"{name!r} is not empty: it has {min(names)!r}. Choose a new or empty folder")
+    for each in sorted(names, key=INDEX.__eq__):
+        filesystem.delete_file(f"{path}/{each}")
+
+
+def _read_index(filesystem: fs.FileSystem, path: str, name: str) -> dict[str, Any]:
+    with filesystem.open_input_stream(f"{path}/{INDEX}") as file, _blaming(f"{name}/{INDEX}"):
+        index: dict[str, Any] = json.loads(file.read())
+        version = index["version"]
+    if version != VERSION:
+        raise ValueError(f"{name!r} has format version {version!r}, and this raykg reads {VERSION}; upgrade raykg")
+    return index
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, OSError) as error:
+        raise ValueError(f"{name!r} is damaged or missing ({error}). Copy or save the dataset again") from error
+
+
+@dataclass(frozen=True, eq=False)
+class SavedDataset:
+    """A folder that `save` wrote. It pickles small, and each method reads only the files that it needs."""
+
+    name: str
+    filesystem: fs.FileSystem
+    path: str
+    index: Mapping[str, Any]
+
+    @classmethod
+    def at(cls, source: Any, options: Mapping[str, Any]) -> SavedDataset | None:
+        """Opens `source` if it is the path of a saved dataset, to which no reading `options` can apply."""
+        if not is_path(source):
+            return None
+        name, (filesystem, path) = redacted(os.fsdecode(source)), resolve(os.fsdecode(source))
+        if not filesystem.get_file_info(f"{path}/{INDEX}").is_file:
+            return None
+        for option, value in options.items():
+            if not (value is None or value is False or option == "encoding"):
+                raise ValueError(f"{option}= does not apply to {name!r}, a saved dataset that has been read already")
+        index = _read_index(filesystem, path, name)
+        if not index.get("finished"):
+            raise ValueError(f"{name!r} is a dataset whose saving has not finished. Wait for that, or save it again")
+        if not index.keys() >= {"ids", "extra", "splits", "type_offsets"}:
+            raise ValueError(f"{f'{name}/{INDEX}'!r} lacks some of its keys. Copy or save the dataset again")
+        return cls(name, filesystem, path, index)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """Its ids, labels and types."""
+        spaces = {
+            kind: IdSpace(ids["count"], [partial(self._labels, ids["labels"], ids["count"])] if ids["labels"] else [])
+            for kind, ids in self.index["ids"].items()
+        }
+        return Vocabulary(spaces, self._types)
+
+    def contents(self) -> Contents:
+        """Loads all of it."""
+        splits = {
+            split: {
+                **self.rows(split),
+                **{column: self.array(split, column) for column in files if column != "triples"},
+            }
+            for split, files in self.index["splits"].items()
+        }
+        return Contents.of(self.vocabulary, self.index["extra"], splits)
+
+    def group_sizes(self, split: str) -> list[int]:
+        """Returns the number of triples in each of a split's row groups."""
+        with self._opened(self.index["splits"][split]["triples"]) as file:
+            return [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+
+    def rows(self, split: str, group: int | None = None) -> Columns:
+        """Loads the "triples" and the extra columns of a split, or of one of its row groups."""
+        counts = {kind: ids["count"] for kind, ids in self.index["ids"].items()}
+        with self._opened(self.index["splits"][split]["triples"]) as file:
+            table = file.read() if group is None else file.read_row_group(group)
+            triples = np.column_stack([table[role].to_numpy() for role in ROLES])
+            limits = counts[ENTITIES], counts[RELATIONS], counts[ENTITIES]
+            rows = {extra_column(name): table[name].to_numpy() for name in self.index["extra"]}
+            for column in rows.keys() & counts.keys():
+                checks.in_range(column, rows[column][rows[column] != MISSING], counts[column])
+            return {"triples": checks.ids("the triples", triples, ("triple", 3), limits), **rows}
+
+    def array(self, split: str, column: str) -> NDArray[Any]:
+        """Loads a split's "neg_heads", "neg_tails" or `ORIGINAL_IDS`."""
+        with self._opened(self.index["splits"][split][column]) as file:
+            values = to_numpy(file.read()[column].combine_chunks())
+            if column in CANDIDATE_COLUMNS:
+                checks.in_range(column, values, self.index["ids"][ENTITIES]["count"])
+            return values
+
+    def _labels(self, name: str, count: int) -> pa.Array:
+        with self._opened(name) as file:
+            checks.integer("the number of labels", file.metadata.num_rows, count, count)
+            # Parquet has fewer units of time than Arrow, so the type is taken from the schema as it was written.
+            written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(file.metadata.metadata[b"ARROW:schema"])))
+            return file.read()["label"].cast(written.field("label").type).combine_chunks()
+
+    def _types(self) -> EntityTypes | None:
+        n_entity = self.index["ids"][ENTITIES]["count"]
+        if "entity_types" not in self.index:
+            return checked_types(n_entity, self.index["type_offsets"], None, None)
+        with self._opened(self.index["entity_types"]) as file:
+            return checked_types(n_entity, None, file.read()["type"].to_numpy(), self.index["type_names"])
+
+    @contextlib.contextmanager
+    def _opened(self, name: str) -> Iterator[pq.ParquetFile]:
+        with _blaming(f"{self.name}/{name}"):
+            if not _OUR_FILE.fullmatch(name):
+                raise ValueError("that is no plain file name")
+            with self.filesystem.open_input_file(f"{self.path}/{name}") as file:
+                yield pq.ParquetFile(file, page_checksum_verification=True)
+
+
+def open_vocabulary(source: Any) -> Vocabulary | None:
+    """Returns the ids that the argument `vocabulary` stands for: a dataset, a store, or a saved dataset's folder."""
+    if source is None:
+        return None
+    graph = SavedDataset.at(source, {}) if is_path(source) else source
+    if graph is None:
+        raise FileNotFoundError(
+            f"vocabulary {redacted(os.fsdecode(source))!r} is no saved dataset. Give a folder that KGDataset.save "
+            "wrote, or a store, opened with raykg.open_store"
+        )
+    vocabulary = getattr(graph, "vocabulary", None)
+    if not isinstance(vocabulary, Vocabulary):
+        raise TypeError(f"vocabulary must be a KGDataset, a Store or a saved folder, not {type(source).__name__}")
+    return vocabulary

@@ -1,0 +1,94 @@
+"""Turns the extra columns of an input into numbers, chunk by chunk, by the rules in `raykg.graph.column_types`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Dict, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from raykg.graph.arrow_arrays import Columns
+from raykg.graph.column_types import ColumnSummary, converted, dtype_of, is_labelled, settle, summarise
+from raykg.graph.labels import MISSING
+from raykg.graph.vocabulary import IdSpace, Vocabulary
+from raykg.readers.interface import Input, extra_column
+from raykg.store.folder import Folder
+from raykg.store.preparing import numbering
+from raykg.store.preparing.exchange import Question
+from raykg.store.preparing.parcels import Parcel
+from raykg.store.preparing.work import Work
+
+
+class _Run(NamedTuple):
+    """One chunk's part of one column, as the reader gave it."""
+
+    values: Parcel
+    summary: ColumnSummary
+
+    def converted(self, name: str, kind: pa.DataType) -> pa.Array:
+        return converted(name, self.values.column("value"), kind)
+
+
+RawColumns = Dict[str, _Run]
+
+
+@dataclass(frozen=True)
+class ExtraColumns:
+    """The extra columns once their types are settled, and their labels are numbered."""
+
+    chunks: Sequence[RawColumns]
+    types: Mapping[str, pa.DataType]
+    numbered: Mapping[str, numbering.Numbered]
+    """For the columns whose values become ids."""
+
+    @property
+    def dtypes(self) -> dict[str, np.dtype[Any]]:
+        """The dtype that each column has in the end."""
+        return {name: dtype_of(kind) for name, kind in self.types.items()}
+
+    @property
+    def spaces(self) -> dict[str, IdSpace]:
+        """The columns' part of a `Vocabulary`."""
+        return {extra_column(name): each.space for name, each in self.numbered.items()}
+
+    def collect(self, chunk: int) -> Columns:
+        """Returns a chunk's columns as numbers, each under its `extra_column`."""
+        columns = {}
+        for name, run in self.chunks[chunk].items():
+            values = run.converted(name, self.types[name])
+            if name in self.numbered:
+                ids = np.full(len(values), MISSING, np.int32)
+                ids[np.asarray(values.is_valid())] = self.numbered[name].ids.collect(chunk)
+                values = ids
+            columns[extra_column(name)] = np.asarray(values)
+        return columns
+
+
+def set_aside(folder: Folder, names: Sequence[str], rows: pa.Table) -> RawColumns:
+    """Keeps a chunk's extra columns until every chunk has been seen, since their types depend on all the values."""
+    columns = {name: pa.concat_arrays(rows[extra_column(name)].chunks) for name in names}
+    summaries = {name: summarise(name, values) for name, values in columns.items()}
+    return {name: _Run(Parcel.of(folder, {"value": values}), summaries[name]) for name, values in columns.items()}
+
+
+def settle_columns(
+    work: Work, folder: Folder, source: Input, chunks: Sequence[RawColumns], old: Vocabulary | None
+) -> ExtraColumns:
+    """Decides each column's type, which is that in `old` if it has labels there, and numbers the labels in `folder`."""
+    types, numbered = {}, {}
+    for name in source.extra:
+        runs = [chunk[name] for chunk in chunks]
+        kind = types[name] = (old and old.column_type(name)) or settle(name, source.name, [run.summary for run in runs])
+        if is_labelled(kind):
+            n_slices = work.n_slices(sum(int(run.values.offsets[-1]) for run in runs))
+            questions = work.run(f"Reading the column {name!r}", partial(_ask, folder, n_slices, name, kind), runs)
+            numbered[name] = numbering.number(work, repr(name), folder, questions)
+    return ExtraColumns(chunks, types, numbered)
+
+
+def _ask(folder: Folder, n_slices: int, name: str, kind: pa.DataType, run: _Run) -> Question:
+    present = run.converted(name, kind).drop_null().dictionary_encode()
+    return numbering.ask(folder, present.dictionary, n_slices, present.indices.to_numpy())

@@ -1,0 +1,75 @@
+"""Extra columns and vocabularies on the command line, and `raykg save`."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import raykg
+from raykg.cli.main import main
+from stores import assert_reads_alike, write_rows
+
+ROWS = [
+    ("head", "relation", "tail", "when", "score"),
+    ("m", "r", "n", "2014-02-01", "0.5"),
+    ("m", "r", "n", "2014-01-01", "inf"),
+    ("m", "r", "n", "2014-02-01", "0.5"),
+    ("n", "r", "o", "", ""),
+]
+EXTRA = "--extra=time=3,score"
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_rows(Path("g.tsv"), ROWS)
+    write_rows(Path("more.tsv"), [("o", "r", "m"), ("a", "r", "m")])
+    return lambda line: (main(line.split()), *capsys.readouterr())
+
+
+def test_inspect_shows_the_columns(command):
+    _, out, _ = command(f"inspect g.tsv {EXTRA}")
+    assert re.search(r"Columns +time: int32 ids of 2 values, 2014-01-01 to 2014-02-01, 1 missing\n", out)
+    assert re.search(r"score: float64, 0.5 to inf, 1 missing\n", out)
+    assert "Columns" not in command("inspect more.tsv")[1]
+
+
+@pytest.mark.usefixtures("cluster")
+def test_inspect_says_the_same_of_a_store(command):
+    assert re.search(
+        r"Columns +time \(int32\), score \(float64\)", command(f"prepare g.tsv store --shards=4 {EXTRA}")[1]
+    )
+    raw, stored = (json.loads(command(f"inspect --json {data}")[1]) for data in (f"g.tsv {EXTRA}", "store"))
+    assert raw["columns"] == stored["columns"]
+    assert raw["columns"]["score"] == {
+        "dtype": "float64",
+        "labels": None,
+        "missing": 1,
+        "lowest": 0.5,
+        "highest": "inf",
+    }
+    assert raw["splits"] == stored["splits"] == {"train": {"triples": 4, "duplicates": 1}}
+    assert command("prepare more.tsv grown --shards=4 --vocabulary=store")[0] == 0
+    assert raykg.open_store("grown").entity_dict == list("mnoa")
+    assert "4 entities" in command("inspect more.tsv --vocabulary=store")[1]
+
+
+def test_save_keeps_a_graph_for_later_commands(command):
+    assert command(f"save g.tsv saved {EXTRA} --split=0.5,0,0.5 --seed=2")[0] == 0
+    expected = raykg.KGDataset.read("g.tsv", extra={"time": 3, "score": "score"}, split=(0.5, 0, 0.5), seed=2)
+    assert_reads_alike(raykg.KGDataset.read("saved"), expected)
+    assert "score: float64" in command("inspect saved")[1]
+    assert "4 entities" in command("inspect more.tsv --vocabulary=saved")[1]
+    assert "warning: skipped 1 triple of train" in command("inspect more.tsv --vocabulary=saved --unknown=skip")[2]
+    assert "such as 'a'. Pass --unknown 'skip'" in command("inspect more.tsv --vocabulary=saved --unknown=error")[2]
+
+
+@pytest.mark.parametrize(
+    ("flag", "text"),
+    [("--extra=3", "a name of its own"), ("--extra=a=3,a=4", "a name of its own"), ("--unknown=skip", "--vocabulary")],
+)
+def test_mistakes_name_the_flag(command, flag, text):
+    status, _, err = command(f"inspect g.tsv {flag}")
+    assert status
+    assert text in err

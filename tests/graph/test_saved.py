@@ -1,0 +1,98 @@
+"""`KGDataset.save`, and reading what it wrote. `saved-1` is format version 1, and is never written again."""
+
+import datetime
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from raykg import KGDataset
+from stores import FIXTURE_WITH_COLUMNS, assert_reads_alike, grown_dataset, rich_dataset
+
+DATASETS = {
+    "ranges": rich_dataset,
+    "columns": grown_dataset,
+    "only ids": lambda: KGDataset(9, 2, {"../Odd name": [[0, 1, 2]], "TRAIN": [[3, 0, 3]], "train": [[1, 1, 1]]}),
+    "numbers as labels": lambda: KGDataset.read(np.array([["007", "r", "7"], ["7.0", "r", "7e0"]])),
+    "seconds": lambda: KGDataset(1, 1, {"train": [[0, 0, 0]]}, extra={"train": {"t": pa.array([7], "timestamp[s]")}}),
+    "no values": lambda: KGDataset(1, 1, {"train": [[0, 0, 0]]}, extra={"train": {"t": pa.nulls(1, pa.date32())}}),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    grown_dataset().save(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+@pytest.mark.parametrize("name", DATASETS)
+def test_a_saved_dataset_is_the_same(name, tmp_path):
+    DATASETS[name]().save(tmp_path / "saved")
+    assert_reads_alike(KGDataset.read(tmp_path / "saved"), DATASETS[name]())
+    assert list(tmp_path.iterdir()) == [tmp_path / "saved"]
+
+
+def test_version_1_opens():
+    assert_reads_alike(KGDataset.read(Path(__file__).with_name("saved-1")), FIXTURE_WITH_COLUMNS)
+
+
+def test_the_rows_of_a_random_split_are_kept(tmp_path):
+    dataset = KGDataset.read(rich_dataset().triples["train"], split=(0.6, 0.2, 0.2))
+    dataset.save(tmp_path)
+    np.testing.assert_equal(KGDataset.read(tmp_path).original_triple_ids, dataset.original_triple_ids)
+
+
+def test_the_files_are_plain_parquet(folder):
+    table = pq.read_table(folder / "train.parquet")
+    assert table.column_names == ["head", "relation", "tail", "day", "source/é", "weight", "count", "is_true"]
+    assert pq.read_table(folder / "extra_0-labels.parquet")["label"][0].as_py() == datetime.date(2014, 1, 2)
+
+
+def test_other_files_are_left_alone(folder):
+    for taken in (folder, folder.parent):
+        with pytest.raises(FileExistsError, match="is not empty"):
+            rich_dataset().save(taken)
+    assert_reads_alike(KGDataset.read(folder), grown_dataset())
+
+
+def test_an_interrupted_save_is_never_read_and_leaves_nothing(tmp_path, monkeypatch):
+    write = pq.write_table
+
+    def interrupt(table, *arguments, **options):
+        if "neg_heads" in table.column_names:
+            with pytest.raises(ValueError, match="saving has not finished"):
+                KGDataset.read(tmp_path / "saved")
+            raise KeyboardInterrupt
+        write(table, *arguments, **options)
+
+    monkeypatch.setattr(pq, "write_table", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        rich_dataset().save(tmp_path / "saved")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_leftovers_of_a_killed_save_are_replaced(folder):
+    (folder / "raykg-dataset.json").write_text('{"format": "raykg-dataset", "version": 1, "finished": false}')
+    rich_dataset().save(folder)
+    assert_reads_alike(KGDataset.read(folder), rich_dataset())
+    assert not (folder / "entity-types.parquet").exists()
+
+
+@pytest.mark.parametrize("name", ["train.parquet", "entity-labels.parquet", "test.neg_tails.parquet"])
+@pytest.mark.parametrize("spoil", [lambda data: data[:-9], lambda data: data[:60] + bytes([data[60] ^ 1]) + data[61:]])
+def test_damage_names_the_file(folder, name, spoil):
+    (folder / name).write_bytes(spoil((folder / name).read_bytes()))
+    with pytest.raises(ValueError, match=f"{name}' is damaged"):
+        KGDataset.read(folder)
+
+
+def test_a_newer_version_and_reading_options_are_refused(folder):
+    with pytest.raises(ValueError, match=r"columns= does not apply .* a saved dataset"):
+        KGDataset.read(folder, columns=(2, 1, 0))
+    index = folder / "raykg-dataset.json"
+    index.write_text(json.dumps({**json.loads(index.read_text()), "version": 2}))
+    with pytest.raises(ValueError, match=r"version 2.*upgrade raykg"):
+        KGDataset.read(folder)
