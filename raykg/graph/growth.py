@@ -7,9 +7,9 @@ own ids to the lasting ones. `KGDataset.read` and `prepare` differ only in how t
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
