@@ -18,12 +18,13 @@ PINNED = {
     "random": "fc725c12f3ce5a4b",
     "uniform": "086c7a3540b63b1e",
     "flat": "300005e013b621de",
-    "local": "086c7a3540b63b1e",
     "typed": "84f0c80571f37ce1",
     "weighted": "b3d0de6eb6c1e98b",
     "candidates": "33101dc020b39b0b",
     "filtered": "1997458a6eb6694b",
 }
+# Local negatives are the same draws as uniform ones. Only this layout shows that they go to other triples.
+PINNED_GLOBAL = {"uniform": "369a10ed5cc46bf0", "local": "9a93786c8bd4f66c"}
 
 
 def sampler_named(name):
@@ -46,9 +47,9 @@ def sampler_named(name):
     return kind(triples, negatives[name], 24, 2, 9, return_triple_idx=True)
 
 
-def digest_of_two_epochs(sampler):
+def digest_of_two_epochs(sampler, layout):
     state = hashlib.sha256()
-    with in_process(sampler) as loader:
+    with in_process(sampler, layout=layout) as loader:
         for batch in [*loader, *loader]:
             for name in sorted(batch.keys()):
                 state.update(f"{name} {batch[name].numpy().dtype} {batch[name].tolist()}".encode())
@@ -58,4 +59,14 @@ def digest_of_two_epochs(sampler):
 @pytest.mark.filterwarnings("ignore:partitions differ")
 @pytest.mark.parametrize("name", PINNED)
 def test_batches_are_those_of_stream_version_1(name):
-    assert (STREAM_VERSION, digest_of_two_epochs(sampler_named(name))) == (1, PINNED[name])
+    assert (STREAM_VERSION, digest_of_two_epochs(sampler_named(name), "bess")) == (1, PINNED[name])
+
+
+@pytest.mark.filterwarnings("ignore:partitions differ")
+@pytest.mark.parametrize("name", PINNED_GLOBAL)
+def test_global_batches_are_those_of_stream_version_1(name):
+    assert digest_of_two_epochs(sampler_named(name), "global") == PINNED_GLOBAL[name]
+
+
+def test_each_digest_pins_something_of_its_own():
+    assert len({*PINNED.values(), *PINNED_GLOBAL.values()}) == len(PINNED) + len(PINNED_GLOBAL)
