@@ -7,7 +7,7 @@ metadata:
 spec:
   rayVersion: "2.61.0"
   authOptions:
-    mode: token # KubeRay makes the token, and keeps it in a Secret named after the cluster
+    mode: token # needs Ray 2.52. KubeRay makes the token, and keeps it in a Secret named after the cluster
   headGroupSpec:
     rayStartParams:
       # Only Ray and the job's driver run here. A loader actor asks for no CPU, so its label selector keeps it away.
