@@ -1,15 +1,15 @@
-"""The interface between a consumer and whatever runs its plan, and the form of it that needs no Ray."""
+"""The interface between a consumer and the hosts of its plan, and the form of it that needs no Ray."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
-from numpy.typing import NDArray
-
-from raykg_actors.plans import Plan, Run, Worker, loaded
+from raykg_actors.deadline import Deadline
+from raykg_actors.host import Host, fill
+from raykg_actors.plans import Assignment, Rank, Run, Worker
 from raykg_actors.ring import Ring
-from raykg_actors.slots import Output, SlotLayout
+from raykg_actors.slots import SlotLayout
 
 SHARED_MEMORY, OBJECT_STORE = "shared memory", "object store"
 
@@ -19,87 +19,85 @@ class ChannelLostError(Exception):
 
 
 class Channel(Protocol):
-    """One consumer's connection to the workers, for the life of one ring. Deadlines are by `time.monotonic`."""
+    """One consumer's connection to the hosts, for the life of one ring."""
 
     transports: dict[int, str]
     """By actor, once connected."""
 
-    def connect(self, deadline: float) -> None: ...
+    def connect(self, deadline: Deadline) -> None:
+        """Returns once the hosts have opened the plan."""
 
     def submit(self, runs: Mapping[int, Run]) -> Any:
         """Orders a run for each of some slots, and returns one ticket for them all."""
 
-    def collect(self, ticket: Any, slot: int, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
-        """Returns once `arrays`, the slot's, hold its run."""
+    def collect(self, ticket: Any, slot: int, deadline: Deadline) -> None:
+        """Returns once the slot holds its run."""
 
-    def abandon(self, ticket: Any, deadline: float) -> None:
+    def abandon(self, ticket: Any, deadline: Deadline) -> None:
         """Returns once nothing will write to the ticket's slots."""
 
-    def count_ready(self, tickets: Iterable[Any]) -> int: ...
+    def count_ready(self, tickets: Iterable[Any]) -> int:
+        """How many of the tickets could be collected without waiting."""
 
-    def close(self) -> None: ...
+    def close(self, wait: bool) -> None:
+        """Lets the hosts forget this consumer. It may be called from a finalizer, which must not `wait`."""
 
 
 class Deployment(Protocol):
-    """A plan together with its data, wherever that is. It pickles."""
+    """A plan together with its hosts, wherever they are. It pickles."""
 
-    def count_actors(self, writers: Iterable[int]) -> int:
-        """How many actors share the work on one run."""
+    def count_actors(self, shards: Iterable[int]) -> int:
+        """How many actors share the work on one run of these shards."""
 
-    def channel(self, writers: Iterable[int], shards: range, layout: SlotLayout, ring: Ring) -> Channel:
-        """A channel to the workers of `writers`, for a consumer of `shards`."""
+    def channel(self, shards: Iterable[int], rank: Rank, slot: SlotLayout, ring: Ring) -> Channel:
+        """A channel by which the workers of `shards` fill the ring of `rank`."""
 
 
-class InlineDeployment:
+class LocalDeployment:
     """Runs a plan in the consumer's own process."""
 
-    def __init__(
-        self, plan: Plan, partitions: Mapping[int, Any], tables: Mapping[str, NDArray[Any]], extra: Callable[[int], Any]
-    ) -> None:
-        self._plan, self._partitions, self._tables = plan, partitions, tables
-        self._extras = {shard: extra(shard) for shard in partitions}
-        self._workers: dict[int, Worker] = {}
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment, self._host = assignment, Host()
+        self._kept_open: dict[tuple[int, ...], list[Worker]] = {}
 
-    def fill(self, arrays: dict[str, NDArray[Any]], run: Run, writers: Iterable[int], shards: range) -> None:
-        out = Output(arrays)
-        for shard in writers:
-            if shard not in self._workers:
-                tables = {name: loaded(table) for name, table in self._tables.items()}
-                partition, extra = loaded(self._partitions[shard]), loaded(self._extras[shard])
-                self._workers[shard] = self._plan.worker(shard, partition, tables, extra)
-            self._workers[shard].fill(out, run, shards)
+    def workers(self, shards: Iterable[int]) -> list[Worker]:
+        """The workers of these shards, opened."""
+        wanted = tuple(shards)
+        self._kept_open[wanted] = workers = self._host.open(self._assignment, wanted)
+        return workers
 
-    def count_actors(self, writers: Iterable[int]) -> int:
+    def count_actors(self, shards: Iterable[int]) -> int:
         return 0
 
-    def channel(self, writers: Iterable[int], shards: range, layout: SlotLayout, ring: Ring) -> Channel:
-        return _InlineChannel(self, list(writers), shards)
+    def channel(self, shards: Iterable[int], rank: Rank, slot: SlotLayout, ring: Ring) -> Channel:
+        return _LocalChannel(self.workers(shards), rank, slot, ring)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_workers": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalDeployment, (self._assignment,)
 
 
-class _InlineChannel:
+class _LocalChannel:
     """Does the work when it is collected."""
 
-    def __init__(self, deployment: InlineDeployment, writers: list[int], shards: range) -> None:
-        self._deployment, self._writers, self._shards = deployment, writers, shards
+    def __init__(self, workers: list[Worker], rank: Rank, slot: SlotLayout, ring: Ring) -> None:
+        self._workers, self._rank, self._slot, self._ring = workers, rank, slot, ring
         self.transports: dict[int, str] = {}
 
-    def connect(self, deadline: float) -> None:
+    def connect(self, deadline: Deadline) -> None:
         pass
 
     def submit(self, runs: Mapping[int, Run]) -> Any:
         return runs
 
-    def collect(self, ticket: Any, slot: int, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
-        self._deployment.fill(arrays, ticket[slot], self._writers, self._shards)
+    def collect(self, ticket: Any, slot: int, deadline: Deadline) -> None:
+        run = ticket[slot]
+        fill(self._workers, self._slot.carve(self._ring.slot(slot), run.n_steps), run, self._rank)
 
-    def abandon(self, ticket: Any, deadline: float) -> None:
+    def abandon(self, ticket: Any, deadline: Deadline) -> None:
         pass
 
     def count_ready(self, tickets: Iterable[Any]) -> int:
         return 0
 
-    def close(self) -> None:
+    def close(self, wait: bool) -> None:
         pass

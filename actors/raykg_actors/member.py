@@ -7,13 +7,16 @@ from typing import Any
 
 import ray
 
+_PLACEMENT_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "accelerator_type", "label_selector")
+
 
 class Member:
-    """An actor of a pool."""
+    """An actor of a pool. `options` are those that it was started with."""
 
-    def __init__(self, number: int, handle: Any, shards: tuple[int, ...], options: Mapping[str, Any]) -> None:
-        self.number, self.handle, self.shards, self.options = number, handle, shards, options
-        self._context = ray.get_runtime_context()  # kept, because getting it takes a lock, and finalizers need it
+    def __init__(self, number: int, handle: Any, options: Mapping[str, Any]) -> None:
+        self.number, self.handle, self.options = number, handle, options
+        self.is_stopped = False
+        self._context = ray.get_runtime_context()
         self._made_in = self._connection()
 
     def _connection(self) -> tuple[str, str]:
@@ -25,12 +28,28 @@ class Member:
         return ray.is_initialized() and self._connection() == self._made_in
 
     def check_callable(self) -> None:
+        if self.is_stopped:
+            raise ValueError("the pool is closed")
         if not self.is_callable():
             raise RuntimeError("Ray was shut down, and this loader's actors with it; make a new Loader")
 
+    def stop(self) -> None:
+        if self.is_callable():
+            ray.kill(self.handle)
+
+    def placement_report(self) -> str:
+        """Why the actor may not have started, for an error."""
+        asked = {name: self.options[name] for name in _PLACEMENT_OPTIONS if name in self.options}
+        free = ray.available_resources()
+        free = {name: amount for name, amount in sorted(free.items()) if not name.startswith("node:")}
+        nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        labels = {f"{key}={node['Labels'].get(key)}" for key in asked.get("label_selector") or () for node in nodes}
+        offered = f"{free} free" + (f", on nodes with {', '.join(sorted(labels))}" if labels else "")
+        return (
+            f"It asks for {asked}, and the cluster has {offered}. Change actor_options or add a node; "
+            "or raise timeout if a node is still starting or a large index is being built"
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy belongs to the connection of the process that unpickles it."""
-        return Member, (self.number, self.handle, self.shards, self.options)
-
-    def __str__(self) -> str:
-        return f"the actor for shard{'s' * (len(self.shards) > 1)} {', '.join(map(str, self.shards))}"
+        return Member, (self.number, self.handle, self.options)

@@ -1,7 +1,7 @@
-"""What an actor is asked to do, without knowing what the batches mean.
+"""What a host is asked to do, without knowing what the batches mean.
 
-A *plan* is small and picklable. For each shard it makes a *worker*, which writes that shard's share of any *run* of
-steps. Workers keep no cursor: what they write depends on their arguments alone, so any call may be repeated anywhere.
+A plan gives one *worker* for each shard, which writes that shard's part of any *run* of steps. Workers keep no cursor:
+what they write depends on their arguments alone, so any call may be repeated anywhere.
 """
 
 from __future__ import annotations
@@ -15,26 +15,36 @@ from raykg_actors.slots import Output
 
 
 class Run(NamedTuple):
-    """Consecutive steps of one epoch."""
+    """Steps of one epoch that a consumer gets one after another."""
 
     epoch: int
     step: int
     n_steps: int
     shuffle: bool
-    given: Mapping[str, NDArray[Any]] = {}
+    user_results: Mapping[str, NDArray[Any]] = {}
     """What the consumer worked out for these steps by running its user's code."""
 
 
+class Rank(NamedTuple):
+    """Which of several consumers this is."""
+
+    number: int = 0
+    world_size: int = 1
+
+
 class Worker(Protocol):
-    def fill(self, out: Output, run: Run, shards: range) -> None:
-        """Writes this shard's share of the batches that a consumer of `shards` gets."""
+    def open(self, partition: Any) -> Worker:
+        """A copy that is ready to fill, with any indexes built. `partition` is the shard's data, or None."""
+
+    def fill(self, out: Output, run: Run, rank: Rank) -> None:
+        """Writes this shard's part of the batches that `rank` gets, in those fields that `out` has."""
 
 
-class Plan(Protocol):
-    def worker(self, shard: int, partition: Any, tables: Mapping[str, NDArray[Any]], extra: Any) -> Worker:
-        """`tables` are large read-only arrays that all shards share, and `extra` is for this shard alone."""
+class Assignment(NamedTuple):
+    """A plan as hosts get it. For an actor, each worker and partition is a reference into Ray's object store."""
 
-
-def loaded(data: Any) -> Any:
-    """A partition, table or extra may be a small stand-in, whose `load_here()` opens it in the worker's process."""
-    return data.load_here() if hasattr(data, "load_here") else data
+    key: str
+    workers: Mapping[int, Any]
+    """By shard, and not yet opened."""
+    partitions: Mapping[int, Any]
+    """By shard, where the workers need one."""

@@ -1,22 +1,24 @@
-"""Starting and stopping actors, and putting their data where they can fetch it."""
+"""Starting and stopping actors, and handing them plans."""
 
 from __future__ import annotations
 
 import secrets
-import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import ray
-from numpy.typing import NDArray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
-from raykg_actors.actor import Assignment, PartitionActor
+from raykg_actors.actor import PartitionActor
+from raykg_actors.background import in_background
 from raykg_actors.channels import Channel
 from raykg_actors.member import Member
-from raykg_actors.plans import Plan
+from raykg_actors.nearby import NearbyChannel, PortableWork
+from raykg_actors.parcels import Packer
+from raykg_actors.plans import Assignment, Rank, Worker
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
-from raykg_actors.transport import ActorChannel
+from raykg_actors.transport import Team
 
 _PROCESS_BYTES = 200 << 20  # Python, Ray and the kernels
 
@@ -26,6 +28,7 @@ _RESERVED_OPTIONS = {
     "lifetime": "the actors end with the pool",
     "name": "a pool has several actors; pass the pool itself to share them",
 }
+_PLACING_OPTIONS = ("scheduling_strategy", "placement_group", "label_selector", "resources", "accelerator_type")
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -42,62 +45,78 @@ def cluster_cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
 
 
+def _with_defaults(options: Mapping[str, Any], data_bytes: int, prefers_this_node: bool) -> dict[str, Any]:
+    """No CPU is reserved, or actors could starve the trainers that they feed. Memory still places them."""
+    defaults: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1}
+    strategy = options.get("scheduling_strategy", "SPREAD")
+    is_captured = strategy in (None, "DEFAULT") and ray.util.get_current_placement_group() is not None
+    if isinstance(strategy, PlacementGroupSchedulingStrategy) or options.get("placement_group") or is_captured:
+        return {**defaults, **options}  # an ordinary bundle has no memory to reserve
+    if prefers_this_node and not options.keys() & _PLACING_OPTIONS:
+        node = ray.get_runtime_context().get_node_id()
+        strategy = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
+    return {**defaults, "memory": _PROCESS_BYTES + data_bytes, "scheduling_strategy": strategy, **options}
+
+
 class ActorPool:
-    """An actor for each entry of `holdings`, its shards, and of `options`. It pickles to handles and references."""
+    """An actor for each of `options`, with room for as many `data_bytes`. It pickles to handles and references."""
 
     def __init__(
-        self, holdings: Sequence[tuple[int, ...]], partitions: Mapping[int, Any], options: Sequence[Mapping[str, Any]]
+        self, options: Sequence[Mapping[str, Any]], data_bytes: Sequence[int], prefers_this_node: bool
     ) -> None:
-        actor_class = ray.remote(PartitionActor)
-        self.members: list[Member] = []
-        for index, (shards, given) in enumerate(zip(holdings, options)):
-            # No CPU is reserved, or actors could starve the trainers that they feed. Memory still places them.
-            memory = _PROCESS_BYTES + sum(partitions[shard].nbytes for shard in shards)
-            chosen = {"num_cpus": 0, "memory": memory, "max_restarts": -1, "scheduling_strategy": "SPREAD", **given}
-            self.members.append(Member(index, actor_class.options(**chosen).remote(), shards, chosen))
-        # These references stay alive with the pool, for restarted actors to fetch again.
-        self._partitions = {shard: ray.put(partition) for shard, partition in partitions.items()}
-        self._tables: dict[int, tuple[weakref.ref[Any], Any]] = {}
+        actor_class, self.packer = ray.remote(PartitionActor), Packer()
+        self.is_placed = any(each.keys() & _PLACING_OPTIONS for each in options)
+        """Whether the user has said where the actors go."""
+        chosen = [_with_defaults(*each, prefers_this_node) for each in zip(options, data_bytes)]
+        self.members = [Member(i, actor_class.options(**each).remote(), each) for i, each in enumerate(chosen)]
 
-    def deploy(self, plan: Plan, tables: Mapping[str, NDArray[Any]], extra: Callable[[int], Any]) -> ActorDeployment:
+    def store(self, partitions: Mapping[int, Any]) -> dict[int, Any]:
+        """References to the partitions. They must be kept alive, for restarted actors to fetch again."""
         self.members[0].check_callable()
-        shared = {name: self._share(table) for name, table in tables.items()}
-        extras = {shard: ray.put(extra(shard)) for shard in self._partitions}
-        return ActorDeployment(self.members, Assignment(secrets.token_hex(8), plan, self._partitions, shared, extras))
+        return {shard: ray.put(partition) for shard, partition in partitions.items()}
 
-    def _share(self, table: NDArray[Any]) -> Any:
-        """One copy in the object store for all plans, for as long as the array lives."""
-        tables, key = self._tables, id(table)
-        if key not in tables:
-            tables[key] = weakref.ref(table, lambda _: tables.pop(key, None)), ray.put(table)
-        return tables[key][1]
+    def assign(self, workers: Iterable[tuple[int, Worker]], partitions: Mapping[int, Any]) -> Assignment:
+        """Stores each shard's worker. `partitions` are what `store` gave."""
+        self.members[0].check_callable()
+        stored = {shard: self.packer.put(worker) for shard, worker in workers}
+        return Assignment(secrets.token_hex(8), stored, partitions)
 
-    def stop(self) -> None:
-        for member in filter(Member.is_callable, self.members):
-            ray.kill(member.handle)
-        self._partitions = {}
-        self._tables.clear()
+    def stop(self, wait: bool) -> None:
+        """It may be called from a finalizer, which must not `wait`."""
+        for member in self.members:
+            member.is_stopped = True
+        in_background(self._kill, wait)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_tables": {}}
+    def _kill(self) -> None:
+        for member in self.members:
+            member.stop()
 
 
 class ActorDeployment:
-    def __init__(self, members: list[Member], assignment: Assignment) -> None:
-        self._members, self._assignment = members, assignment
+    """A plan on a pool's `members`. `holdings` has the shards of each, or is None if each makes whole batches."""
 
-    def _teams(self, writers: Iterable[int]) -> dict[tuple[int, ...], list[Member]]:
-        """The actors that take turns at each group of the wanted shards."""
-        wanted = set(writers)
-        teams: dict[tuple[int, ...], list[Member]] = {}
-        for member in self._members:
-            shards = tuple(shard for shard in member.shards if shard in wanted)
-            if shards:
-                teams.setdefault(shards, []).append(member)
-        return teams
+    def __init__(
+        self,
+        members: list[Member],
+        holdings: Sequence[Collection[int]] | None,
+        assignment: Assignment,
+        portable: PortableWork,
+    ) -> None:
+        self._members, self._holdings, self._assignment, self._portable = members, holdings, assignment, portable
 
-    def count_actors(self, writers: Iterable[int]) -> int:
-        return len(self._teams(writers))
+    def _teams(self, shards: Iterable[int]) -> list[Team]:
+        if self._holdings is None:
+            return [Team(self._members, self._assignment, tuple(shards), "an actor of the loader")]
+        wanted = set(shards)
+        teams: dict[tuple[int, ...], Team] = {}
+        for member, held in zip(self._members, self._holdings):
+            if part := tuple(shard for shard in held if shard in wanted):
+                who = f"the actor for shard{'s' * (len(held) > 1)} {', '.join(map(str, held))}"
+                teams.setdefault(part, Team([], self._assignment, part, who)).members.append(member)
+        return list(teams.values())
 
-    def channel(self, writers: Iterable[int], shards: range, layout: SlotLayout, ring: Ring) -> Channel:
-        return ActorChannel(self._teams(writers), self._assignment, shards, layout, ring.address)
+    def count_actors(self, shards: Iterable[int]) -> int:
+        return len(self._teams(shards))
+
+    def channel(self, shards: Iterable[int], rank: Rank, slot: SlotLayout, ring: Ring) -> Channel:
+        return NearbyChannel(self._teams(shards), self._portable, self._holdings is None, rank, slot, ring)

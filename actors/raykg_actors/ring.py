@@ -52,14 +52,20 @@ class Ring(_Slots):
         slot_bytes = in_whole_pages(slot_bytes)
         size, token = _HEADER + n_slots * slot_bytes, secrets.token_hex(16)
         self._file = _anonymous_file(f"raykg-{token}") if shared else None
-        if self._file is None:
-            self.address = None
-            super().__init__(mmap.mmap(-1, size, mmap.MAP_PRIVATE), slot_bytes)
-        else:
-            os.ftruncate(self._file, size)
+        try:
+            super().__init__(_map(self._file, size), slot_bytes)
+        except OSError as error:
+            if self._file is not None:
+                os.close(self._file)
+            raise OSError(
+                error.errno,
+                f"cannot make the loader's ring of {size:,} bytes: {error.strerror}. Lower buffer_bytes, or raise this "
+                "process's limits on file size, address space and open files (ulimit -f, -v and -n)",
+            ) from error
+        self._memory[: len(token)] = token.encode()
+        self.address = None
+        if self._file is not None:
             self.address = RingAddress(f"/proc/{os.getpid()}/fd/{self._file}", token, slot_bytes)
-            super().__init__(mmap.mmap(self._file, size), slot_bytes)
-            self._memory[: len(token)] = token.encode()
 
     def all_slots(self) -> NDArray[np.uint8]:
         return np.frombuffer(self._memory, np.uint8, offset=_HEADER)
@@ -69,10 +75,11 @@ class Ring(_Slots):
         if self._file is not None:
             os.close(self._file)
             self._memory[:_HEADER] = bytes(_HEADER)
-        advice = mmap.MADV_DONTNEED if self._file is None else mmap.MADV_REMOVE
-        for index in set(range(self.n_slots)) - set(held):
-            with contextlib.suppress(OSError):  # some sandboxes cannot; the memory then goes with the mapping
-                self._memory.madvise(advice, _HEADER + index * self.slot_bytes, self.slot_bytes)
+        advice = getattr(mmap, "MADV_DONTNEED" if self._file is None else "MADV_REMOVE", None)
+        if advice is not None:  # Windows and some sandboxes cannot free a part; the memory then goes with the mapping
+            for index in set(range(self.n_slots)) - set(held):
+                with contextlib.suppress(OSError):
+                    self._memory.madvise(advice, _HEADER + index * self.slot_bytes, self.slot_bytes)
         del self._memory
 
 
@@ -102,6 +109,13 @@ class AttachedRing(_Slots):
 
 def in_whole_pages(n_bytes: int) -> int:
     return -(-n_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
+
+
+def _map(file: int | None, size: int) -> mmap.mmap:
+    if file is None:
+        return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private, so a forked child cannot write into it
+    os.ftruncate(file, size)
+    return mmap.mmap(file, size)
 
 
 def _anonymous_file(name: str) -> int | None:

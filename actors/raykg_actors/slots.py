@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 _ALIGNMENT = 64
 
 
-class Field(NamedTuple):
+class ArraySpec(NamedTuple):
     """One step's array. In a slot, the steps of a run are joined along the first axis."""
 
     shape: tuple[int, ...]
@@ -24,16 +24,17 @@ class Field(NamedTuple):
 
 
 class Stripes(NamedTuple):
-    """A region of a flat field: the cells from each of `starts` to below the matching one of `ends`."""
+    """A region of a flattened field: the cells from each of `starts` to below the matching one of `ends`."""
 
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
 
-    def views(self, cells: NDArray[Any]) -> list[NDArray[Any]]:
+    def views(self, array: NDArray[Any]) -> list[NDArray[Any]]:
+        cells = array.reshape(-1)
         return [cells[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist())]
 
 
-class Piece(NamedTuple):
+class Patch(NamedTuple):
     """What one actor wrote to `field[region]`."""
 
     field: str
@@ -41,10 +42,10 @@ class Piece(NamedTuple):
     values: NDArray[Any]
 
     @classmethod
-    def cut(cls, arrays: Mapping[str, NDArray[Any]], field: str, region: Any) -> Piece:
+    def cut(cls, arrays: Mapping[str, NDArray[Any]], field: str, region: Any) -> Patch:
         if isinstance(region, Stripes):
             return cls(field, region, np.concatenate(region.views(arrays[field])))
-        return cls(field, region, np.ascontiguousarray(arrays[field][region]))
+        return cls(field, region, arrays[field][region].copy())
 
     def paste(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         if not isinstance(self.region, Stripes):
@@ -59,7 +60,7 @@ class Piece(NamedTuple):
 class SlotLayout:
     """Room for up to `capacity` steps."""
 
-    def __init__(self, fields: Mapping[str, Field], capacity: int) -> None:
+    def __init__(self, fields: Mapping[str, ArraySpec], capacity: int) -> None:
         self.fields, self.capacity = dict(fields), capacity
         self.offsets: dict[str, int] = {}
         self.nbytes = 0
@@ -94,13 +95,15 @@ class Output:
         return view
 
     def claim_stripes(self, field: str, stripes: Stripes) -> NDArray[Any]:
-        """The whole flat field, of which the caller must write those stripes."""
+        """The whole field, flattened, of which the caller must write those stripes."""
         self._written.append((field, stripes))
-        return self.arrays[field]
+        return self.arrays[field].reshape(-1)
 
     def put(self, field: str, region: Any, values: Any) -> None:
+        """Writes `values` to `field[region]`."""
         self._written.append((field, region))
         self.arrays[field][region] = values
 
-    def pieces(self) -> list[Piece]:
-        return [Piece.cut(self.arrays, field, region) for field, region in self._written]
+    def patches(self) -> list[Patch]:
+        """Copies of all that was written."""
+        return [Patch.cut(self.arrays, field, region) for field, region in self._written]

@@ -2,161 +2,143 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import secrets
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import ray
 from numpy.typing import NDArray
-from ray.exceptions import ActorUnschedulableError, GetTimeoutError, RayError, RayTaskError
+from ray.exceptions import RayTaskError
 
-from raykg_actors.actor import Assignment
+from raykg_actors.actor import Consumer, Greeting
+from raykg_actors.background import in_background
+from raykg_actors.calls import Call, Receiver
 from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, ChannelLostError
+from raykg_actors.deadline import Deadline
 from raykg_actors.member import Member
-from raykg_actors.plans import Run
-from raykg_actors.ring import RingAddress
-from raykg_actors.slots import SlotLayout
+from raykg_actors.plans import Assignment, Rank, Run
+from raykg_actors.ring import Ring
+from raykg_actors.slots import Patch, SlotLayout
 
 _RETRY_SECONDS = 0.1
 # Ray reports an actor's death once for the calls in flight. Only one that will not restart fails call after call so.
 _DEATHS_TO_GIVE_UP = 10
 _ActorDiedError = getattr(ray.exceptions, "ActorDiedError", ())  # Ray 2.10 does not tell dead from unreachable
-_PLACEMENT_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "accelerator_type", "label_selector")
 _SILENCE_ADVICE = (
     "It may be paused, overloaded or cut off. Raise timeout, or carry on from this step with "
     "loader.load_state_dict(loader.state_dict())"
 )
 
 
-class _Call:
-    def __init__(self, member: Member, reply: Any, download: bool = False) -> None:
-        self.member, self.reply = member, reply
-        # A future fetches a large reply from the actor's node while the trainer works.
-        self._download: concurrent.futures.Future[Any] | None = reply.future() if download else None
-        self._result: list[Any] = []
+class Team(NamedTuple):
+    """Actors that take turns at writing the same part of the slots."""
 
-    def result(self, deadline: float) -> Any:
-        """An exception in the actor is raised as Ray gives it, with its traceback."""
-        if not self._result:
-            self._result.append(self._wait(max(deadline - time.monotonic(), 1e-3)))
-        return self._result[0]
-
-    def _wait(self, seconds: float) -> Any:
-        self.member.check_callable()
-        try:
-            return self._download.result(seconds) if self._download else ray.get(self.reply, timeout=seconds)
-        except RayTaskError:
-            raise
-        except (GetTimeoutError, concurrent.futures.TimeoutError):
-            raise TimeoutError(f"{self.member} did not answer within the loader's timeout") from None
-        except ActorUnschedulableError as error:
-            raise RuntimeError(
-                f"{self.member} is tied to a place that is gone or too small, so Ray will not start it. Make a new "
-                f"loader with other actor_options. Ray says: {error}"
-            ) from error
-        except RayError as error:
-            raise ChannelLostError(f"{self.member} was lost") from error
+    members: list[Member]
+    assignment: Assignment
+    shards: tuple[int, ...]
+    who: str
+    """One of them, as an error should name it."""
+    skipped: Collection[str] = ()
+    """The fields that another team writes for these shards."""
 
 
 class ActorChannel:
-    """`teams` maps a group of shards to the actors that take turns at it."""
+    """Each of `teams` writes its part of every slot of `ring`."""
 
-    def __init__(
-        self,
-        teams: Mapping[tuple[int, ...], list[Member]],
-        assignment: Assignment,
-        shards: range,
-        layout: SlotLayout,
-        address: RingAddress | None,
-    ) -> None:
-        self._teams, self._assignment = teams, assignment
-        self._members = [member for team in teams.values() for member in team]
-        self._consumer = shards, layout, address
-        self._session = secrets.token_hex(8)
+    def __init__(self, teams: list[Team], rank: Rank, slot: SlotLayout, ring: Ring) -> None:
+        self._teams, self._slot, self._ring = teams, slot, ring
+        self._consumer = Consumer(secrets.token_hex(8), rank, slot, ring.address)
+        self._greeted: list[Member] = []
+        self._greetings: dict[Member, Greeting] = {}
+        self._receiver: Receiver | None = None
         self._turn = 0
         self.transports: dict[int, str] = {}
 
-    def connect(self, deadline: float) -> None:
-        self._members[0].check_callable()
-        calls = [(self._greet(member, group), group) for group, team in self._teams.items() for member in team]
-        for call, group in calls:
-            shared = self._await_greeting(call, group, deadline)
-            self.transports[call.member.number] = SHARED_MEMORY if shared else OBJECT_STORE
+    def connect(self, deadline: Deadline) -> None:
+        self._greet_all(self._teams, deadline)
+        for member, greeting in self._greetings.items():
+            self.transports[member.number] = SHARED_MEMORY if greeting.shares_memory else OBJECT_STORE
 
-    def _greet(self, member: Member, group: tuple[int, ...]) -> _Call:
-        return _Call(
-            member, member.handle.connect.remote(self._session, self._assignment, list(group), *self._consumer)
-        )
+    def _greet_all(self, teams: list[Team], deadline: Deadline) -> None:
+        self._greeted += [member for team in teams for member in team.members]
+        calls = [(self._greet(member, team), team) for team in teams for member in team.members]
+        for call, team in calls:
+            self._greetings[call.member] = self._await_greeting(call, team, deadline)
 
-    def _await_greeting(self, call: _Call, group: tuple[int, ...], deadline: float) -> bool:
+    def _greet(self, member: Member, team: Team) -> Call:
+        member.check_callable()
+        return Call(member, team.who, member.handle.connect.remote(self._consumer, team.assignment, team.shards))
+
+    def _await_greeting(self, call: Call, team: Team, deadline: Deadline) -> Greeting:
         deaths = 0
         while True:
             try:
-                return bool(call.result(deadline))
+                greeting: Greeting = call.result(deadline)
+                return greeting
             except TimeoutError as error:
-                raise TimeoutError(f"{error}. {_placement_report(call.member)}") from None
+                raise TimeoutError(f"{error}. {call.member.placement_report()}") from None
             except ChannelLostError as error:
+                deadline.check_open()
                 deaths += isinstance(error.__cause__, _ActorDiedError)
-                if deaths >= _DEATHS_TO_GIVE_UP or time.monotonic() + _RETRY_SECONDS > deadline:
+                if deaths >= _DEATHS_TO_GIVE_UP or deadline.seconds_left < _RETRY_SECONDS:
                     raise RuntimeError(
-                        f"{call.member} did not start or come back. Its pool may have been closed, or the process "
+                        f"{team.who} did not start or come back. Its pool may have been closed, or the process "
                         f"that started it may have ended. Ray says: {error.__cause__}"
                     ) from error.__cause__
             time.sleep(_RETRY_SECONDS)
-            call = self._greet(call.member, group)
+            call = self._greet(call.member, team)
 
-    def submit(self, runs: Mapping[int, Run]) -> list[_Call]:
-        self._members[0].check_callable()
-        order = ray.put(runs) if len(self._teams) > 1 and any(run.given for run in runs.values()) else runs
-        members = [team[self._turn % len(team)] for team in self._teams.values()]
+    def submit(self, runs: Mapping[int, Run]) -> list[Call]:
+        self._teams[0].members[0].check_callable()
+        is_large = len(self._teams) > 1 and any(run.user_results for run in runs.values())
+        order, calls = ray.put(runs) if is_large else runs, []
+        for team in self._teams:
+            member = team.members[self._turn % len(team.members)]
+            reply, future = member.handle.fill.remote(self._consumer.session, order, team.skipped), None
+            if not self._greetings[member].shares_memory:
+                self._receiver = self._receiver or Receiver()
+                slots = {slot: self._slot.carve(self._ring.slot(slot), run.n_steps) for slot, run in runs.items()}
+                future = self._receiver.receive(reply, partial(_paste, slots))
+            calls.append(Call(member, team.who, reply, future))
         self._turn += 1
-        return [
-            _Call(
-                member, member.handle.fill.remote(self._session, order), self.transports[member.number] == OBJECT_STORE
-            )
-            for member in members
-        ]
+        return calls
 
-    def collect(self, ticket: list[_Call], slot: int, arrays: dict[str, NDArray[Any]], deadline: float) -> None:
+    def collect(self, ticket: list[Call], slot: int, deadline: Deadline) -> None:
         for call in ticket:
             try:
-                pieces = call.result(deadline)
+                if call.result(deadline) is None:
+                    raise ChannelLostError(f"{call.who} was restarted")
+            except RayTaskError:
+                raise
             except TimeoutError as error:
                 raise TimeoutError(f"{error}. {_SILENCE_ADVICE}") from None
-            if pieces is None:
-                raise ChannelLostError(f"{call.member} was restarted")
-            for piece in pieces[slot]:
-                piece.paste(arrays)
 
-    def abandon(self, ticket: list[_Call], deadline: float) -> None:
+    def abandon(self, ticket: list[Call], deadline: Deadline) -> None:
         for call in ticket:
             with contextlib.suppress(RayTaskError):  # nobody wants that step, and the call is over
                 call.result(deadline)
 
-    def count_ready(self, tickets: Iterable[list[_Call]]) -> int:
-        tickets = list(tickets)
-        replies = list({call.reply for ticket in tickets for call in ticket})
-        if not replies or not self._members[0].is_callable():
+    def count_ready(self, tickets: Iterable[list[Call]]) -> int:
+        if not self._teams[0].members[0].is_callable():
             return 0
-        ready = set(ray.wait(replies, num_returns=len(replies), timeout=0, fetch_local=False)[0])
-        return sum(all(call.reply in ready for call in ticket) for ticket in tickets)
+        return sum(all(call.is_done() for call in ticket) for ticket in tickets)
 
-    def close(self) -> None:
-        for member in filter(Member.is_callable, self._members):
-            member.handle.disconnect.remote(self._session)
+    def close(self, wait: bool) -> None:
+        in_background(self._disconnect, wait)
+
+    def _disconnect(self) -> None:
+        if self._receiver:
+            self._receiver.close()
+        for member in filter(Member.is_callable, self._greeted):
+            member.handle.disconnect.remote(self._consumer.session)
 
 
-def _placement_report(member: Member) -> str:
-    asked = {name: member.options[name] for name in _PLACEMENT_OPTIONS if name in member.options}
-    free = ray.available_resources()
-    free = {name: amount for name, amount in sorted(free.items()) if not name.startswith("node:")}
-    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    labels = {f"{key}={node['Labels'].get(key)}" for key in asked.get("label_selector") or () for node in nodes}
-    offered = f"{free} free" + (f", on nodes with {', '.join(sorted(labels))}" if labels else "")
-    return (
-        f"It asks for {asked}, and the cluster has {offered}. Change actor_options or add a node; "
-        "or raise timeout if a node is still starting or a large index is being built"
-    )
+def _paste(slots: Mapping[int, dict[str, NDArray[Any]]], reply: Mapping[int, list[Patch]] | None) -> bool | None:
+    """Copies a far actor's reply into its slots. It gives None if the actor did."""
+    for slot, patches in (reply or {}).items():
+        for patch in patches:
+            patch.paste(slots[slot])
+    return None if reply is None else True

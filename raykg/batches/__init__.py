@@ -1,1 +1,1 @@
-"""What batches hold: plans, their layouts, and the stages that fill them. Actors import these, so none imports torch."""
+"""What batches hold: plans, their layouts, and the stages that fill them. Actors run these, so none imports torch."""

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from raykg.graph.deferred import opened
 from raykg.graph.hashing import hash_triples
 
 if TYPE_CHECKING:
     from raykg.graph.dataset import KGDataset
-    from raykg.graph.partitioned import PartitionedTripleSet
+    from raykg.graph.partition import global_ids
+from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.graph.shards import ShardedTriples
 
 _LOCAL_FIELDS = {"ht_shardpair": ("head", "tail"), "h_shard": ("head",), "t_shard": ("tail",)}
 
@@ -93,7 +94,7 @@ class HashCensus(Check):
     def __init__(self, triples: PartitionedTripleSet, layout: str) -> None:
         super().__init__(triples, layout)
         self._n_triple = len(triples)
-        self._sum = sum(triples._map_shards(partial(_sum_of_row, triples._in_blocks())))
+        self._sum = sum(triples.by_shard.map(partial(_sum_of_row, triples.by_shard.in_blocks())))
 
     def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
         n_triple, total = 0, 0
@@ -105,11 +106,12 @@ class HashCensus(Check):
         return "some of its triples are not the store's" if (total - self._sum) % 2**64 else None
 
 
-def _sum_of_row(blocks: PartitionedTripleSet, shard: int) -> int:
+def _sum_of_row(blocks: ShardedTriples, shard: int) -> int:
     entities, total = blocks.sharding.shard_and_idx_to_entity, 0
-    row = np.split(opened(blocks._partition(shard)).row, blocks.triple_counts[shard].cumsum()[:-1])
-    for tails, (head, relation, tail) in zip(entities, map(np.transpose, row)):
-        total += int(hash_triples(np.column_stack([entities[shard][head], relation, tails[tail]])).sum())
+    row = np.split(blocks.partition(shard).row, blocks.counts[shard].cumsum()[:-1])
+    for other, (head, relation, tail) in enumerate(map(np.transpose, row)):
+        triples = np.column_stack([global_ids(entities, shard, head), relation, global_ids(entities, other, tail)])
+        total += int(hash_triples(triples).sum())
     return total
 
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from raykg.graph.deferred import opened
 from raykg.graph.findings import audit
 from raykg.graph.partition import HEAD, RELATION, TAIL, Partition
 from raykg.graph.partitioned import PartitionedTripleSet
@@ -32,7 +31,7 @@ class Survey(NamedTuple):
 def survey(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: str) -> Survey:
     """`sets` are the splits, as `ht_shardpair`."""
     whole = Survey({name: Counter() for name in sets}, {name: set() for name in sets}, Counter(), [])
-    for part in sets[chosen]._map_shards(partial(_survey_shard, sets, n_relation, chosen)):
+    for part in sets[chosen].by_shard.map(partial(_survey_shard, sets, n_relation, chosen)):
         for name in sets:
             whole.findings[name].update(part.findings[name])
             whole.relations[name].update(part.relations[name])
@@ -46,7 +45,7 @@ def survey(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: st
 def _survey_shard(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: str, shard: int) -> Survey:
     sharding = sets[chosen].sharding
     entities, size = sharding.shard_and_idx_to_entity, int(sharding.shard_counts[shard])
-    partitions: dict[str, Partition] = {name: opened(triples._partition(shard)) for name, triples in sets.items()}
+    partitions: dict[str, Partition] = {name: triples.by_shard.partition(shard) for name, triples in sets.items()}
     findings: dict[str, Counter[str]] = {name: Counter() for name in sets}
     # A triple's copies are in its own block, and its mirror's in the opposite one.
     for other in range(shard, sharding.n_shard):

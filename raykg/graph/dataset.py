@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
+from raykg.caching import cached_property
 from raykg.graph import findings, growth, saved
 from raykg.graph.arguments import by_split, counted_labels, input_rows, named
 from raykg.graph.assembly import assemble, open_checked, read_types

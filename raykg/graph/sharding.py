@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.caching import cached_property
 from raykg.graph import books, sharding_file
 from raykg.graph.digest import digest
 

@@ -1,22 +1,26 @@
 """Known triples, grouped by query: the tails of each (head, relation), or the heads of each (relation, tail).
 
+A query's *key* is an int64 with its entity in the high half, and its relation, or other context, in the low half.
 Sorting millions of keys at once waits on main memory. So they are first dealt, in one pass, into ranges of entities
 that are small enough to be sorted inside the cache.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from raykg.graph.partition import Partition
-from raykg.graph.queries import query_keys
 from raykg.kernels.kernel import Array, kernel
+
+T = TypeVar("T")
 
 NO_QUERY = -1
 _ROWS_PER_BUCKET = 1 << 14
+_MOST_THREADS = 8
 
 
 class Answers(NamedTuple):
@@ -30,30 +34,51 @@ class Answers(NamedTuple):
     """int32"""
 
     @classmethod
-    def of(cls, partitions: Sequence[Partition], kept: int, answers_in: Callable[[Partition], Array]) -> Answers:
-        """Groups the triples around one shard. `answers_in` gives the int32 answer of each triple `around(kept)`."""
-        keys = np.concatenate([query_keys(part.around(kept), kept) for part in partitions])
-        buckets = _buckets(keys, np.concatenate(list(map(answers_in, partitions))))
-        keys, sizes, values = map(np.concatenate, zip(*(_grouped(*bucket) for bucket in buckets)))
+    def of(cls, keys: Array, values: Array) -> Answers:
+        """Groups int32 `values` by their `keys`."""
+        keys, sizes, values = map(np.concatenate, zip(*_map_buckets(_grouped, keys, values)))
         return cls(keys, np.concatenate([[0], sizes.cumsum()]), values)
 
     def find(self, keys: Array) -> Array:
         """int32: each key's query, or NO_QUERY."""
         found = np.full(len(keys), NO_QUERY, np.int32)
-        for wanted, rows in _buckets(keys, np.arange(len(keys), dtype=np.int32)):
+
+        def look_up(wanted: Array, rows: Array) -> None:
             if len(wanted):
                 order = np.argsort(wanted)
                 _match(wanted[order], rows[order], self.keys, self.keys.searchsorted(wanted[order[0]]), found)
+
+        _map_buckets(look_up, keys, np.arange(len(keys), dtype=np.int32))
         return found
 
 
-def _buckets(keys: Array, values: Array) -> Iterator[tuple[Array, Array]]:
-    """The keys and values of one range of entities after another."""
+def count_repeats(keys: Array) -> Array:
+    """int32: for each of `keys`, how many are equal to it."""
+    counts = np.empty(len(keys), np.int32)
+
+    def count(some: Array, rows: Array) -> None:
+        _, which, sizes = np.unique(some, return_inverse=True, return_counts=True)
+        counts[rows] = sizes[which]
+
+    _map_buckets(count, keys, np.arange(len(keys), dtype=np.int32))
+    return counts
+
+
+def first_rows(keys: Array) -> Array:
+    """int32, ascending: the place at which each distinct key is first met."""
+    rows = np.arange(len(keys), dtype=np.int32)
+    firsts = _map_buckets(lambda some, their_rows: their_rows[np.unique(some, return_index=True)[1]], keys, rows)
+    return np.sort(np.concatenate(firsts))
+
+
+def _map_buckets(function: Callable[[Array, Array], T], keys: Array, values: Array) -> list[T]:
+    """`function` of the keys and values in one range of entities after another. Each range keeps its order."""
     n_buckets = len(keys) // _ROWS_PER_BUCKET + 1
     width = (int(keys.max(initial=0)) >> 32) // n_buckets + 1
     dealt_keys, dealt_values, ends = np.empty_like(keys), np.empty_like(values), np.zeros(n_buckets + 1, np.int64)
     _deal(keys, values, width, dealt_keys, dealt_values, ends)
-    return zip(np.split(dealt_keys, ends[:-2]), np.split(dealt_values, ends[:-2]))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        return list(threads.map(function, np.split(dealt_keys, ends[:-2]), np.split(dealt_values, ends[:-2])))
 
 
 @kernel

@@ -2,39 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
 import numpy as np
 
 from raykg.checks import frozen
-from raykg.kernels.grid import as_slice
 from raykg.kernels.kernel import Array, kernel
-from raykg.kernels.negatives import Box, Draws
 
 NO_CANDIDATE = -1
-
-
-@dataclass(frozen=True, eq=False)
-class CandidateDraws(Draws):
-    """Each triple's candidates are in `Box.about`. Shared ones are already spread, in `tables`."""
-
-    n_candidates: int
-
-    def fill(self, out: Array, box: Box, tables: Mapping[str, Array]) -> Array:
-        if box.about is None:
-            ids, usable = (tables[name][None, as_slice(box.rows)] for name in ("candidates", "candidate_mask"))
-        else:
-            ids, usable = spread(box.about, tables["shard_of"], tables["index_of"], box.grid.n_shard, self.n_negative)
-        ids, usable = (array[:, :, as_slice(box.sources)].swapaxes(1, 2)[:, :, None] for array in (ids, usable))
-        out[...] = ids
-        return usable
-
-    def sort_order(self, box: Box, tables: Mapping[str, Array]) -> Array:
-        """[batch or 1, slot, candidate]"""
-        if box.about is None:
-            return tables["candidate_order"][None, box.grid.side_of_slot]
-        return order_by_shard(box.about, tables["shard_of"])
 
 
 def spread(candidates: Array, shard_of: Array, index_of: Array, n_shard: int, width: int) -> tuple[Array, Array]:

@@ -7,13 +7,8 @@ for a short range of them; a hit on such a bit is settled by searching the answe
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import partial
-
 import numpy as np
 
-from raykg.graph.partition import TAIL, Partition
-from raykg.graph.queries import query_keys
 from raykg.kernels.answers import NO_QUERY, Answers
 from raykg.kernels.kernel import Array, inline, kernel
 
@@ -22,20 +17,12 @@ _BITS_PER_ANSWER = 64  # at most
 
 
 class KnownIndex:
-    """The known answers to the queries of `triples`, whose `kept` entities are all on one shard.
+    """Says which entities are among the `answers` to each of some rows' queries, whose keys are `keys`."""
 
-    Entities are numbered shard after shard, so that a negative's number is its local id plus a constant.
-    """
-
-    def __init__(
-        self, triples: Array, kept: int, known: Sequence[Partition], shard_counts: Array, tables: Mapping[str, Array]
-    ) -> None:
-        self._firsts = firsts = (shard_counts.cumsum() - shard_counts).astype(np.int32)
-        answers = Answers.of(known, kept, partial(_far_numbers, kept, firsts, tables))
+    def __init__(self, answers: Answers, keys: Array, n_entity: int) -> None:
         self._starts, self._values = answers.starts, answers.values
-        self._query_of_row = np.append(answers.find(query_keys(triples, kept)), np.int32(NO_QUERY))
-
-        sizes, n_entity = np.diff(answers.starts), int(shard_counts.sum())
+        self._query_of_row = np.append(answers.find(keys), np.int32(NO_QUERY))
+        sizes = np.diff(answers.starts)
         self._hubs = np.flatnonzero(sizes > _FEW)
         self._shifts = np.ceil(np.log2(n_entity / (_BITS_PER_ANSWER * sizes[self._hubs]))).clip(0).astype(np.int64)
         self._bitmap_starts = np.concatenate([[0], ((n_entity >> self._shifts) // 8 + 1).cumsum()])
@@ -46,24 +33,14 @@ class KnownIndex:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in vars(self).values())
 
-    def unknown(self, rows: Array, negatives: Array, sources: Array) -> Array:
-        """bool [batch, triple, lane, negative]: true where the corrupted triple is not known.
+    def mask(self, out: Array, rows: Array, negatives: Array, lane_firsts: Array) -> None:
+        """Fills `out`, bool [batch, triple, lane * negative], with false where the negative is a known answer.
 
-        `rows` is [batch, triple], and -1 for no triple. `negatives` is [batch, lane, triple or 1, negative], local to
-        each lane's shard in `sources`.
+        `rows` is [batch, triple], and -1 for no triple. `negatives` is [batch, lane, triple or 1, negative], counted
+        from each lane's entry in `lane_firsts`.
         """
-        n_batches, n_lanes, _, n_negative = negatives.shape
-        mask = np.empty((n_batches, rows.shape[1], n_lanes * n_negative), np.bool_)
         hubs = self._hubs, self._shifts, self._bitmap_starts, self._bitmaps
-        _mask_known(mask, self._query_of_row[rows], negatives, self._firsts[sources], self._starts, self._values, *hubs)
-        return mask.reshape(n_batches, -1, n_lanes, n_negative)
-
-
-def _far_numbers(kept: int, firsts: Array, tables: Mapping[str, Array], part: Partition) -> Array:
-    far = part.around(kept)[:, TAIL - kept]
-    if part.mode == "ht_shardpair":
-        return np.asarray(np.repeat(firsts, part.block_sizes(kept)) + far)
-    return np.asarray(firsts[tables["shard_of"][far]] + tables["index_of"][far])
+        _mask_known(out, self._query_of_row[rows], negatives, lane_firsts, self._starts, self._values, *hubs)
 
 
 @kernel

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from raykg.kernels.kernel import Array, inline, kernel, prefetch
-from raykg.kernels.permutation import permuted
-from raykg.kernels.streams import Span, derive_key, draw, new_scratch
+from raykg.kernels.streams import draw, new_scratch
 
 NO_TRIPLE = -1
 LOOK_AHEAD = 128  # triples; enough loads in flight to hide the latency of main memory
@@ -24,40 +22,9 @@ class Picks(NamedTuple):
     """bool: false for a repeat that only pads the partition."""
 
 
-@dataclass(frozen=True, eq=False)
-class Picker:
-    """Chooses triples from the partitions' sizes alone, so any actor, or a consumer, can repeat the choice."""
-
-    counts: Array
-    """int64 [partition], flat."""
-    per_partition: int
-    seed: int
-    length: int | None
-    """The padded length of a partition, of which an epoch visits every position. None draws with replacement."""
-
-    def pick(self, span: Span, partitions: Array, copies: int = 1) -> Picks:
-        """With two `copies`, the triple axis is joined to a copy of itself."""
-        return place(self._positions(span, partitions), self.counts[partitions], self.per_partition, copies)
-
-    def _positions(self, span: Span, partitions: Array) -> Array:
-        """int32 [partition, batch * triple]"""
-        if "_positions" in span.given:
-            given = span.given["_positions"][:, partitions]
-            return given.swapaxes(0, 1).reshape(len(partitions), -1).copy()
-        per_step = span.batches_per_step * self.per_partition
-        first, count = span.step * per_step, span.n_steps * per_step
-        if self.length is None:
-            out = np.empty((len(partitions), span.n_steps, per_step), np.int32)
-            key = derive_key("positives", self.seed, span.epoch)
-            _draw_positions(out, key, span.step, partitions, self.counts[partitions].astype(np.int32))
-            return out.reshape(len(partitions), count)
-        if span.shuffle:
-            return permuted(derive_key("shuffle", self.seed, span.epoch), partitions, self.length, first, count)
-        return np.tile(np.arange(first, first + count, dtype=np.int32), (len(partitions), 1))
-
-
 @kernel
-def _draw_positions(out: Array, key: int, first_step: int, partitions: Array, counts: Array) -> None:
+def draw_positions(out: Array, key: int, first_step: int, partitions: Array, counts: Array) -> None:
+    """Fills `out`, [partition, step, triple], with uniform positions below each partition's count."""
     scratch, zero = new_scratch(), np.zeros(1, np.int32)
     for p in range(len(partitions)):
         for step in range(out.shape[1]):

@@ -7,8 +7,7 @@ Saved positions rely on these definitions: any change to what is drawn needs a n
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
-from typing import NamedTuple, Tuple
+from typing import Tuple
 
 import numpy as np
 
@@ -27,22 +26,6 @@ def derive_key(purpose: str, *numbers: int) -> int:
     """A signed 64-bit hash of the whole tuple, so that no two seeds, epochs or purposes share a stream."""
     text = ",".join([purpose, *map(str, numbers)])
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little", signed=True)
-
-
-class Span(NamedTuple):
-    """Consecutive steps of an epoch. Arrays for a span start with a *batch* axis: all its steps' batches in turn."""
-
-    epoch: int
-    step: int
-    n_steps: int
-    shuffle: bool
-    given: Mapping[str, Array]
-    """What a user's own sampling code returned for these steps: `_positions`, `_negative`, and masks by field name."""
-    batches_per_step: int
-
-    @property
-    def n_batches(self) -> int:
-        return self.n_steps * self.batches_per_step
 
 
 @inline

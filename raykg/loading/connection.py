@@ -17,6 +17,7 @@ from raykg.kernels.kernel import Array
 from raykg.loading.feed import Feed
 from raykg.loading.state import Position
 from raykg_actors.channels import Deployment
+from raykg_actors.deadline import Deadline
 from raykg_actors.plans import Run
 from raykg_actors.ring import Ring
 
@@ -32,56 +33,57 @@ class Connection:
 
     def __init__(self, feed: Feed, deployment: Deployment, totals: dict[str, float]) -> None:
         self._feed, self._totals = feed, totals
-        writers = feed.plan.writers(feed.shards)
-        self._n_actors = n_actors = deployment.count_actors(writers)
-        self._layout, n_slots = feed.lay_out_ring(n_actors)
-        self._ring = Ring(n_slots, self._layout.nbytes, shared=n_actors > 0)
-        self.channel = deployment.channel(writers, feed.shards, self._layout, self._ring)
+        self._n_actors = n_actors = deployment.count_actors(feed.writers)
+        self._slot, n_slots = feed.lay_out_ring(n_actors)
+        self._ring = Ring(n_slots, self._slot.nbytes, shared=n_actors > 0)
+        self.channel = deployment.channel(feed.writers, feed.rank, self._slot, self._ring)
         self._free = list(range(n_slots))
         self._orders: deque[_Order] = deque()
         self._lent: dict[int, weakref.ref[Array]] = {}
         self._copied: list[int] = []  # the slot, if any, whose steps the consumer is getting as copies
         self._next, self._run_length = Position(-1, 0), 1
+        self.is_stale = False
+        """Whether what has been ordered must be ordered again."""
         self._locks = contextlib.ExitStack()
         self._owner: int | None = os.getpid()
 
     def lock_ring(self, locked: Callable[[Array], ContextManager[Any]]) -> None:
         self._locks.enter_context(locked(self._ring.all_slots()))
 
-    def take(self, position: Position, deadline: float) -> tuple[dict[str, Array], int, bool]:
-        """The slot's arrays for a run that starts at `position`, its length, and whether the consumer may keep them."""
+    def take(self, position: Position, deadline: Deadline) -> tuple[dict[str, Array], Run, bool]:
+        """The slot's arrays for a run that starts at `position`, the run, and whether the consumer may keep them."""
         for slot in [slot for slot, lease in self._lent.items() if lease() is None]:
             del self._lent[slot]
             self._free.append(slot)
         if self._copied:
             self._free.append(self._copied.pop())
-        if position != (self._orders[0].run[:2] if self._orders else self._next):
+        if self.is_stale or position != (self._orders[0].run[:2] if self._orders else self._next):
             self._seek(position, deadline)
-        self._order()
+        self._order(position.epoch)
         slot, run, ticket = self._orders.popleft()
         memory = self._ring.slot(slot)
-        arrays = self._layout.carve(memory, run.n_steps)
+        arrays = self._slot.carve(memory, run.n_steps)
         may_keep = len(self._lent) < self._ring.n_slots - max(self._ring.n_slots // 4, 1)
         if may_keep:
             self._lent[slot] = weakref.ref(memory)
         else:
             self._copied.append(slot)
-        self.channel.collect(ticket, slot, arrays, deadline)
-        return arrays, run.n_steps, may_keep
+        self.channel.collect(ticket, slot, deadline)
+        return arrays, run, may_keep
 
-    def _seek(self, position: Position, deadline: float) -> None:
+    def _seek(self, position: Position, deadline: Deadline) -> None:
         for slot, _, ticket in self._orders:
             self.channel.abandon(ticket, deadline)
             self._free.append(slot)
         self._orders.clear()
         # Runs start short and double, so that the first batch comes soon.
-        self._next, self._run_length = position, 1
+        self._next, self._run_length, self.is_stale = position, 1, False
 
-    def _order(self) -> None:
+    def _order(self, epoch: int) -> None:
         """Puts free slots in flight: one alone if the consumer is waiting for it, and then in growing groups."""
         while self._n_actors or not self._orders:
             size = max(min(len(self._orders), self._ring.n_slots // 4), 1)
-            runs = self._next_runs(size) if len(self._free) >= size else []
+            runs = self._next_runs(size, epoch) if len(self._free) >= size else []
             if not runs:
                 return
             slots = {self._free.pop(): run for run in runs}
@@ -89,23 +91,23 @@ class Connection:
             self._orders.extend(_Order(slot, run, ticket) for slot, run in slots.items())
             self._totals["calls"] += self._n_actors
 
-    def _next_runs(self, count: int) -> list[Run]:
+    def _next_runs(self, count: int, epoch: int) -> list[Run]:
         feed = self._feed
         runs: list[Run] = []
-        while len(runs) < count:
-            run = Run(*self._next, min(self._run_length, feed.plan.n_steps - self._next.step), feed.shuffle)
+        while len(runs) < count and feed.may_prefetch(self._next, epoch):
+            run = Run(*self._next, min(self._run_length, len(feed.steps(self._next.step))), feed.shuffle)
             try:
-                runs.append(run._replace(given=feed.user_code(run)) if feed.user_code else run)
+                runs.append(run._replace(user_results=feed.user_code(run)) if feed.user_code else run)
             except Exception:
                 # The steps before the faulty one are good, so the error waits until the consumer gets there.
                 if run.n_steps > 1:
                     self._run_length = 1
                     continue
-                if self._orders:
+                if self._orders or runs:
                     break
                 raise
-            self._next = self._next.after(run.n_steps, feed.plan.n_steps)
-            self._run_length = min(2 * self._run_length, self._layout.capacity)
+            self._next = feed.after(self._next, run.n_steps)
+            self._run_length = min(2 * self._run_length, self._slot.capacity)
         return runs
 
     def stats(self) -> dict[str, Any]:
@@ -116,13 +118,13 @@ class Connection:
             "transports": dict(self.channel.transports),
         }
 
-    def close(self) -> None:
+    def close(self, wait: bool) -> None:
         """Only once, and never in a forked child, which would wipe the ring that it shares with its parent."""
         owner, self._owner = self._owner, None
         if owner != os.getpid():
             return
         try:
-            self.channel.close()
+            self.channel.close(wait)
             self._locks.close()
         finally:
             self._ring.close([slot for slot, lease in self._lent.items() if lease() is not None])

@@ -6,15 +6,15 @@ import contextlib
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, Dict, NamedTuple
 
 import torch
 
+from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
 from raykg.loading.feed import Feed
-from raykg.loading.merging import StepStream
 from raykg.loading.state import Position
+from raykg.loading.stream import StepStream
 from raykg_actors.channels import Deployment
 
 Tensors = Dict[str, torch.Tensor]
@@ -45,31 +45,38 @@ class _Ahead(NamedTuple):
 
 
 class DeviceStream(StepStream):
-    def __init__(self, feed: Feed, device: torch.device) -> None:
+    """A stream whose tensors are on `device`."""
+
+    def __init__(self, feed: Feed, deployment: Deployment, device: torch.device) -> None:
         self._copier = _CudaCopier(device) if device.type == "cuda" else _Copier(device)
-        super().__init__(feed, self._copier.locked)
+        super().__init__(feed, deployment, self._copier.locked)
         self._ahead: _Ahead | None = None
 
-    def take(self, deployment: Deployment, epoch: int, step: int) -> Tensors:
+    def take(self, epoch: int, step: int) -> Tensors:
         position, ahead, self._ahead = Position(epoch, step), self._ahead, None
         if ahead is None or ahead.position != position:
-            finish = self._copier.start(super().take(deployment, epoch, step))
+            finish = self._copier.start(super().take(epoch, step))
         elif isinstance(ahead.finish, Exception):
             raise ahead.finish
         else:
             finish = ahead.finish
-            self.count_last_step(+1)
-        following = position.after(1, self._feed.plan.n_steps)
-        try:
-            self._ahead = _Ahead(following, self._copier.start(super().take(deployment, *following)))
-            self.count_last_step(-1)
-        except Exception as error:  # this step is good; the error is the next one's
-            self._ahead = _Ahead(following, error)
+            self._count_last_step(+1)
+        following = self.feed.after(position, 1)
+        if self.feed.may_prefetch(following, epoch):
+            try:
+                self._ahead = _Ahead(following, self._copier.start(super().take(*following)))
+                self._count_last_step(-1)
+            except Exception as error:  # this step is good; the error is the next one's
+                self._ahead = _Ahead(following, error)
         return finish()
 
-    def disconnect(self) -> None:
+    def drop_prefetched(self) -> None:
         self._ahead = None
-        super().disconnect()
+        super().drop_prefetched()
+
+    def disconnect(self, wait: bool = True) -> None:
+        self._ahead = None
+        super().disconnect(wait)
 
 
 class _Copier:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from raykg.kernels.kernel import Array
-from raykg.loading.plans.job import StepPlan
-from raykg_actors.plans import Run
+from raykg.batches.layout import Layout
+from raykg.batches.plan import ConsumerCode, Plan
+from raykg.batches.stage import Field
+from raykg.loading.state import Position
+from raykg_actors.plans import Rank
 from raykg_actors.ring import in_whole_pages
 from raykg_actors.slots import SlotLayout
 
@@ -19,30 +22,67 @@ _STEPS_OF_USER_CODE = 8  # it runs in the consumer, which should not stall for l
 
 @dataclass(frozen=True)
 class Feed:
-    """Everything that one consumer's stream is made from."""
+    """The part of a plan that a consumer needs, with the consumer's own settings. It holds no data."""
 
-    plan: StepPlan
-    user_code: Callable[[Run], Mapping[str, Array]] | None
-    shards: range
-    shuffle: bool
-    merges_axes: bool
+    layout: Layout
+    made: Mapping[str, Field]
+    shown: Mapping[str, Field]
+    needs_every_shard: bool
+    user_code: ConsumerCode | None
+    rank: Rank
     buffer_size: int
     buffer_bytes: int
-    timeout: float
+    shuffle: bool = True
+    merges_axes: bool = False
+    """Whether the first two axes of each field are handed out as one."""
+    timeout: float = 0.0
 
-    def check_fits(self, shrinking_advice: Callable[[], str]) -> None:
-        step_bytes = SlotLayout(self.plan.fields(self.shards), 1).nbytes
-        if step_bytes > self.buffer_bytes:
+    @classmethod
+    def of(cls, plan: Plan, rank: Rank, **settings: Any) -> Feed:
+        """Raises a ValueError if one step does not fit in `buffer_bytes`."""
+        feed = cls(plan.layout, plan.fields, plan.shown, plan.needs_every_shard, plan.user_code, rank, **settings)
+        if feed.step_bytes > feed.buffer_bytes:
             raise ValueError(
-                f"one step takes {step_bytes:,} bytes, more than buffer_bytes={self.buffer_bytes:,}. "
-                f"{shrinking_advice()}, or raise buffer_bytes"
+                f"one step takes {feed.step_bytes:,} bytes, more than buffer_bytes={feed.buffer_bytes:,}. "
+                f"{plan.advice()}, or raise buffer_bytes"
             )
+        return feed
+
+    @property
+    def shards(self) -> range:
+        return self.layout.shards(self.rank)
+
+    @property
+    def writers(self) -> range:
+        """The shards whose workers write this consumer's batches."""
+        return range(self.layout.n_shard) if self.needs_every_shard else self.shards
+
+    def steps(self, first: int = 0) -> range:
+        return self.layout.steps(first, self.rank)
+
+    def after(self, position: Position, n_steps: int) -> Position:
+        """The position `n_steps` later or, if the epoch ends by then, the start of the next."""
+        left = self.steps(position.step)[n_steps:]
+        return Position(position.epoch, left[0]) if left else Position(position.epoch + 1, 0)
+
+    def may_prefetch(self, position: Position, running_epoch: int) -> bool:
+        """A user's code may read things that the user changes between epochs, so it is not run ahead of its epoch."""
+        return self.user_code is None or position.epoch == running_epoch
 
     def lay_out_ring(self, n_actors: int) -> tuple[SlotLayout, int]:
         """A slot, and how many there are."""
-        fields = self.plan.fields(self.shards)
-        step_bytes = SlotLayout(fields, 1).nbytes
         wanted = min(n_actors * _BYTES_PER_ACTOR or _BYTES_IN_PROCESS, self.buffer_bytes // self.buffer_size)
-        steps = min(wanted // step_bytes, _STEPS_OF_USER_CODE if self.user_code else self.plan.n_steps)
-        layout = SlotLayout(fields, max(steps, 1))
-        return layout, min(self.buffer_size, self.buffer_bytes // in_whole_pages(layout.nbytes) or 1)
+        most = _STEPS_OF_USER_CODE if self.user_code else len(self.steps())
+        steps = min(wanted // (self.step_bytes + self._user_bytes), most)
+        slot = SlotLayout(self.layout.arrays(self.made, self.rank), max(steps, 1))
+        slot_bytes = in_whole_pages(slot.nbytes) + slot.capacity * self._user_bytes
+        return slot, min(self.buffer_size, self.buffer_bytes // slot_bytes or 1)
+
+    @property
+    def _user_bytes(self) -> int:
+        """What a user's code returns is for all shards, and is held until the step has been made."""
+        return self.user_code.step_bytes if self.user_code else 0
+
+    @property
+    def step_bytes(self) -> int:
+        return SlotLayout(self.layout.arrays(self.made, self.rank), 1).nbytes

@@ -2,31 +2,44 @@
 
 from __future__ import annotations
 
-import copy
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 
 from raykg import checks
+from raykg.batches.plan import Plan
+from raykg.caching import cached_property
 from raykg.collation.sample_list import SampleList, step_batch
-from raykg.graph.books import build_partition_book
 from raykg.loading import ipu
 from raykg.loading import state as states
 from raykg.loading.devices import DeviceStream, checked_device
 from raykg.loading.feed import Feed
-from raykg.loading.merging import StepStream
-from raykg.loading.plans.job import StepSampler
-from raykg.loading.pool import ActorOptions, PartitionPool, on_release
+from raykg.loading.pool import ActorOptions, PartitionPool
+from raykg.loading.ranks import ONLY_RANK, WHOLE_WORLD, checked_rank, distributed_rank
+from raykg.loading.release import Release
 from raykg.loading.state import Position
+from raykg.loading.stream import StepStream
 from raykg_actors.channels import Deployment
 
 L = TypeVar("L", bound="Loader")
 
 LAYOUTS = ("bess", "global", "ipu")
+
+
+class Sampler(Protocol):
+    def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
+        """How to make these `fields`, or all of them, in one of the LAYOUTS."""
+
+
+class EpochSetter:
+    """What `Loader.sampler` is. Lightning and others set the epoch through it, as through a DistributedSampler."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.set_epoch = loader.set_epoch
 
 
 class Loader:
@@ -47,11 +60,16 @@ class Loader:
         fields: Make only these fields.
         rank: With `world_size`, as `for_rank`, for launchers such as torchrun whose processes share no handle.
         options: PopTorch's. They are checked against the sampler, and give `rank` and `world_size`.
+
+    Raises:
+        ValueError: If one step does not fit in `buffer_bytes`, or the ranks cannot share the shards evenly.
     """
+
+    _batch_class: ClassVar[type[SampleList]] = SampleList
 
     def __init__(
         self,
-        sampler: StepSampler,
+        sampler: Sampler,
         *,
         shuffle: bool = True,
         num_actors: int | None = None,
@@ -63,78 +81,93 @@ class Loader:
         device: torch.device | str | int | None = None,
         layout: str = "bess",
         fields: Iterable[str] | None = None,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int = ONLY_RANK,
+        world_size: int = WHOLE_WORLD,
         options: Any = None,
     ) -> None:
-        if not hasattr(type(sampler), "_job"):
+        if not hasattr(type(sampler), "batch_plan"):
+            hint = ". For batches of a whole graph, use TripleLoader" if hasattr(sampler, "n_relation_type") else ""
             raise TypeError(
-                f"sampler must be a ShardedBatchSampler or PaddedBatchSampler, not {type(sampler).__name__}"
+                f"sampler must be a ShardedBatchSampler or PaddedBatchSampler, not {type(sampler).__name__}{hint}"
             )
         if pool is not None and (num_actors is not None or actor_options is not None):
             raise ValueError("pool has its actors already; give num_actors and actor_options to PartitionPool")
-        self._sampler: StepSampler | None = sampler
         self._device = checked_device(device)
-        job = sampler._job(checks.choice("layout", layout, LAYOUTS), _checked_fields(fields))
+        plan = sampler.batch_plan(checks.choice("layout", layout, LAYOUTS), _checked_fields(fields))
+        self._knows_its_rank = options is not None or rank is not ONLY_RANK or world_size is not WHOLE_WORLD
         if options is not None:
             if (rank, world_size) != (0, 1):
                 raise ValueError("options give the rank and the world size; leave rank and world_size out")
-            rank, world_size = ipu.checked_rank(options, job.plan.n_shard, job.plan.batches_per_step)
-        feed = Feed(
-            job.plan,
-            job.user_code,
-            shards=_shards_of(rank, world_size, job.plan.n_shard),
+            rank, world_size = ipu.checked_rank(options, plan.layout.n_shard, plan.layout.batches_per_step)
+        feed = Feed.of(
+            plan,
+            checked_rank(rank, world_size, plan.layout),
             shuffle=checks.flag("shuffle", shuffle),
             merges_axes=layout == "ipu",
             buffer_size=checks.integer("buffer_size", buffer_size, 1),
             buffer_bytes=checks.integer("buffer_bytes", buffer_bytes, 1),
             timeout=checks.number("timeout", timeout, 1e-3, 1e6),
         )
-        feed.check_fits(sampler._shrinking_advice)
-        writers, self._owns_pool = job.plan.writers(feed.shards), pool is None
-        if pool is None:
-            pool = PartitionPool._for_shards(sampler._source, writers, num_actors, actor_options)
-        checks.instance("pool", pool, PartitionPool)._check_holds(sampler._source, writers)
-        self._pool = pool
-        self._deployment: Deployment | None = pool._deploy(job)
-        self._parent: Loader | None = None
+        self._plan: Plan | None = plan
+        self._owns_pool = pool is None
+        self._pool = self._start_pool(plan, feed.writers, num_actors, actor_options) if pool is None else pool
+        checks.instance("pool", self._pool, PartitionPool)
+        self._kept_alive: Loader | None = None
         self._position = self._next_start = Position(0, 0)
-        self._open(feed)
+        try:
+            self._open(feed, self._pool.deploy(plan, feed.writers))
+        except BaseException:
+            self._close_own_pool()
+            raise
 
-    def _open(self, feed: Feed) -> None:
-        self._feed, self._origin = feed, (feed.plan.sharding_digest, feed.shards.start, feed.plan.local_sampling)
-        self._stream = DeviceStream(feed, self._device) if self._device else StepStream(feed)
-        self._process = os.getpid()
-        self._close_stream = on_release(self, self._stream.disconnect)
+    def _start_pool(
+        self, plan: Plan, writers: range, num_actors: int | None, options: ActorOptions | None
+    ) -> PartitionPool:
+        return PartitionPool(plan.source, num_actors, options, shards=writers)
+
+    def _open(self, feed: Feed, deployment: Deployment) -> None:
+        self._stream = DeviceStream(feed, deployment, self._device) if self._device else StepStream(feed, deployment)
+        self._process, self._close_stream = os.getpid(), Release(self, self._stream.close)
 
     @property
     def pool(self) -> PartitionPool:
+        """The actors that this loader uses. Other loaders of the same data can share them."""
         return self._pool
 
+    @property
+    def sampler(self) -> EpochSetter:
+        """An object whose `set_epoch` is this loader's, which is where Lightning and others look for it."""
+        return EpochSetter(self)
+
     def __len__(self) -> int:
-        """Steps in an epoch; the same on every rank."""
-        return self._feed.plan.n_steps
+        """The number of steps in an epoch, which is the same on every rank."""
+        return len(self._stream.feed.steps())
 
     def __iter__(self) -> Iterator[SampleList]:
         """Runs the next epoch, from step 0 unless a position was just set. The first `next()` claims the epoch."""
-        self._check_open()
-        epoch, first = self._next_start
-        self._next_start = Position(epoch + 1, 0)
-        self._position = Position(epoch, first)
-        for step in range(first, len(self)):
-            yield self._hand_out(epoch, step)
+        self._begin_epoch()
+        feed, batch_class, (epoch, first) = self._stream.feed, self._batch_class, self._next_start
+        self._position, self._next_start = self._next_start, Position(epoch + 1, 0)
+        steps, notes = feed.steps(first), feed.layout.notes(feed.rank)
+        for step, number in zip(steps, feed.layout.batch_numbers(steps, feed.rank)):
+            self._check_open()
+            batch = step_batch(batch_class, self._stream.take(epoch, step), (epoch, number), notes)
+            self._position = Position(epoch, step + steps.step) if step != steps[-1] else Position(epoch + 1, 0)
+            yield batch
+        if not steps:  # a position from fewer ranks can leave no whole round
+            self._position = Position(epoch + 1, 0)
 
-    def _hand_out(self, epoch: int, step: int) -> SampleList:
-        deployment = self._check_open()
-        try:
-            fields = self._stream.take(deployment, epoch, step)
-        finally:
-            if self._deployment is None:  # by a signal handler or another thread, so the step may be incomplete
-                self._stream.disconnect()
-                raise ValueError("the loader was closed while it waited for a step")
-        batch = step_batch(SampleList, fields, (epoch, step), self._origin)
-        self._position = Position(epoch, step).after(1, self._feed.plan.n_steps)
-        return batch
+    def _begin_epoch(self) -> None:
+        self._check_open()
+        if self._stream.feed.user_code:
+            self._stream.drop_prefetched()
+        if not self._knows_its_rank and distributed_rank().world_size > 1:
+            self._knows_its_rank = True
+            warnings.warn(
+                "torch.distributed is running, but this loader has no rank, so all ranks get the same batches. "
+                "Pass rank and world_size, or call for_rank; or pass world_size=1 if that is what you want",
+                stacklevel=3,
+            )
 
     @property
     def epoch(self) -> int:
@@ -148,59 +181,81 @@ class Loader:
         self._position = self._next_start
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch handed out, as JSON, with a fingerprint of the data and settings."""
-        return states.dump(self._position, self._identity)
+        """Returns the position after the last batch handed out, as JSON, with a fingerprint of the data and settings.
+
+        After a `break`, that position is in the middle of the epoch, while this loader goes on to the next epoch. To
+        save the position that this loader goes on from, first call `set_epoch(loader.epoch)`.
+        """
+        return states.dump(self._position, self._fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next iteration start at a saved position. The actors and the world size may have changed."""
-        self._position = self._next_start = states.load(state, self._identity, len(self))
+        """Makes the next iteration start at a saved position. The actors and the world size may have changed.
+
+        Raises:
+            ValueError: If the state is from other data or settings. The message names each difference.
+        """
+        self._position = self._next_start = states.load(state, self._fingerprint, self._stream.feed.layout.n_steps)
 
     @cached_property
-    def _identity(self) -> dict[str, Any]:
-        assert self._sampler is not None, "a copy gets its identity when it is made"
-        return {**self._sampler._identity(), "shuffle": self._feed.shuffle, **self._sampler._source._identity}
+    def _fingerprint(self) -> dict[str, Any]:
+        assert self._plan is not None, "a copy gets its fingerprint when it is made"
+        return {**self._plan.fingerprint(), "shuffle": self._stream.feed.shuffle}
 
-    def for_rank(self, rank: int, world_size: int, device: torch.device | str | int | None = None) -> Loader:
-        """A loader on the same actors for one rank's run of shards: this one's batches, sliced on the shard axis.
+    def for_rank(self: L, rank: int, world_size: int, device: torch.device | str | int | None = None) -> L:
+        """Returns a loader on the same actors for one of `world_size` ranks, with its tensors on `device`.
 
-        It starts at this loader's position, and then goes at its own pace.
+        It starts at this loader's position, and then goes at its own pace. For a sampler's batches, a rank gets its
+        own run of shards from every step. For plain batches, the ranks take turns.
         """
         self._check_open()
-        n_shard = self._feed.plan.n_shard
-        if len(self._feed.shards) != n_shard:
-            raise ValueError("this loader serves one rank already; call for_rank on a loader of whole batches")
-        view = copy.copy(self)
-        view._device = self._device if device is None else checked_device(device)
-        view._open(replace(self._feed, shards=_shards_of(rank, world_size, n_shard)))
-        view._parent, view._next_start = self, self._position
+        self._check_can_split()
+        feed = self._stream.feed
+        feed = replace(feed, rank=checked_rank(rank, world_size, feed.layout))
+        state = {
+            **self.__getstate__(),
+            "_stream": (feed, self._stream.deployment, False),
+            "_device": self._device if device is None else checked_device(device),
+            "_kept_alive": self,
+            "_next_start": self._position,
+            "_knows_its_rank": True,
+        }
+        view = type(self).__new__(type(self))
+        view.__setstate__(state)
         return view
 
+    def _check_can_split(self) -> None:
+        if self._stream.feed.rank.world_size > 1:
+            raise ValueError("this loader serves one rank already; call for_rank on a loader of whole batches")
+
     def stats(self) -> dict[str, Any]:
-        """What this loader has handed out, how long it waited, and the state of its ring."""
+        """Returns what this loader has handed out, how long it waited, and the state of its ring."""
         return self._stream.stats()
 
     def close(self) -> None:
-        """Frees the ring, and stops the actors if this loader started them. Batches that are still held stay valid."""
-        self._deployment = None
+        """Frees the ring, and stops the actors if this loader started them. Batches that are still held stay valid.
+
+        Any thread, or a signal handler, may call it. A consumer that is waiting for a step then gets a ValueError.
+        """
+        self._stream.is_closed = True
         try:
             self._close_stream()
         finally:
-            if self._owns_pool:
-                self._pool.close()
+            self._close_own_pool()
+
+    def _close_own_pool(self) -> None:
+        if self._owns_pool:
+            self._pool.close()
 
     def terminate(self) -> None:
-        """`close`, by PopTorch's name."""
+        """Does what `close` does, by PopTorch's name for it."""
         self.close()
 
-    def _check_open(self) -> Deployment:
-        if self._deployment is None:
+    def _check_open(self) -> None:
+        if self._stream.is_closed:
             raise ValueError("the loader is closed")
-        if self._pool._actors and self._process != os.getpid():
-            raise RuntimeError(
-                "Ray's connection does not survive a fork; make the loader in the child, or use num_actors=0"
-            )
-        self._pool._check_open()
-        return self._deployment
+        self._pool.check_open()
+        if self._process != os.getpid():  # a forked child may have got its stream halfway through a step
+            self._open(self._stream.feed, self._stream.deployment)
 
     def __enter__(self: L) -> L:
         return self
@@ -209,13 +264,22 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_identity": self._identity, "_sampler": None, "_parent": None, "_owns_pool": False}
-        del state["_stream"], state["_close_stream"]
-        return state
+        stream = self._stream
+        state = {**vars(self), "_fingerprint": self._fingerprint, "_plan": None, "_kept_alive": None}
+        del state["_close_stream"]
+        return {**state, "_owns_pool": False, "_stream": (stream.feed, stream.deployment, stream.is_closed)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._open(self._feed)
+        feed, deployment, is_closed = state["_stream"]
+        self._open(feed, deployment)
+        self._stream.is_closed = is_closed
+
+    def __repr__(self) -> str:
+        feed = self._stream.feed
+        rank = f", rank {feed.rank.number} of {feed.rank.world_size}" * (feed.rank.world_size > 1)
+        state = "closed" if self._stream.is_closed else f"{len(self._pool.actors)} actors"
+        return f"<{type(self).__name__} of {len(feed.steps()):,} steps with {', '.join(feed.shown)}{rank}; {state}>"
 
 
 class EpochLoader(Loader):
@@ -224,39 +288,40 @@ class EpochLoader(Loader):
     Once it has a view or a copy, which need the actors too, it keeps them.
     """
 
-    def __init__(self, sampler: StepSampler, *, num_actors: int, **settings: Any) -> None:
+    def __init__(self, sampler: Sampler, *, num_actors: int, **settings: Any) -> None:
         super().__init__(sampler, num_actors=num_actors, **settings)
         self._num_actors, self._releases, self._released = num_actors, True, False
         self._n_running = 0
 
     def __iter__(self) -> Iterator[SampleList]:
         self._n_running += 1
+        has_ended = False
         try:
             yield from super().__iter__()
+            has_ended = True
         finally:
             self._n_running -= 1
-            if self._releases and not self._n_running:
-                self._stream.disconnect()
-                self._pool.close()
+            if self._releases and not self._n_running and self._process == os.getpid():
+                # An iterator that was dropped early may be collected on any thread, so it must not wait.
+                self._stream.disconnect(wait=has_ended)
+                self._pool.close(wait=has_ended)
                 self._released = True
 
-    def _check_open(self) -> Deployment:
-        if self._released and self._deployment is not None and self._sampler is not None:
-            self._pool = PartitionPool._for_shards(self._sampler._source, self._pool._shards, self._num_actors, None)
-            self._deployment, self._released = self._pool._deploy(self._sampler._job("bess", None)), False
-        return super()._check_open()
+    def _check_open(self) -> None:
+        if self._released and self._plan is not None and not self._stream.is_closed:
+            feed = self._stream.feed
+            self._pool = self._start_pool(self._plan, feed.writers, self._num_actors, None)
+            if self._stream.is_closed:  # meanwhile, by another thread, which could not yet see this pool
+                self._pool.close()
+            else:
+                self._stream.switch(feed, self._pool.deploy(self._plan, feed.writers))
+            self._released = False
+        super()._check_open()
 
     def __getstate__(self) -> dict[str, Any]:
         self._check_open()
         self._releases = False
         return super().__getstate__()
-
-
-def _shards_of(rank: int, world_size: int, n_shard: int) -> range:
-    shards = build_partition_book(n_shard, rank, world_size).ids_on(rank)
-    if n_shard % world_size:
-        raise ValueError(f"world_size must divide the {n_shard} shards, and {world_size} does not")
-    return shards
 
 
 def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:

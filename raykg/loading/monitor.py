@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import sys
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from raykg.forks import ray_is_usable
 from raykg.loading.feed import Feed
 from raykg_actors.channels import OBJECT_STORE
 
@@ -57,11 +57,11 @@ class Monitor:
         return "Raise num_actors if CPUs are free, or ask for less: fewer fields, or shared negatives"
 
     def publish(self, stats: Mapping[str, Any]) -> None:
-        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+        if not ray_is_usable():
             return
         if self._metrics is None:
             from raykg_actors.metrics import Metrics
 
             shards = self._feed.shards
-            self._metrics = Metrics(_LEVELS, {"batches": self._feed.plan.kind, "shards": f"{shards[0]}-{shards[-1]}"})
+            self._metrics = Metrics(_LEVELS, {"batches": self._feed.layout.kind, "shards": f"{shards[0]}-{shards[-1]}"})
         self._metrics.publish({name: value for name, value in stats.items() if name != "transports"})

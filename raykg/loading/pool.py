@@ -1,79 +1,136 @@
-"""The actors that hold a set's partitions, for one loader or several."""
+"""The actors that make batches, for one loader or several."""
 
 from __future__ import annotations
 
 import os
-import weakref
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Tuple, Union
 
 from raykg import checks
+from raykg.batches.plan import Plan, ShardSource
+from raykg.caching import cached_property
+from raykg.forks import ray_was_inherited
 from raykg.graph.books import build_partition_book
-from raykg.loading.plans.job import Job, Source
-from raykg_actors.channels import Deployment, InlineDeployment
+from raykg.loading.release import Release
+from raykg.store.opening import open_graph
+from raykg_actors.channels import Deployment, LocalDeployment
+from raykg_actors.plans import Assignment
 
 if TYPE_CHECKING:
     from raykg_actors.pool import ActorPool
 
 ActorOptions = Union[Mapping[str, Any], Callable[[Tuple[int, ...]], Mapping[str, Any]]]
 
+_ACTORS_FOR_A_GRAPH = 4
+_FORKED = (
+    "Ray's connection does not survive a fork, so this process cannot use actors. Make a loader with num_actors=0 "
+    "here, or start the process with multiprocessing's 'spawn' method"
+)
+
 
 class PartitionPool:
-    """Starts actors that each hold some of the shards of `triples`. Pass it to loaders as `pool`.
+    """Starts actors for loaders to share. Pass it to each of them as `pool`.
 
     It pickles to a small handle. Only the object that started the actors stops them: on `close()`, at the end of a
     `with`, on garbage collection or at exit.
 
     Args:
-        triples: A `PartitionedTripleSet`, or `TableSamples`.
-        num_actors: By default one for each shard, at most the cluster's CPUs. Fewer hold several shards each, and
-            more are replicas that take turns. With 0 the work is done in each consumer, and Ray is not imported.
+        triples: A `PartitionedTripleSet` or `TableSamples`, of which each actor then holds some shards. Or a whole
+            graph (a `KGDataset`, a `Store` or the path of either), and then the actors serve any loader of that graph.
+        num_actors: By default one for each shard, or four for a whole graph, and at most the cluster's CPUs. Fewer
+            hold several shards each, and more take turns. With 0 each consumer does its own work, without Ray.
         actor_options: Passed to Ray's `.options()`: one dict for all actors, or a function from an actor's shards to
-            its dict. By default actors spread over the nodes, and reserve memory but no CPU.
+            its dict. For a whole graph the function gets `(actor number,)`. By default actors reserve memory but no
+            CPU, and spread over the nodes or, for a whole graph, prefer this one.
+        shards: Hold only this range of the shards, as one rank's own pool does.
+
+    Raises:
+        RuntimeError: If this process was forked from one that uses Ray, and `num_actors` is not 0.
     """
 
     def __init__(
-        self, triples: Source, num_actors: int | None = None, actor_options: ActorOptions | None = None
+        self,
+        triples: Any,
+        num_actors: int | None = None,
+        actor_options: ActorOptions | None = None,
+        *,
+        shards: range | None = None,
     ) -> None:
-        if not hasattr(triples, "_partition"):
-            raise TypeError(f"triples must be a PartitionedTripleSet or TableSamples, not {type(triples).__name__}")
-        self._start(triples, range(triples._n_shard), num_actors, actor_options)
-
-    @classmethod
-    def _for_shards(
-        cls, source: Source, shards: range, num_actors: int | None, actor_options: ActorOptions | None
-    ) -> PartitionPool:
-        """A pool for one rank, without the shards that it never asks for."""
-        pool = cls.__new__(cls)
-        pool._start(source, shards, num_actors, actor_options)
-        return pool
-
-    def _start(self, source: Source, shards: range, num_actors: int | None, options: ActorOptions | None) -> None:
         if num_actors is not None:
             num_actors = checks.integer("num_actors", num_actors)
-        if options is not None and not isinstance(options, Mapping) and not callable(options):
+        if actor_options is not None and not isinstance(actor_options, Mapping) and not callable(actor_options):
             raise TypeError(
                 "actor_options must be a dict of Ray's actor options, or a function from an actor's shards to one, "
-                f"not {type(options).__name__}"
+                f"not {type(actor_options).__name__}"
             )
-        self._source: Source | None = source
-        self._shards, self._closed = shards, False
-        self._partitions = {shard: source._partition(shard) for shard in shards}
+        self._source, self._n_entity = _source_of(triples)
+        self._shards = (shards or range(self._source.n_shard)) if self._source else None
+        self._closed, self._process = False, os.getpid()
+        self._partitions = {shard: self._source.partition(shard) for shard in self._shards or () if self._source}
         self._actors: ActorPool | None = None
-        self._stop: Callable[[], Any] | None = None
+        self._stop: Release | None = None
         if num_actors != 0:
-            self._actors, self._partitions = _start_actors(shards, self._partitions, num_actors, options or {}), {}
-            self._stop = on_release(self, self._actors.stop)
+            self._actors = _start_actors(self._shards, self._partitions, num_actors, actor_options or {})
+            self._stop = Release(self, self._actors.stop)
+            self._partitions = self._actors.store(self._partitions)
 
     @property
     def actors(self) -> list[Any]:
-        """Ray's handles."""
+        """Ray's handles of the actors."""
         return [member.handle for member in self._actors.members] if self._actors else []
 
-    def close(self) -> None:
+    def close(self, wait: bool = True) -> None:
+        """Stops the actors, if this object started them. Without `wait`, it returns before they have stopped."""
         self._closed = True
         if self._stop:
-            self._stop()
+            self._stop(wait)
+
+    def check_open(self) -> None:
+        """Raises a ValueError if the pool is closed, or a RuntimeError if its actors belong to a parent process."""
+        if self._closed:
+            raise ValueError("the pool is closed")
+        if self._actors and self._process != os.getpid():
+            raise RuntimeError(_FORKED)
+
+    def deploy(self, plan: Plan, writers: range) -> Deployment:
+        """Sends a loader's plan to the actors. `writers` are the shards that the loader will ask for."""
+        self.check_open()
+        self._check_holds(plan, writers)
+        shards, partitions = self._shards or writers, self._partitions
+        if plan.source is None:
+            shards, partitions = writers, {}
+        elif self._shards is None:
+            partitions = {shard: plan.source.partition(shard) for shard in shards}
+            partitions = self._actors.store(partitions) if self._actors else partitions
+        workers = ((shard, plan.worker(shard)) for shard in shards if shard in writers)
+        if self._actors is None:
+            return LocalDeployment(Assignment("", dict(workers), partitions))
+
+        from raykg_actors.nearby import PortableWork
+        from raykg_actors.pool import ActorDeployment
+
+        actors, assignment = self._actors, self._actors.assign(workers, partitions)
+        if plan.source is None and not actors.is_placed:
+            portable = PortableWork(assignment, list(plan.fields))
+        else:
+            fields = plan.portable_fields
+            parts = ((shard, plan.worker(shard, portable_only=True)) for shard in writers if fields)
+            portable = PortableWork(actors.assign(parts, {}), fields)
+        holdings = _deal(shards, len(actors.members)) if plan.source else None
+        return ActorDeployment(actors.members, holdings, assignment, portable)
+
+    def _check_holds(self, plan: Plan, writers: range) -> None:
+        if plan.source is None or self._shards is None:
+            holds = plan.n_entity == self._n_entity
+        else:
+            holds = plan.source is self._source or plan.source.fingerprint() == self._fingerprint
+        if not holds:
+            raise ValueError("the pool holds other data than the sampler's; start a pool on the sampler's triples")
+        if plan.source and self._shards and (writers.start < self._shards.start or writers.stop > self._shards.stop):
+            raise ValueError(f"the pool belongs to one rank and holds only shards {list(self._shards)}")
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, Any] | None:
+        return self._source.fingerprint() if self._source else None
 
     def __enter__(self) -> PartitionPool:
         return self
@@ -82,47 +139,49 @@ class PartitionPool:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_identity": self._identity, "_source": None, "_stop": None}
+        return {**vars(self), "_fingerprint": self._fingerprint, "_source": None, "_stop": None}
 
-    @cached_property
-    def _identity(self) -> dict[str, Any]:
-        assert self._source is not None, "a copy gets its identity when it is pickled"
-        return self._source._identity
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _process=-1 if ray_was_inherited() else os.getpid())
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise ValueError("the pool is closed")
+    def __repr__(self) -> str:
+        held = "a whole graph" if self._shards is None else f"{len(self._shards)} shards"
+        return f"<PartitionPool of {len(self.actors)} actors for {held}{', closed' * self._closed}>"
 
-    def _check_holds(self, source: Source, shards: range) -> None:
-        self._check_open()
-        if source is not self._source and source._identity != self._identity:
-            raise ValueError("the pool holds other data than the sampler's; start a pool on the sampler's triples")
-        if shards.start < self._shards.start or shards.stop > self._shards.stop:
-            raise ValueError(f"the pool belongs to one rank and holds only shards {list(self._shards)}")
 
-    def _deploy(self, job: Job) -> Deployment:
-        if self._actors:
-            return self._actors.deploy(job.plan, job.tables, job.extra)
-        return InlineDeployment(job.plan, self._partitions, job.tables, job.extra)
+def _source_of(triples: Any) -> tuple[ShardSource | None, int | None]:
+    """The shards to hold, or None for a whole graph; and the number of entities."""
+    source = getattr(triples, "by_shard", triples)
+    if callable(getattr(source, "partition", None)) and callable(getattr(source, "fingerprint", None)):
+        return source, source.n_entity
+    try:
+        return None, open_graph(triples).n_entity
+    except TypeError:
+        raise TypeError(
+            f"triples must be a PartitionedTripleSet or TableSamples, or a whole graph, not {type(triples).__name__}"
+        ) from None
 
 
 def _start_actors(
-    shards: range, partitions: Mapping[int, Any], num_actors: int | None, options: ActorOptions
+    shards: range | None, partitions: Mapping[int, Any], num_actors: int | None, options: ActorOptions
 ) -> ActorPool:
+    if ray_was_inherited():
+        raise RuntimeError(_FORKED)
+
     from raykg_actors.pool import ActorPool, check_options, cluster_cpus
 
     if isinstance(options, Mapping):
         check_options(options)  # before there is a Ray to wait for
     cpus = cluster_cpus()
-    holdings = _deal(shards, num_actors or max(min(len(shards), cpus), 1))
-    if isinstance(options, Mapping):
-        return ActorPool(holdings, partitions, [options] * len(holdings))
-    each = list(map(options, holdings))
+    num_actors = num_actors or max(min(len(shards) if shards else _ACTORS_FOR_A_GRAPH, cpus), 1)
+    holdings = _deal(shards or range(num_actors), num_actors)
+    each = [options if isinstance(options, Mapping) else options(held) for held in holdings]
     for held, chosen in zip(holdings, each):
         if not isinstance(chosen, Mapping):
             raise TypeError(f"actor_options must return a dict, and for shards {held} it returned {chosen!r}")
         check_options(chosen)
-    return ActorPool(holdings, partitions, each)
+    sizes = [sum(partitions[shard].nbytes for shard in held if shards) for held in holdings]
+    return ActorPool(each, sizes, prefers_this_node=shards is None)
 
 
 def _deal(shards: range, num_actors: int) -> list[tuple[int, ...]]:
@@ -131,9 +190,3 @@ def _deal(shards: range, num_actors: int) -> list[tuple[int, ...]]:
         return [(shards[actor % len(shards)],) for actor in range(num_actors)]
     book = build_partition_book(len(shards), 0, num_actors)
     return [tuple(shards[place] for place in book.ids_on(actor)) for actor in range(num_actors)]
-
-
-def on_release(owner: object, release: Callable[[], None]) -> Callable[[], Any]:
-    """Runs `release` once: when called, when `owner` is collected, or at exit. A forked child never runs it."""
-    process = os.getpid()
-    return weakref.finalize(owner, lambda: release() if os.getpid() == process else None)

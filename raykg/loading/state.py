@@ -15,18 +15,13 @@ class Position(NamedTuple):
     epoch: int
     step: int
 
-    def after(self, n_steps: int, epoch_length: int) -> Position:
-        """`n_steps` later, which is at most the end of this epoch."""
-        step = self.step + n_steps
-        return Position(self.epoch, step) if step < epoch_length else Position(self.epoch + 1, 0)
 
-
-def dump(position: Position, identity: Mapping[str, Any]) -> dict[str, Any]:
+def dump(position: Position, fingerprint: Mapping[str, Any]) -> dict[str, Any]:
     versions = {"format_version": FORMAT_VERSION, "stream_version": STREAM_VERSION}
-    return {**versions, **position._asdict(), "fingerprint": dict(identity)}
+    return {**versions, **position._asdict(), "fingerprint": dict(fingerprint)}
 
 
-def load(state: Mapping[str, Any], identity: Mapping[str, Any], epoch_length: int) -> Position:
+def load(state: Mapping[str, Any], fingerprint: Mapping[str, Any], epoch_length: int) -> Position:
     if not isinstance(state, Mapping):
         raise TypeError(f"state must be the dict that state_dict() returned, not {type(state).__name__}")
     for name, version in (("format_version", FORMAT_VERSION), ("stream_version", STREAM_VERSION)):
@@ -37,9 +32,9 @@ def load(state: Mapping[str, Any], identity: Mapping[str, Any], epoch_length: in
         raise ValueError(f"this is no loader's state: it lacks {', '.join(missing or ['a fingerprint'])}")
     saved = state["fingerprint"]
     differences = [
-        f"{name} was {saved.get(name)!r} and is {identity.get(name)!r}"
-        for name in {**identity, **saved}
-        if saved.get(name) != identity.get(name)
+        f"{name} was {saved.get(name)!r} and is {fingerprint.get(name)!r}"
+        for name in {**fingerprint, **saved}
+        if saved.get(name) != fingerprint.get(name)
     ]
     if differences:
         raise ValueError(

@@ -6,29 +6,33 @@ import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg.graph.deferred import PerTriple
+from raykg.batches.bess.columns import ExtraColumn, Masks, ReplacedSides, TripleRows, TripleWeights
+from raykg.batches.bess.filter import Filter
+from raykg.batches.bess.grid import SIDES, Grid
+from raykg.batches.bess.layout import BessLayout, BessStage
+from raykg.batches.bess.negatives import CandidateOrder, GlobalNegatives, NegativeMask, Negatives
+from raykg.batches.bess.picker import Picker
+from raykg.batches.bess.triples import Triples
+from raykg.batches.bess.values import TripleValues
+from raykg.batches.plan import Plan
+from raykg.caching import cached_property
 from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.kernels.frequency import frequency_weights
-from raykg.kernels.grid import SIDES, Grid
 from raykg.kernels.kernel import Array
-from raykg.kernels.permutation import permuted
-from raykg.kernels.positives import Picker, Picks, place
-from raykg.kernels.streams import Span, derive_key
-from raykg.loading.plans.job import Job
+from raykg.kernels.positives import place
 from raykg.samplers.filtered import FilteredNegativeSampler
-from raykg.samplers.indices import StepIndices
-from raykg.samplers.negative import LARGE_IMBALANCE, BuiltInNegativeSampler, ShardedNegativeSampler
-from raykg.samplers.triple_job import triple_job
-from raykg.samplers.user_code import UserCode
+from raykg.samplers.indices import Epoch, StepIndices
+from raykg.samplers.negative import LARGE_IMBALANCE, BuiltInNegativeSampler, DrawRule, ShardedNegativeSampler
+from raykg.samplers.step_rng import StepRng
+from raykg.samplers.user_code import UserCode, checked_picks
+from raykg_actors.plans import Run
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # These bring torch, which actors can do without.
     from raykg.collation.sample_list import SampleList
     from raykg.loading.loader import Loader
     from raykg.samplers.single_steps import SingleSteps, StepOrder
@@ -66,6 +70,7 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         *("triple_counts", "triple_offsets", "positive_per_partition", "partition_sample_size"),
     )
     _with_replacement = False
+    rng = StepRng()
 
     def __init__(
         self,
@@ -89,35 +94,38 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         self.weight_smoothing = checks.number("weight_smoothing", weight_smoothing)
         self.duplicate_batch = checks.flag("duplicate_batch", duplicate_batch)
         self.return_triple_idx = checks.flag("return_triple_idx", return_triple_idx)
-        self.n_shard, self.triple_partition_mode = triples._n_shard, triples.partition_mode
+        self.n_shard, self.triple_partition_mode = triples.sharding.n_shard, triples.partition_mode
         self.triple_counts, self.triple_offsets = triples.triple_counts, triples.triple_offsets
-        self.rng = np.random.default_rng(self.seed)
 
         self._grid = self._lay_out()
         self.positive_per_partition = self._grid.block_size // (2 if self.duplicate_batch else 1)
         self.partition_sample_size = self.positive_per_partition * self.batches_per_step
-        self._n_steps = -(-int(self.triple_counts.max()) // self.partition_sample_size)
-        length = None if self._with_replacement else self._n_steps * self.partition_sample_size
-        self._picker = Picker(self.triple_counts.ravel(), self.positive_per_partition, self.seed, length)
+        self._steps_to_cover = -(-int(self.triple_counts.max()) // self.partition_sample_size)
         self._check_data()
 
         self._known, self._drawing_sampler = None, negative_sampler
         if isinstance(negative_sampler, FilteredNegativeSampler):
-            self._known, self._drawing_sampler = negative_sampler._known_for(triples), negative_sampler.sampler
+            self._known, self._drawing_sampler = negative_sampler.known_for(triples), negative_sampler.sampler
         if isinstance(self._drawing_sampler, BuiltInNegativeSampler):
-            self._drawing_sampler._check_fits(triples, self._grid)
+            self._drawing_sampler.draw_rule.check_fits(len(triples), self._grid)
+            sharding = self._drawing_sampler.sharding
+            if sharding is not None and sharding.fingerprint != triples.sharding.fingerprint:
+                raise ValueError(
+                    f"the negative sampler's {sharding} is not the triples' {triples.sharding}, or has another seed; "
+                    "pass triples.sharding to it"
+                )
 
     def _lay_out(self) -> Grid:
         scheme = checks.choice("corruption_scheme", getattr(self.negative_sampler, "corruption_scheme", None), SIDES)
         n_blocks, copies = self.triple_counts.size // self.n_shard, 2 if self.duplicate_batch else 1
         multiple = copies * len(SIDES[scheme])
         grid = Grid(self.n_shard, n_blocks, -(-self.shard_bs // n_blocks) // multiple * multiple, scheme)
-        if grid.n_slots != self.shard_bs:
+        if grid.n_rows != self.shard_bs:
             remedy = f"with these settings, shard_bs should be a multiple of {n_blocks * multiple}"
-            if grid.n_slots == 0:
+            if grid.n_rows == 0:
                 raise ValueError(f"shard_bs={self.shard_bs} leaves no triple for each partition; {remedy}")
             warnings.warn(
-                f"each device gets {grid.n_slots} triples, not shard_bs={self.shard_bs}; {remedy}", stacklevel=3
+                f"each device gets {grid.n_rows} triples, not shard_bs={self.shard_bs}; {remedy}", stacklevel=3
             )
         return grid
 
@@ -155,20 +163,26 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         """
 
     def __len__(self) -> int:
-        """The positions in an epoch: the largest partition, padded to whole steps."""
-        return self._n_steps * self.partition_sample_size
+        """The positions in an epoch: the largest partition, padded to whole steps. An override changes that."""
+        return self._steps_to_cover * self.partition_sample_size
 
     def __getitem__(self, idx: Sequence[int]) -> SampleList:
         """The batch for one list from `get_dataloader_sampler`, or for a plain list, whose contents key the draws."""
         if isinstance(idx, int) and not 0 <= idx < len(self):
             raise IndexError(f"idx must be below {len(self)}, not {idx}")
-        return self._single_steps.batch(StepIndices.of(idx))
+        idx, n_steps = StepIndices.of(idx), self._epoch.n_steps
+        if idx.step >= n_steps:
+            raise IndexError(f"idx is step {idx.step}, but an epoch has {n_steps}; is it another sampler's?")
+        user_results = self._user_code.step(idx) if self._user_code else {}
+        if idx.plain and not self._overrides_picks:
+            user_results.update(checked_picks(self, self.sample_triples(idx))[1])
+        return self._single_steps.batch(idx, user_results)
 
     def get_dataloader_sampler(self, shuffle: bool) -> StepOrder:
         """A torch Sampler of index lists, for `DataLoader(self, batch_size=None, sampler=...)`."""
         from raykg.samplers.single_steps import StepOrder
 
-        return StepOrder(self, shuffle)
+        return StepOrder(self._epoch, shuffle)
 
     def get_dataloader(
         self,
@@ -192,44 +206,74 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
     def worker_init_fn(worker_id: int) -> None:
         """For a torch DataLoader. There is nothing to seed: a batch does not depend on the worker that makes it."""
 
-    def _indices(self, epoch: int, step: int, shuffle: bool) -> StepIndices:
-        first, size = step * self.partition_sample_size, self.partition_sample_size
-        if not shuffle:
-            return StepIndices(range(first, first + size), epoch, step, shuffle)
-        key = derive_key("positions", self.seed, epoch)
-        positions = permuted(key, np.zeros(1), self._n_steps * size, first, size)
-        return StepIndices(positions[0].tolist(), epoch, step, shuffle)
+    def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
+        """Returns what a loader needs to make these `fields`, or all of them, in a `layout`.
 
-    def _pick(self, idx: StepIndices) -> dict[str, Array]:
-        """The built-in choice of triples, as `sample_triples` returns it."""
-        counts, shape = self._picker.counts, (self.batches_per_step, *self.triple_counts.shape, -1)
-        picks: Picks
-        if idx.plain and not self._with_replacement:
-            positions = checks.ids("idx", idx, (self.partition_sample_size,), len(self))
-            picks = place(np.tile(positions, len(counts)), counts, self.positive_per_partition)
-        else:
-            span = Span(idx.epoch, idx.step, 1, idx.shuffle, {}, self.batches_per_step)
-            picks = self._picker.pick(span, np.arange(len(counts)))
-        # Rows are int32, and wrap past 2^31 triples; their places within a partition do not.
-        offsets = self.triple_offsets.reshape(-1, 1)
-        rows = np.where(counts[:, None] > 0, offsets + (picks.rows - offsets.astype(np.int32)), 0)
-        masks = {} if self._with_replacement else {"triple_mask": picks.real.reshape(shape)}
-        return {"sample_idx": rows.reshape(shape), **masks}
+        Raises:
+            TypeError: If a subclass overrides a method that a loader's actors would not call.
+        """
+        for name in ("__getitem__", "get_dataloader_sampler"):
+            if getattr(type(self), name) is not getattr(ShardedBatchSampler, name) or name in vars(self):
+                raise TypeError(
+                    f"a Loader's actors make batches without calling {type(self).__name__}.{name}. Override "
+                    "sample_triples or batch_stages instead, change the batches as they arrive, or use a torch "
+                    "DataLoader(sampler, batch_size=None, sampler=sampler.get_dataloader_sampler(shuffle))"
+                )
+        return self._plan(layout == "global", fields)
 
-    # The rest is what a loader asks of a sampler.
+    def batch_stages(self, layout: BessLayout) -> list[BessStage]:
+        """Returns the stages that fill a batch, in the order of their fields. Override it to add your own."""
+        triples, user_code = self.partitioned_triple_set, self._user_code
+        masks = [] if self._with_replacement else ["triple_mask"]
+        stages: list[BessStage] = [
+            Triples(triples.dummy, self._entities if layout.is_global else None),
+            *(ExtraColumn(name, TripleValues([column])) for name, column in triples.extra.items()),
+            Masks(tuple(user_code.masks if user_code and self._overrides_picks else masks)),
+        ]
+        if self.return_triple_idx:
+            stages.append(TripleRows())
+        if self.hrt_freq_weighting:
+            stages.append(TripleWeights(triples.by_shard, self.weight_smoothing, self.shard_bs))
+        if layout.is_global:
+            stages.append(ReplacedSides())
+        return [*stages, *self._negative_stages(layout)]
 
-    @property
-    def _source(self) -> PartitionedTripleSet:
-        return self.partitioned_triple_set
+    def _negative_stages(self, layout: BessLayout) -> list[BessStage]:
+        rule, negatives = self._draw_rule, self._drawing_sampler
+        draws: Any = rule.draws if rule else self._user_code and self._user_code.draws
+        if draws is None:
+            return []
+        details, on_gather = rule and rule.values(self._grid), getattr(negatives, "mask_on_gather", False)
+        stages: list[BessStage] = [
+            GlobalNegatives(draws, details, self._entities) if layout.is_global else Negatives(draws, details)
+        ]
+        if self._known:
+            stages.append(Filter(draws, details, on_gather and not layout.is_global, self._known))
+        elif draws.masked:
+            stages.append(NegativeMask(draws, details, on_gather and not layout.is_global))
+        if getattr(negatives, "return_sort_idx", False):
+            stages.append(CandidateOrder(draws, details))
+        return stages
 
-    def _job(self, layout: str, fields: tuple[str, ...] | None) -> Job:
-        return triple_job(self, layout, fields)
+    def _plan(self, is_global: bool, fields: tuple[str, ...] | None) -> Plan:
+        triples = self.partitioned_triple_set.by_shard
+        layout = BessLayout(
+            is_global=is_global,
+            mode=triples.mode,
+            grid=self._grid,
+            picker=self._picker,
+            copies=2 if self.duplicate_batch else 1,
+            n_shard=self.n_shard,
+            n_steps=self._epoch.n_steps,
+            batches_per_step=self.batches_per_step,
+            sharding_digest=triples.sharding.fingerprint,
+            local_sampling=bool(self.negative_sampler.local_sampling),
+        )
+        stages = self.batch_stages(layout)
+        return Plan(layout, stages, triples, triples.n_entity, self._settings, _advice, fields, self._user_code)
 
-    def _shrinking_advice(self) -> str:
-        return "Lower batches_per_step, shard_bs or the number of negatives"
-
-    def _identity(self) -> dict[str, Any]:
-        negatives, built_in = self._drawing_sampler, self._built_in_negatives
+    def _settings(self) -> dict[str, Any]:
+        negatives, n_steps = self._drawing_sampler, self._epoch.n_steps
         return {
             "sampler": "random" if self._with_replacement else "rigid",
             **{name: getattr(self, name) for name in _SETTINGS},
@@ -237,10 +281,51 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
             "local_sampling": bool(negatives.local_sampling),
             "flat_negative_format": bool(negatives.flat_negative_format),
             "negative sampler's seed": int(negatives.seed),
-            **(built_in._identity(self.partitioned_triple_set) if built_in else {}),
-            "known triples": self._known and self._known.fingerprint(),
+            **(self._draw_rule.fingerprint(self.partitioned_triple_set.by_shard) if self._draw_rule else {}),
+            "known triples": None,  # unless a filter says otherwise
             "your sampling code": self._user_code and self._user_code.fingerprint,
+            **({} if n_steps == self._steps_to_cover else {"steps in an epoch": n_steps}),
         }
+
+    @cached_property
+    def _entities(self) -> Array:
+        sharding = self.partitioned_triple_set.sharding
+        if sharding.shard_counts.all():
+            return sharding.shard_and_idx_to_entity
+        # A shard without entities has only padding ids, but even a masked id must be safe to look up.
+        return checks.frozen(np.minimum(sharding.shard_and_idx_to_entity, sharding.n_entity - 1))
+
+    # What follows is worked out on first use, since a subclass may set its own attributes after super().__init__.
+
+    @cached_property
+    def _epoch(self) -> Epoch:
+        size = None if self._with_replacement else self.partition_sample_size
+        length = checks.integer(f"len({type(self).__name__})", len(self), 1, checks.MAX_ID)
+        if length % (size or 1):
+            raise ValueError(
+                f"{type(self).__name__}.__len__ gives the positions in an epoch, so it must be a multiple of "
+                f"partition_sample_size, {size}, and {length} is not"
+            )
+        return Epoch(length // (size or 1), size, self.seed)
+
+    @cached_property
+    def _picker(self) -> Picker:
+        length = self._epoch.step_size and self._epoch.n_steps * self._epoch.step_size
+        return Picker(self.triple_counts.ravel(), self.positive_per_partition, self.batches_per_step, self.seed, length)
+
+    def _pick(self, idx: StepIndices) -> dict[str, Array]:
+        """The built-in choice of triples, as `sample_triples` returns it."""
+        counts, shape = self._picker.counts, (self.batches_per_step, *self.triple_counts.shape, -1)
+        if idx.plain and not self._with_replacement:
+            positions = checks.ids("idx", idx, (self.partition_sample_size,), len(self))
+            picks = place(np.tile(positions, len(counts)), counts, self.positive_per_partition)
+        else:
+            picks = self._picker.pick(Run(idx.epoch, idx.step, 1, idx.shuffle), np.arange(len(counts)))
+        # Rows are int32, and wrap past 2^31 triples; their places within a partition do not.
+        offsets = self.triple_offsets.reshape(-1, 1)
+        rows = np.where(counts[:, None] > 0, offsets + (picks.rows - offsets.astype(np.int32)), 0)
+        masks = {} if self._with_replacement else {"triple_mask": picks.real.reshape(shape)}
+        return {"sample_idx": rows.reshape(shape), **masks}
 
     @property
     def _overrides_picks(self) -> bool:
@@ -248,33 +333,24 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         return getattr(self.sample_triples, "__func__", None) not in built_in
 
     @property
-    def _built_in_negatives(self) -> BuiltInNegativeSampler | None:
+    def _draw_rule(self) -> DrawRule | None:
+        """None if the negatives come from a user's `__call__`."""
         negatives = self._drawing_sampler
-        is_plain = type(negatives).__call__ is BuiltInNegativeSampler.__call__
-        return negatives if isinstance(negatives, BuiltInNegativeSampler) and is_plain else None
+        is_unchanged = type(negatives).__call__ is BuiltInNegativeSampler.__call__
+        return negatives.draw_rule if isinstance(negatives, BuiltInNegativeSampler) and is_unchanged else None
 
     @cached_property
     def _user_code(self) -> UserCode | None:
-        # Not at construction, since a subclass may set its own attributes after calling super().__init__.
-        negatives = None if self._built_in_negatives else self._drawing_sampler
+        negatives = None if self._draw_rule else self._drawing_sampler
         if not self._overrides_picks and negatives is None:
             return None
-        return UserCode(self, self._overrides_picks, negatives)
-
-    def _mask_names(self) -> list[str]:
-        if self._overrides_picks and self._user_code:
-            return self._user_code.masks
-        return [] if self._with_replacement else ["triple_mask"]
-
-    @cached_property
-    def _weights(self) -> PerTriple:
-        return frequency_weights(self.partitioned_triple_set, self.weight_smoothing)
+        return UserCode(self, self._without_data, self._epoch, self._grid, self._overrides_picks, negatives)
 
     @cached_property
     def _single_steps(self) -> SingleSteps:
         from raykg.samplers.single_steps import SingleSteps
 
-        return SingleSteps(self)
+        return SingleSteps(self._plan(False, None))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_single_steps", "_user_code")}
@@ -282,13 +358,17 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
     def _without_data(self) -> ShardedBatchSampler:
         """A copy that can still run `sample_triples`, for a loader's handle."""
         light = copy.copy(self)
-        for name in ("partitioned_triple_set", "negative_sampler", "_drawing_sampler", "_known", "_weights"):
+        for name in ("partitioned_triple_set", "negative_sampler", "_drawing_sampler", "_known", "_entities"):
             vars(light).pop(name, None)
         light.negative_sampler = ShardedNegativeSampler()
         for negatives in (self._drawing_sampler, self.negative_sampler):
             found = {name: getattr(negatives, name, None) for name in dir(negatives) if not name.startswith("_")}
             vars(light.negative_sampler).update({name: value for name, value in found.items() if np.isscalar(value)})
         return light
+
+
+def _advice() -> str:
+    return "Lower batches_per_step, shard_bs or the number of negatives"
 
 
 class RigidShardedBatchSampler(ShardedBatchSampler):
@@ -307,11 +387,8 @@ class RandomShardedBatchSampler(ShardedBatchSampler):
     _with_replacement = True
 
     def __len__(self) -> int:
-        """The steps in an epoch."""
-        return self._n_steps
+        """The number of steps in an epoch. An override sets it."""
+        return self._steps_to_cover
 
     def sample_triples(self, idx: Sequence[int]) -> dict[str, NDArray[Any]]:
         return self._pick(StepIndices.of(idx))
-
-    def _indices(self, epoch: int, step: int, shuffle: bool) -> StepIndices:
-        return StepIndices([step], epoch, step, shuffle)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from raykg import checks
-from raykg.graph.deferred import LazyRows, PerTriple, checked_rows, map_rows
+from raykg.batches.bess.draws import CandidateDraws
+from raykg.batches.bess.grid import SIDES
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.sharding import Sharding
-from raykg.kernels.candidates import NO_CANDIDATE, CandidateDraws, longest_run, order_by_shard, spread
-from raykg.kernels.grid import SIDES
+from raykg.kernels.candidates import NO_CANDIDATE, longest_run, spread
 from raykg.kernels.kernel import Array
-from raykg.loading.plans.job import sharding_tables
-from raykg.samplers.negative import BuiltInNegativeSampler
+from raykg.samplers.negative import BuiltInNegativeSampler, DrawRule
+from raykg.store.lazy_rows import LazyRows, PerTriple, checked_rows, map_rows
 
 
 class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
@@ -29,8 +29,6 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
         mask_on_gather: Give `negative_mask` the axes of `negative`, for masking before the exchange between devices.
         return_sort_idx: Add `negative_sort_idx`, the stable order that sorts each triple's candidates by shard.
     """
-
-    _about_stand_in = NO_CANDIDATE
 
     def __init__(
         self,
@@ -59,19 +57,16 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
         width = max(_width(rows, sharding) for rows in lists)
         lists = [map_rows(partial(_widened, n_candidates), rows) for rows in lists]
         lists = [rows if len(rows) == n_rows else np.broadcast_to(rows, (n_rows, n_candidates)) for rows in lists]
-        self.flat_negative_format = flat = n_rows == 1
-        self._draws = CandidateDraws(width, flat, True, not flat, n_candidates)
-        if flat:
+        self.flat_negative_format = n_rows == 1
+        tables = sharding.entity_to_shard, sharding.entity_to_idx
+        if self.flat_negative_format:
             shared = np.concatenate([np.asarray(rows) for rows in lists])
-            self._fingerprint = digest(shared)
-            ids, usable = spread(shared, sharding.entity_to_shard, sharding.entity_to_idx, sharding.n_shard, width)
-            self._tables = {"candidates": ids, "candidate_mask": usable}
-            if return_sort_idx:
-                self._tables["candidate_order"] = order_by_shard(shared, sharding.entity_to_shard)
+            by_shard = spread(shared, *tables, sharding.n_shard, width)
+            draws = CandidateDraws(width, True, True, n_candidates, *tables, shared, by_shard)
+            self.draw_rule = DrawRule(draws, data_digest=digest(shared))
         else:
-            self._fingerprint = digest(None)
-            self._about = dict(zip(sides, lists))
-            self._tables = sharding_tables(sharding)
+            draws = CandidateDraws(width, False, True, n_candidates, *tables, None, None)
+            self.draw_rule = DrawRule(draws, dict(zip(sides, lists)), NO_CANDIDATE, digest(None))
 
 
 def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> PerTriple:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg.graph.partition import HEAD, TAIL
+from raykg.batches.bess.grid import SIDES
+from raykg.graph.known import KnownTriples
+from raykg.graph.partition import HEAD, TAIL, other_end
 from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.graph.queries import KnownTriples
-from raykg.kernels.grid import SIDES
 from raykg.samplers.negative import PlaceholderNegativeSampler, ShardedNegativeSampler
 
 
@@ -43,8 +43,9 @@ class FilteredNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
     def __call__(self, sample_idx: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
         raise TypeError("a FilteredNegativeSampler needs the actors' index, so it must be the outermost sampler")
 
-    def _known_for(self, triples: PartitionedTripleSet) -> KnownTriples:
-        kept = [HEAD + TAIL - side for side in SIDES[self.corruption_scheme]]
+    def known_for(self, triples: PartitionedTripleSet) -> KnownTriples:
+        """Returns the known triples, partitioned for the actors that sample `triples`."""
+        kept = [other_end(side) for side in SIDES[self.corruption_scheme]]
         if {"head": HEAD, "tail": TAIL}.get(triples.dummy) in kept:
             raise ValueError(
                 f"these queries have no {triples.dummy}, so corruption_scheme {self.corruption_scheme!r} leaves no "

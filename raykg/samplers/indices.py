@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import List
+from typing import List, NamedTuple
 
 import numpy as np
 
 from raykg.graph.digest import digest
+from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
 
 
@@ -29,3 +30,22 @@ class StepIndices(List[int]):
         if positions.dtype.kind not in "iu":
             raise TypeError(f"idx must be a list of integer positions, not of {positions.dtype}")
         return cls(positions.tolist(), -abs(derive_key(digest(positions.astype(np.int64)))) - 1, 0, False, plain=True)
+
+
+class Epoch(NamedTuple):
+    """How a sampler's epoch is cut into steps."""
+
+    n_steps: int
+    step_size: int | None
+    """The positions in a step's list. None if the list is only the step's number."""
+    seed: int
+
+    def indices(self, epoch: int, step: int, shuffle: bool) -> StepIndices:
+        size = self.step_size
+        if size is None:
+            return StepIndices([step], epoch, step, shuffle)
+        if not shuffle:
+            return StepIndices(range(step * size, (step + 1) * size), epoch, step, shuffle)
+        key = derive_key("positions", self.seed, epoch)
+        positions = permuted(key, np.zeros(1), self.n_steps * size, step * size, size)
+        return StepIndices(positions[0].tolist(), epoch, step, shuffle)

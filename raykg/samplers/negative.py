@@ -5,22 +5,25 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg.graph.deferred import PerTriple, checked_rows, map_rows
+from raykg.batches.bess.draws import Draws, Region, UniformDraws, WeightedDraws
+from raykg.batches.bess.grid import SIDES, Grid, as_slice
+from raykg.batches.bess.values import TripleValues
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.sharding import Sharding
-from raykg.kernels.grid import SIDES, Grid, as_slice
+from raykg.graph.shards import ShardedTriples
 from raykg.kernels.kernel import Array
-from raykg.kernels.negatives import Box, Draws, UniformDraws
-from raykg.kernels.streams import Span
-from raykg.kernels.weighted import WeightedDraws, alias_tables
+from raykg.kernels.weighted import alias_table
+from raykg.samplers.step_rng import StepRng
+from raykg.store.lazy_rows import PerTriple, checked_rows, map_rows
+from raykg_actors.plans import Run
 
 # Each shard, or partition, gets an equal share of the draws. Beyond this ratio of sizes, that is worth a warning.
 LARGE_IMBALANCE = 2.0
@@ -40,8 +43,8 @@ class ShardedNegativeSampler:
     """Whether a device's triples share their negatives."""
     seed: int = 0
     """For the negatives. The batch sampler has its own."""
-    rng: np.random.Generator
-    """Keyed anew from (seed, epoch, step) before each call."""
+    rng = StepRng()
+    """A NumPy generator, keyed anew from (seed, epoch, step) for each step. So is that of any sampler that it calls."""
 
     def __call__(self, sample_idx: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
         """One step's negatives. It runs in the consumer, on every rank, so its only randomness must be `self.rng`.
@@ -57,6 +60,38 @@ class ShardedNegativeSampler:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, sample_idx)")
 
 
+class DrawRule(NamedTuple):
+    """What a built-in sampler draws, in the form that actors run."""
+
+    draws: Draws | None = None
+    details: Mapping[int, PerTriple] = {}
+    """[triple, ...] for each of HEAD and TAIL, if the draws depend on the triple."""
+    filler: int = 0
+    """The details of a row that has no triple."""
+    data_digest: str = digest()
+    """Of the arrays that the user gave, but for those in `details`."""
+
+    def values(self, grid: Grid) -> TripleValues | None:
+        return TripleValues([self.details[side] for side in grid.sides], self.filler) if self.details else None
+
+    def check_fits(self, n_triple: int, grid: Grid) -> None:
+        if self.draws is not None:
+            per_shard = grid.n_shard * grid.negative_rows(self.draws.flat) * self.draws.n_negative
+            checks.integer("the number of negatives that a shard supplies for one batch", per_shard, 1, 2**32)
+        for rows in self.details.values():
+            if len(rows) != n_triple:
+                raise ValueError(
+                    f"the negative sampler has rows for {len(rows)} triples, but the set has {n_triple}; "
+                    "give it the types or candidates of the partitioned set that is being sampled"
+                )
+
+    def fingerprint(self, triples: ShardedTriples) -> dict[str, Any]:
+        # Shard by shard, so that rows in a store need not come together in one process.
+        rows = [triples.summarise(digest, values) for values in self.details.values()]
+        data = digest(np.array(self.data_digest, "S"), np.array(rows, "S")) if rows else self.data_digest
+        return {"n_negative": self.draws and self.draws.n_negative, "negative sampler's data": data}
+
+
 class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
     """One that actors run in kernels. Calling it, as a subclass may, draws the same way from `self.rng`."""
 
@@ -66,66 +101,34 @@ class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
     )
     sharding: Sharding | None = None
     """The one that it draws from. None if it draws nothing."""
-    _draws: Draws | None = None
-    _tables: Mapping[str, Array] = {}
-    _about: Mapping[int, PerTriple] = {}
-    """[triple, ...] for each of HEAD and TAIL that the scheme replaces, if the draws depend on the triple."""
-    _about_stand_in = 0
-    _fingerprint = digest()
-    """Of the arrays that the user gave, but for those in `_about`."""
+    draw_rule = DrawRule()
 
     def __init__(self, corruption_scheme: str, seed: int) -> None:
         self.corruption_scheme = checks.choice("corruption_scheme", corruption_scheme, SIDES)
         self.seed = checks.integer("seed", seed)
-        self.rng = np.random.default_rng(self.seed)
 
     def __call__(self, sample_idx: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
-        if self._draws is None:
+        draws, details = self.draw_rule.draws, self.draw_rule.details
+        if draws is None:
             return {}
         n_batches, n_shard, block_size = *sample_idx.shape[:2], sample_idx.shape[-1]
         grid = Grid(n_shard, sample_idx[0, 0].size // block_size, block_size, self.corruption_scheme)
-        span = Span(int(self.rng.integers(2**63)), 0, 1, False, {}, n_batches)
-        everyone = range(n_shard)
-        whole = Box(span, grid, everyone, everyone, range(grid.negative_rows(self._draws.flat)))
-        ids = whole.empty(self._draws.n_negative)
+        run, everyone = Run(int(self.rng.integers(2**63)), 0, 1, False), range(n_shard)
+        whole = Region(run, n_batches, grid, everyone, everyone, range(grid.negative_rows(draws.flat)))
+        ids = whole.empty(draws.n_negative)
         usable = np.ones(ids.shape, bool)
         for shard in everyone:
             alone = range(shard, shard + 1)
-            box = whole._replace(sources=alone) if self.local_sampling else whole._replace(targets=alone)
-            if self._about:
-                about = self._about_of(sample_idx[:, shard].reshape(n_batches, -1))
-                box = box._replace(about=about[:, np.arange(grid.n_slots), grid.side_of_slot])
-            region = slice(None), as_slice(box.sources), as_slice(box.targets)
-            found = self._draws.fill(ids[region], box, self._tables)
-            usable[region] = True if found is None else found
+            region = whole._replace(sources=alone) if self.local_sampling else whole._replace(targets=alone)
+            if details:
+                rows = sample_idx[:, shard].reshape(n_batches, -1)
+                by_side = np.stack([details[side][rows] for side in grid.sides], axis=2)
+                region = region._replace(details=by_side[:, np.arange(grid.n_rows), grid.side_of_row])
+            part = slice(None), as_slice(region.sources), as_slice(region.targets)
+            found = draws.fill(ids[part], region)
+            usable[part] = True if found is None else found
         mask = usable.transpose((0, 1, 3, 2, 4) if self.local_sampling else (0, 2, 3, 1, 4))
-        return {"negative_entities": ids, **({"negative_mask": mask} if self._draws.masked else {})}
-
-    def _about_of(self, rows: Array) -> Array:
-        """The axes of `rows`, then [side, ...]."""
-        return np.stack([self._about[side][rows] for side in SIDES[self.corruption_scheme]], axis=rows.ndim)
-
-    def _check_fits(self, triples: PartitionedTripleSet, grid: Grid) -> None:
-        if self._draws is not None:
-            per_shard = grid.n_shard * grid.negative_rows(self._draws.flat) * self._draws.n_negative
-            checks.integer("the number of negatives that a shard supplies for one batch", per_shard, 1, 2**32)
-        if self.sharding is not None and self.sharding.fingerprint != triples.sharding.fingerprint:
-            raise ValueError(
-                f"the negative sampler's {self.sharding} is not the triples' {triples.sharding}, or has another seed; "
-                "pass triples.sharding to it"
-            )
-        for about in self._about.values():
-            if len(about) != len(triples):
-                raise ValueError(
-                    f"the negative sampler has rows for {len(about)} triples, but the set has {len(triples)}; "
-                    "give it the types or candidates of the partitioned set that is being sampled"
-                )
-
-    def _identity(self, triples: PartitionedTripleSet) -> dict[str, Any]:
-        # Shard by shard, so that rows in a store need not come together in one process.
-        rows = [triples._summarise(digest, about) for about in self._about.values()]
-        data = digest(np.array(self._fingerprint, "S"), np.array(rows, "S")) if rows else self._fingerprint
-        return {"n_negative": self._draws and self._draws.n_negative, "negative sampler's data": data}
+        return {"negative_entities": ids, **({"negative_mask": mask} if draws.masked else {})}
 
 
 class PlaceholderNegativeSampler(BuiltInNegativeSampler):
@@ -151,11 +154,10 @@ class _DrawingSampler(BuiltInNegativeSampler):
         self.local_sampling = checks.flag("local_sampling", local_sampling)
         self.flat_negative_format = checks.flag("flat_negative_format", flat)
 
-    def _draw_from(self, kind: type[UniformDraws], counts: Array, lows: Array | int = 0) -> None:
+    def _uniform(self, counts: Array, lows: Array | int = 0) -> UniformDraws:
         """`counts` and `lows` are [shard, range]."""
         lows, counts = np.where(counts > 0, lows, 0).astype(np.int32), counts.astype(np.int32)
-        flat, masked = self.flat_negative_format, not counts.all()
-        self._draws = kind(self.n_negative, flat, masked, bool(self._about), self.seed, lows, counts)
+        return UniformDraws(self.n_negative, self.flat_negative_format, not counts.all(), self.seed, lows, counts)
 
 
 class RandomShardedNegativeSampler(_DrawingSampler):
@@ -171,7 +173,7 @@ class RandomShardedNegativeSampler(_DrawingSampler):
         flat_negative_format: bool = False,
     ) -> None:
         super().__init__(n_negative, sharding, seed, corruption_scheme, local_sampling, flat_negative_format)
-        self._draw_from(UniformDraws, sharding.shard_counts[:, None])
+        self.draw_rule = DrawRule(self._uniform(sharding.shard_counts[:, None]))
         _warn_of_imbalance(sharding.shard_counts, "number of entities")
 
 
@@ -198,9 +200,8 @@ class TypeBasedShardedNegativeSampler(_DrawingSampler):
             raise ValueError("triple_types is None; a partitioned set has types only if its dataset has type_offsets")
         types = checked_rows("triple_types", triple_types, ("triple", 2), counts.shape[1])
         narrow = np.min_scalar_type(counts.shape[1])
-        self._about = {side: map_rows(partial(_column, at, narrow), types) for at, side in enumerate((HEAD, TAIL))}
-        self._draw_from(UniformDraws, counts, offsets)
-        self._fingerprint = digest(counts)
+        details = {side: map_rows(partial(_column, at, narrow), types) for at, side in enumerate((HEAD, TAIL))}
+        self.draw_rule = DrawRule(self._uniform(counts, offsets), details, data_digest=digest(counts))
 
 
 class WeightedShardedNegativeSampler(_DrawingSampler):
@@ -231,11 +232,14 @@ class WeightedShardedNegativeSampler(_DrawingSampler):
         if not weights.any():
             raise ValueError("entity_weights are all zero, so there is nothing to draw")
         relative = weights / weights.max()
-        # As float32, since the last bits of a power differ between builds of NumPy.
-        self._fingerprint = digest(relative.astype(np.float32))
         totals = np.bincount(sharding.entity_to_shard, relative, sharding.n_shard)
-        self._tables = {"aliases": alias_tables(weights, sharding)}
-        self._draw_from(WeightedDraws, np.where(totals > 0, sharding.shard_counts, 0)[:, None])
+        aliases = np.zeros((*sharding.shard_and_idx_to_entity.shape, 2), np.int32)
+        for table, entities, count in zip(aliases, sharding.shard_and_idx_to_entity, sharding.shard_counts):
+            table[:count] = alias_table(weights[entities[:count]])
+        uniform = self._uniform(np.where(totals > 0, sharding.shard_counts, 0)[:, None])
+        draws = WeightedDraws(**vars(uniform), aliases=checks.frozen(aliases))
+        # As float32, since the last bits of a power differ between builds of NumPy.
+        self.draw_rule = DrawRule(draws, data_digest=digest(relative.astype(np.float32)))
         _warn_of_imbalance(totals, "total weight")
 
 
@@ -244,7 +248,7 @@ def degree_weights(triples: PartitionedTripleSet, power: float = 0.75) -> NDArra
     checks.instance("triples", triples, PartitionedTripleSet)
     power = checks.number("power", power, -np.inf)
     columns = [column for column, name in ((HEAD, "head"), (TAIL, "tail")) if name != triples.dummy]
-    degree = sum(map(triples._degrees, columns), np.zeros(1, np.int64))
+    degree = sum(map(triples.by_shard.degrees, columns), np.zeros(1, np.int64))
     return np.where(degree > 0, np.maximum(degree, 1) ** power, 0.0)
 
 

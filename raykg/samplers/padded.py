@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from raykg import checks
+from raykg.batches.layout import TALLY
+from raykg.batches.padded.choosing import SAMPLE_MASK, ChooseSamples, SampleMask
+from raykg.batches.padded.layout import WIDTHS, PaddedLayout
 from raykg.batches.padded.schedule import Schedule, Widths
-from raykg.batches.padded.source import Column, SampleSource
-from raykg.loading.plans.job import Job, Source, select_fields
-from raykg.loading.plans.padded import ADDED_FIELDS, LENGTHS, SAMPLE_MASK, PaddedPlan
+from raykg.batches.padded.source import SampleSource
+from raykg.batches.plan import Plan
 
 
 class PaddedBatchSampler(checks.FixedSettings):
@@ -46,7 +48,7 @@ class PaddedBatchSampler(checks.FixedSettings):
     ) -> None:
         if not isinstance(source, SampleSource):
             raise TypeError(f"source must be AnswerLists, TripleText or TableSamples, not {type(source).__name__}")
-        if taken := source._columns.keys() & ADDED_FIELDS:
+        if taken := source.dtypes.keys() & {SAMPLE_MASK, WIDTHS, TALLY}:
             raise ValueError(f"source has a field named {min(taken)!r}, which is taken; rename that column")
         self.source = source
         self.shard_bs = checks.integer("shard_bs", shard_bs, 1)
@@ -56,7 +58,7 @@ class PaddedBatchSampler(checks.FixedSettings):
         self._widths = Widths(*checks.length_limits(min_length, max_length), _checked_buckets(buckets))
         self.min_length, self.max_length, self.buckets = min_length, max_length, self._widths.buckets or None
 
-        by_shard, per_step = source._lengths, self.shard_bs * self.batches_per_step
+        by_shard, per_step = source.lengths, self.shard_bs * self.batches_per_step
         counts = np.array([lengths.shape[1] for lengths in by_shard], np.int64)
         if not counts.any():
             raise ValueError("source has no samples")
@@ -70,14 +72,14 @@ class PaddedBatchSampler(checks.FixedSettings):
         group, place = np.unravel_index(self._lengths[:, :-1].argmax(), self._lengths[:, :-1].shape)
         counts = self._schedule.counts
         shard = int(np.searchsorted(counts.cumsum(), place, side="right"))
-        field = next(name for name, column in self.source._columns.items() if column.group == group)
-        sample = self.source._describe(shard, int(place - counts[:shard].sum()))
+        field = next(name for name, its_group in self.source.groups.items() if its_group == group)
+        sample = self.source.describe(shard, int(place - counts[:shard].sum()))
         return f"{sample}, whose {field!r} has length {self._lengths[group, place]:,}"
 
     def _check_lengths(self, longest: int) -> None:
         min_length, max_length, buckets = self._widths.min_length, self._widths.max_length, self._widths.buckets
         if max_length is not None and longest > max_length:
-            self.source._check_cut(max_length, self._name_longest)
+            self.source.check_cut(max_length, self._name_longest)
         if buckets and min_length > buckets[-1]:
             raise ValueError(f"min_length must be at most the largest of buckets, {buckets[-1]}, not {min_length}")
         if buckets and self._widths.cut(np.array(longest)) > buckets[-1]:
@@ -87,51 +89,47 @@ class PaddedBatchSampler(checks.FixedSettings):
             )
 
     def __len__(self) -> int:
-        """The steps in an epoch."""
+        """The number of steps in an epoch."""
         return self._schedule.n_steps
 
-    # The rest is what a loader asks of a sampler.
-
-    @property
-    def _source(self) -> Source:
-        source: Source = self.source._source
-        return source
-
-    def _job(self, layout: str, fields: tuple[str, ...] | None) -> Job:
+    def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
+        """Returns what a loader needs to make these `fields`, or all of them."""
+        if type(self).__len__ is not PaddedBatchSampler.__len__ or hasattr(self, "__getitem__"):
+            raise TypeError(
+                f"actors make padded batches without calling {type(self).__name__}'s __len__ or __getitem__. "
+                "Change the source instead, or the batches after the loader has served them"
+            )
         source, lengths = self.source, self._lengths[:, :-1]
-        columns = {**source._columns, SAMPLE_MASK: Column("bool")}
-        columns = {name: columns[name] for name in select_fields(columns, fields)}
         narrowest, widest = self._widths.of(lengths.min(axis=1)), self._widths.of(lengths.max(axis=1))
-        is_static = all(group is None or narrowest[group] == widest[group] for _, group, _ in columns.values())
+        groups = [group for name, group in source.groups.items() if fields is None or name in fields]
+        is_static = bool((narrowest == widest)[groups].all())
         if layout == "ipu" and not is_static:
             raise ValueError(
                 f'layout="ipu" needs the same shapes at every step, but widths run from {narrowest.min()} to '
                 f"{widest.max()}; give the sampler equal min_length and max_length"
             )
-        plan = PaddedPlan(
-            columns=columns,
-            make_writer=source._make_writer,
-            schedule=self._schedule,
-            widths=self._widths,
-            widest=tuple(widest.tolist()),
-            is_static=is_static,
-            shard_bs=self.shard_bs,
-            batches_per_step=self.batches_per_step,
+        shape = source.by_shard.n_shard, self._schedule.n_steps, self.batches_per_step, self.shard_bs
+        return Plan(
+            PaddedLayout(*shape, source.groups, tuple(widest.tolist())),
+            [ChooseSamples(self._schedule, self._lengths, self._widths, is_static), source, SampleMask()],
+            source.by_shard,
+            source.by_shard.n_entity,
+            self._settings,
+            self._shrinking_advice,
+            fields,
         )
-        return Job(plan, {**source._tables, LENGTHS: self._lengths}, source._extra)
 
     def _shrinking_advice(self) -> str:
         if not len(self._lengths):
             return "Lower batches_per_step or shard_bs"
         return f"The longest sample is {self._name_longest()}. Lower max_length, batches_per_step or shard_bs"
 
-    def _identity(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         return {
             "sampler": "padded",
             **{name: getattr(self, name) for name in ("shard_bs", "batches_per_step", "seed", "read_ahead")},
             **vars(self._widths),
             "buckets": list(self._widths.buckets),
-            **self.source._settings(),
         }
 
 

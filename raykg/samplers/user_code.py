@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from raykg import checks
+from raykg.batches.bess.draws import USER_NEGATIVE_MASK, USER_NEGATIVES, UserDraws
+from raykg.batches.bess.grid import Grid
+from raykg.batches.bess.picker import USER_POSITIONS
 from raykg.graph.digest import digest
 from raykg.kernels.kernel import Array
-from raykg.kernels.negatives import GivenDraws
-from raykg.kernels.streams import derive_key
-from raykg.samplers.indices import StepIndices
+from raykg.samplers.indices import Epoch, StepIndices
 from raykg.samplers.negative import ShardedNegativeSampler
+from raykg.samplers.step_rng import keyed_rng, making_step
 from raykg_actors.plans import Run
-
-if TYPE_CHECKING:
-    from raykg.samplers.batch import ShardedBatchSampler
 
 _TAKEN_NAMES = (
     *("head", "relation", "tail", "triple_idx", "triple_weight", "corrupt_head"),
     *("negative", "negative_mask", "negative_sort_idx"),
 )
-_RNG_IN_USE = threading.RLock()  # views in several threads share their samplers, and so `self.rng`
 
 
 class UserCode:
-    """Gives `Run.given`: the positives if `picks` is set, and the negatives of `negatives`."""
+    """Gives `Run.user_results`: the positives of a batch `sampler` if `picks` is set, and the ids of `negatives`.
 
-    def __init__(self, sampler: ShardedBatchSampler, picks: bool, negatives: ShardedNegativeSampler | None) -> None:
-        self._sampler, self._picks, self._negatives = sampler, picks, negatives
+    `without_data` gives the copy of the sampler that goes into a loader's handle.
+    """
+
+    def __init__(
+        self,
+        sampler: Any,
+        without_data: Callable[[], Any],
+        epoch: Epoch,
+        grid: Grid,
+        picks: bool,
+        negatives: ShardedNegativeSampler | None,
+    ) -> None:
+        self._sampler, self._epoch, self._grid, self._picks, self._negatives = sampler, epoch, grid, picks, negatives
+        self._without_data: Callable[[], Any] | None = without_data
+        # Views in several threads share their samplers. A forked child must not wait for its parent's threads.
+        self._locks: dict[int, threading.RLock] = {}
         if negatives is not None:
             checks.integer(f"the seed of {type(negatives).__name__}", negatives.seed)
         for option in ("mask_on_gather", "return_sort_idx"):
@@ -39,7 +52,7 @@ class UserCode:
                 raise ValueError(f"{type(negatives).__name__} overrides __call__, so it cannot have {option}")
         self._shard_counts = sampler.partitioned_triple_set.sharding.shard_counts
         self._shapes: dict[str, tuple[int, ...]] = {}
-        first, again = (self.step(sampler._indices(0, 0, True)) for _ in range(2))
+        first, again = (self.step(epoch.indices(0, 0, True)) for _ in range(2))
         for name in first.keys() | again.keys():
             if name not in first or name not in again or not np.array_equal(first[name], again[name]):
                 culprit = f"{type(negatives).__name__}.__call__" if name.startswith("_negative") else "sample_triples"
@@ -48,6 +61,7 @@ class UserCode:
                     "pure: keep no state between calls, and draw random numbers only from self.rng"
                 )
         self._shapes = {name: array.shape for name, array in first.items()}
+        self.step_bytes = sum(array.nbytes for array in first.values())
         # The code's own settings are unknown, so what it does at the first step stands for them.
         self.fingerprint = digest(*(first[name] for name in sorted(first)))
 
@@ -56,38 +70,39 @@ class UserCode:
         return [name for name in self._shapes if not name.startswith("_")]
 
     @property
-    def draws(self) -> GivenDraws | None:
+    def draws(self) -> UserDraws | None:
         if self._negatives is None:
             return None
         flat = self._negatives.flat_negative_format
-        return GivenDraws(self._shapes["_negative"][-1], flat, "_negative_mask" in self._shapes, False)
+        return UserDraws(self._shapes[USER_NEGATIVES][-1], flat, USER_NEGATIVE_MASK in self._shapes)
 
     def __call__(self, run: Run) -> dict[str, Array]:
-        steps = [self.step(self._sampler._indices(run.epoch, run.step + i, run.shuffle)) for i in range(run.n_steps)]
+        steps = [self.step(self._epoch.indices(run.epoch, run.step + i, run.shuffle)) for i in range(run.n_steps)]
         return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 
     def step(self, idx: StepIndices) -> dict[str, Array]:
-        with _RNG_IN_USE:
+        seeds = self._sampler.seed, 0 if self._negatives is None else self._negatives.seed
+        with self._locks.setdefault(os.getpid(), threading.RLock()), making_step(*seeds, idx.epoch, idx.step):
             return self._step(idx)
 
     def _step(self, idx: StepIndices) -> dict[str, Array]:
         sampler = self._sampler
-        sampler.rng = _keyed_rng("sample_triples", sampler.seed, idx)
-        rows, given = checked_picks(sampler, sampler.sample_triples(idx))
+        sampler.rng = keyed_rng("sample_triples", sampler.seed, idx.epoch, idx.step)
+        rows, results = checked_picks(sampler, sampler.sample_triples(idx))
         if not self._picks:
-            given = {}
+            results = {}
         if self._negatives is not None:
-            self._negatives.rng = _keyed_rng("negative sampler", self._negatives.seed, idx)
-            given.update(self._checked_negatives(self._negatives, self._negatives(rows)))
-        shapes = {name: array.shape for name, array in given.items()}
+            self._negatives.rng = keyed_rng("negative sampler", self._negatives.seed, idx.epoch, idx.step)
+            results.update(self._checked_negatives(self._negatives, self._negatives(rows)))
+        shapes = {name: array.shape for name, array in results.items()}
         if self._shapes and shapes != self._shapes:
             raise ValueError(
                 f"every step needs the same fields and shapes, but step {idx.step} has {shapes}, not {self._shapes}"
             )
-        return given
+        return results
 
     def _checked_negatives(self, negatives: ShardedNegativeSampler, result: Any) -> dict[str, Array]:
-        who, grid = type(negatives).__name__, self._sampler._grid
+        who, grid = type(negatives).__name__, self._grid
         if not isinstance(result, Mapping) or set(result) - {"negative_mask"} != {"negative_entities"}:
             found = list(result) if isinstance(result, Mapping) else type(result).__name__
             raise ValueError(
@@ -100,24 +115,25 @@ class UserCode:
         checks.integer(f"the last axis of {who}'s negative_entities", ids.shape[-1], 1)
         limits = self._shard_counts[:, None, None, None]
         # A masked id past its shard's end would become a padding id, which no table of the global layout has.
-        given = {"_negative": np.where(ids < limits, ids, np.int32(0))}
+        results = {USER_NEGATIVES: np.where(ids < limits, ids, np.int32(0))}
         if "negative_mask" in result:
             mask = _checked_mask("negative_mask", result["negative_mask"], (*front, rows, grid.n_shard, ids.shape[-1]))
             usable = mask.transpose((0, 1, 3, 2, 4) if negatives.local_sampling else (0, 3, 1, 2, 4))
-            given["_negative_mask"], limits = usable.copy(), np.where(usable, limits, self._shard_counts.max())
+            results[USER_NEGATIVE_MASK], limits = usable.copy(), np.where(usable, limits, self._shard_counts.max())
         if (ids >= limits).any():
             place = tuple(np.argwhere(ids >= limits)[0])
             raise ValueError(
                 f"{who} gave id {ids[place]} for shard {place[1]}, which has {self._shard_counts[place[1]]} entities; "
                 "negative_entities must be local to the source shard"
             )
-        return given
+        return results
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_sampler": self._sampler._without_data()}
+        sampler = self._without_data() if self._without_data else self._sampler
+        return {**vars(self), "_sampler": sampler, "_without_data": None, "_locks": {}}
 
 
-def checked_picks(sampler: ShardedBatchSampler, result: Any) -> tuple[Array, dict[str, Array]]:
+def checked_picks(sampler: Any, result: Any) -> tuple[Array, dict[str, Array]]:
     """From what `sample_triples` returned: the rows of the step's triples, and what actors need to gather them."""
     if not isinstance(result, Mapping) or "sample_idx" not in result:
         raise ValueError("sample_triples must return a dict with sample_idx, and optionally masks")
@@ -142,9 +158,9 @@ def checked_picks(sampler: ShardedBatchSampler, result: Any) -> tuple[Array, dic
         )
     positions = np.where(inside, positions, 0)
     copies = 2 if sampler.duplicate_batch else 1
-    given = {name: np.tile(mask, copies) for name, mask in masks.items()}
-    given["_positions"] = positions.astype(np.int32).reshape(shape[0], -1, shape[-1])
-    return np.tile(np.where(counts > 0, positions + offsets, 0), copies), given
+    results = {name: np.tile(mask, copies) for name, mask in masks.items()}
+    results[USER_POSITIONS] = positions.astype(np.int32).reshape(shape[0], -1, shape[-1])
+    return np.tile(np.where(counts > 0, positions + offsets, 0), copies), results
 
 
 def _checked_mask(name: str, mask: Any, shape: tuple[int, ...]) -> Array:
@@ -152,7 +168,3 @@ def _checked_mask(name: str, mask: Any, shape: tuple[int, ...]) -> Array:
     if array.shape != shape or array.dtype != bool:
         raise ValueError(f"{name} must be bool of shape {list(shape)}, not {array.dtype} {list(array.shape)}")
     return array
-
-
-def _keyed_rng(purpose: str, seed: int, idx: StepIndices) -> np.random.Generator:
-    return np.random.default_rng(derive_key(purpose, seed, idx.epoch, idx.step) % 2**64)

@@ -7,12 +7,12 @@ other file's, turned round, so its two files give its share of the split in ever
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.graph.partition import HEAD, TAIL, sizes_around
 from raykg.store.files import StoreFiles

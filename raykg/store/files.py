@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import weakref
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.graph.arrow_arrays import to_numpy
 from raykg.store.folder import Folder, Seal

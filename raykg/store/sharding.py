@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.graph.sharding import Sharding
 from raykg.store.files import StoreFiles

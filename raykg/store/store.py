@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.caching import cached_property
 from raykg.graph.candidates import check_invertible
 from raykg.graph.entity_types import EntityTypes
 from raykg.graph.labels import Labels

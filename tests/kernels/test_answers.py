@@ -7,7 +7,7 @@ import pytest
 
 from helpers import partitioned, random_triples
 from raykg.graph.partition import HEAD, TAIL
-from raykg.graph.queries import query_keys
+from raykg.graph.shards import query_keys
 from raykg.kernels.answers import NO_QUERY, Answers
 
 

@@ -15,7 +15,7 @@ import ray
 
 import raykg
 from helpers import assert_same_steps, copied, in_process, one_epoch, rank_slices, rigid_sampler
-from raykg.graph.deferred import LazyRows
+from raykg.store.lazy_rows import LazyRows
 from raykg.store.files import StoreFiles
 from samples import triple_text
 from stores import MODES, assert_holds, assert_same_arrays, assert_same_set, in_memory

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from raykg import checks
-from raykg.batches.padded.padding import Sheet
+from raykg.batches.padded.layout import PaddedLayout, PaddedStage, PaddedWork
 from raykg.batches.padded.ragged import Ragged
-from raykg.batches.padded.source import Column, SampleSource
-from raykg.graph.deferred import opened
-from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition
+from raykg.batches.padded.source import SampleSource
+from raykg.caching import cached_property
+from raykg.graph.known import KnownTriples
+from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition, global_ids
 from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.graph.queries import KnownTriples, query_keys
+from raykg.graph.shards import ShardedTriples, query_keys
 from raykg.kernels.answers import NO_QUERY, Answers
 from raykg.kernels.kernel import Array
 from raykg.kernels.windows import narrowed
@@ -35,12 +36,12 @@ class AnswerLists(SampleSource):
         allow_truncation: Let `max_length` cut lists. That is refused by default, since it corrupts filtered metrics.
     """
 
-    _source: PartitionedTripleSet
+    by_shard: ShardedTriples
 
     def __init__(
         self, triples: PartitionedTripleSet, side: str = "tail", known: Any = None, *, allow_truncation: bool = False
     ) -> None:
-        self._source = checks.instance("triples", triples, PartitionedTripleSet)
+        self.by_shard = checks.instance("triples", triples, PartitionedTripleSet).by_shard
         self._side = checks.choice("side", side, ("tail", "head"))
         self._allow_truncation = checks.flag("allow_truncation", allow_truncation)
         self._kept = kept = HEAD if side == "tail" else TAIL
@@ -50,36 +51,35 @@ class AnswerLists(SampleSource):
         self._queries = None
         if kept not in LOCAL_COLUMNS[triples.partition_mode]:  # so a shard's own partition lacks its queries
             self._queries = self._known if known is None else KnownTriples(None, triples, [kept])
-        self._columns = {
-            _NAMES[kept]: Column("int32"),
-            "relation": Column("int32"),
-            "answers": Column("int32", 0),
-            "answers_mask": Column("bool", 0, is_mask=True),
-        }
-        self._tables = {"entities": triples.sharding.shard_and_idx_to_entity}
-        self._make_writer = partial(_AnswerWriter, kept)
+        self.dtypes = {_NAMES[kept]: "int32", "relation": "int32", "answers": "int32", "answers_mask": "bool"}
+        self.groups = {"answers": 0, "answers_mask": 0}
 
-    def _extra(self, shard: int) -> _Around:
-        return _Around(self._queries.around(shard)[0] if self._queries else None, self._known.around(shard))
+    def fingerprint(self, source: Any) -> dict[str, Any]:
+        return {"source": "answer lists", "side": self._side, "known triples": self._known.digest()}
 
-    def _writer(self, shard: int) -> _AnswerWriter:
-        return _AnswerWriter(self._kept, opened(self._source._partition(shard)), self._tables, self._extra(shard))
+    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> PaddedStage:
+        return self._around(shard)
+
+    def _around(self, shard: int) -> _TriplesAround:
+        queries = self._queries.around(shard)[0] if self._queries else None
+        entities = self.by_shard.sharding.shard_and_idx_to_entity
+        return _TriplesAround(self._kept, queries, self._known.around(shard), entities)
+
+    def _lists(self, shard: int) -> _ShardLists:
+        return self._around(shard).index(self.by_shard.partition(shard))
 
     def _measure(self, shard: int) -> Array:
-        return narrowed(self._writer(shard).lengths())[None]
+        return narrowed(self._lists(shard).lengths())[None]
 
     @cached_property
-    def _lengths(self) -> list[Array]:
-        return self._source._map_shards(self._measure)
+    def lengths(self) -> list[Array]:
+        return self.by_shard.map(self._measure)
 
-    def _describe(self, shard: int, row: int) -> str:
-        writer = self._writer(shard)
-        return f"the query with {_NAMES[self._kept]} {writer.entities[row]} and relation {writer.relations[row]}"
+    def describe(self, shard: int, row: int) -> str:
+        lists = self._lists(shard)
+        return f"the query with {lists.name} {lists.entities[row]} and relation {lists.relations[row]}"
 
-    def _settings(self) -> dict[str, Any]:
-        return {"source": "answer lists", "side": self._side, "known triples": self._known.fingerprint()}
-
-    def _check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
+    def check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
         if not self._allow_truncation:
             raise ValueError(
                 f"max_length={max_length} would cut {name_longest()}, and cut answer lists corrupt filtered metrics. "
@@ -87,28 +87,49 @@ class AnswerLists(SampleSource):
             )
 
 
-class _Around(NamedTuple):
-    """Triples around one shard. None stands for the partition that its actor holds already."""
+@dataclass(frozen=True, eq=False)
+class _TriplesAround(PaddedStage):
+    """The triples around one shard. None stands for the partition that its actor holds already."""
 
+    kept: int
     queries: Partition | None
     known: Sequence[Partition | None]
+    entities: Array
+
+    def open(self, layout: PaddedLayout, partition: Partition) -> PaddedStage:
+        return self.index(partition)
+
+    def index(self, partition: Partition) -> _ShardLists:
+        kept, known = self.kept, [part or partition for part in self.known]
+        keys = np.unique(query_keys((self.queries or partition).around(kept), kept))
+        answers = Answers.of(
+            np.concatenate([query_keys(part.around(kept), kept) for part in known]),
+            np.concatenate([part.far_ends(kept, self.entities) for part in known]),
+        )
+        return _ShardLists(
+            _NAMES[kept],
+            global_ids(self.entities, partition.shard, keys >> 32),
+            (keys & 0xFFFFFFFF).astype(np.int32),
+            Ragged(checks.frozen(answers.values), checks.frozen(answers.starts)),
+            np.append(answers.find(keys), np.int32(NO_QUERY)),
+        )
 
 
-class _AnswerWriter:
-    def __init__(self, kept: int, partition: Partition, tables: Mapping[str, Array], around: _Around) -> None:
-        self._name = _NAMES[kept]
-        keys = np.unique(query_keys(opened(around.queries or partition).around(kept), kept))
-        self.entities = tables["entities"][partition.shard, keys >> 32]
-        self.relations = (keys & 0xFFFFFFFF).astype(np.int32)
-        known = [opened(part or partition) for part in around.known]
-        answers = Answers.of(known, kept, lambda part: part.far_ends(kept, tables["entities"]))
-        self._answers = Ragged(checks.frozen(answers.values), checks.frozen(answers.starts))
-        self._list_of_row = np.append(answers.find(keys), np.int32(NO_QUERY))
+@dataclass(frozen=True, eq=False)
+class _ShardLists(PaddedStage):
+    """One shard's queries, and their answers."""
+
+    name: str
+    entities: Array
+    relations: Array
+    answers: Ragged
+    list_of_row: Array
 
     def lengths(self) -> Array:
-        return np.asarray(np.append(self._answers.lengths, 0)[self._list_of_row[:-1]])
+        return np.asarray(np.append(self.answers.lengths, 0)[self.list_of_row[:-1]])
 
-    def write(self, sheet: Sheet) -> None:
-        sheet.put(self._name, self.entities)
-        sheet.put("relation", self.relations)
-        sheet.pad("answers", 0, self._answers, rows=self._list_of_row[sheet.rows])
+    def fill(self, work: PaddedWork) -> None:
+        work.put(self.name, self.entities)
+        work.put("relation", self.relations)
+        work.put_lists("answers", self.answers, rows=self.list_of_row[work.rows])
+        work.put_mask("answers_mask")

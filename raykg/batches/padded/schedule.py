@@ -45,7 +45,6 @@ class Schedule:
     """Every shard is filled up to the same whole number of steps, and shuffled with its filler.
 
     `lengths`, which the methods take, is [group, sample] for all shards in turn, and ends with a 0 for NO_SAMPLE.
-    Fields that have equal lengths in every sample form one *group*.
     """
 
     counts: Array

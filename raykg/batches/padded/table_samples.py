@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
-from functools import cached_property, partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from raykg import checks
-from raykg.batches.padded.padding import Sheet
+from raykg.batches.padded.layout import PaddedLayout, PaddedStage, PaddedWork
 from raykg.batches.padded.ragged import Ragged, without_nulls
-from raykg.batches.padded.source import Column, SampleSource
+from raykg.batches.padded.source import SampleSource
+from raykg.caching import cached_property
 from raykg.graph.books import build_partition_book
 from raykg.graph.digest import digest
 from raykg.graph.sharding import MAX_SHARDS
@@ -30,68 +31,77 @@ class TableSamples(SampleSource):
         padding_values: By column; 0 for the others. A scalar column has that value in rows that only fill up a shard.
     """
 
+    by_shard: _Table
+
     def __init__(self, table: Any, n_shard: int, padding_values: Mapping[str, float] | None = None) -> None:
-        self._source = self
-        self._n_shard = checks.integer("n_shard", n_shard, 1, MAX_SHARDS)
-        table = _numeric_columns(table)
-        self._book = build_partition_book(table.num_rows, 0, self._n_shard)
-        self._data = {name: _decoded(name, table[name]) for name in table.column_names}
-        self._groups: list[Ragged] = []
-        self._columns = {}
-        for name, data in self._data.items():
+        n_shard, table = checks.integer("n_shard", n_shard, 1, MAX_SHARDS), _numeric_columns(table)
+        columns = {name: _decoded(name, table[name]) for name in table.column_names}
+        self.by_shard = _Table(columns, table.num_rows, n_shard)
+        self.dtypes, self.groups = {}, {}
+        self._first_of_group: list[Ragged] = []
+        for name, data in columns.items():
             self._add_column(name, data)
         given = {} if padding_values is None else checks.instance("padding_values", padding_values, Mapping)  # type: ignore[type-abstract]
         for name in given:
-            checks.choice("each key of padding_values", name, self._data)
+            checks.choice("each key of padding_values", name, columns)
         self._fillers = {
-            name: checks.padding_value(name, given.get(name, 0), self._columns[name].dtype, _stored)
-            for name in self._data
+            name: checks.padding_value(name, given.get(name, 0), self.dtypes[name], _stored) for name in columns
         }
-        self._make_writer = partial(_TableWriter, self._columns, self._fillers)
 
     def _add_column(self, name: str, data: Array | Ragged) -> None:
-        fields = {name: Column(data.dtype.name)} if isinstance(data, np.ndarray) else self._list_fields(name, data)
-        for field in fields:
-            if field in self._columns:
-                raise ValueError(f"column {name!r} needs the field name {field!r}, which is taken; rename it")
-        self._columns.update(fields)
+        if isinstance(data, Ragged):
+            alike = [np.array_equal(data.offsets, other.offsets) for other in self._first_of_group]
+            if not any(alike):
+                self._first_of_group.append(data)
+            dtypes = {name: data.values.dtype.name, f"{name}_mask": "bool"}
+            self.groups.update(dict.fromkeys(dtypes, [*alike, True].index(True)))
+        else:
+            dtypes = {name: data.dtype.name}
+        for field in dtypes.keys() & self.dtypes.keys():
+            raise ValueError(f"column {name!r} needs the field name {field!r}, which is taken; rename it")
+        self.dtypes.update(dtypes)
 
-    def _list_fields(self, name: str, lists: Ragged) -> dict[str, Column]:
-        alike = [np.array_equal(lists.offsets, other.offsets) for other in self._groups]
-        if not any(alike):
-            self._groups.append(lists)
-        group = [*alike, True].index(True)
-        return {name: Column(lists.values.dtype.name, group), f"{name}_mask": Column("bool", group, is_mask=True)}
-
-    @cached_property
-    def _lengths(self) -> list[Array]:
-        ends = self._book.partition_ranges
-        lengths = np.array([lists.lengths for lists in self._groups], np.int64).reshape(len(self._groups), ends[-1])
-        return np.split(narrowed(lengths), ends[:-1], axis=1)
-
-    def _describe(self, shard: int, row: int) -> str:
-        return f"row {self._book.ids_on(shard)[row]}"
-
-    def _settings(self) -> dict[str, Any]:
+    def fingerprint(self, source: Any) -> dict[str, Any]:
         return {"source": "table", "padding_values": {name: repr(value) for name, value in self._fillers.items()}}
 
-    # The table is also the data that its pool holds.
+    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> PaddedStage:
+        return _TableWriter(self._fillers)
 
     @cached_property
-    def _identity(self) -> dict[str, Any]:
-        hashes = {
-            name: digest(*data) if isinstance(data, Ragged) else digest(data) for name, data in self._data.items()
-        }
-        return {"n_shard": self._n_shard, "columns": hashes}
+    def lengths(self) -> list[Array]:
+        ends, groups = self.by_shard.book.partition_ranges, self._first_of_group
+        lengths = np.array([lists.lengths for lists in groups], np.int64).reshape(len(groups), ends[-1])
+        return np.split(narrowed(lengths), ends[:-1], axis=1)
 
-    def _partition(self, shard: int) -> _Rows:
-        rows = self._book.ids_on(shard)
+    def describe(self, shard: int, row: int) -> str:
+        return f"row {self.by_shard.book.ids_on(shard)[row]}"
+
+
+class _Table:
+    """The columns, as a pool holds them."""
+
+    n_entity = None
+
+    def __init__(self, columns: dict[str, Array | Ragged], n_rows: int, n_shard: int) -> None:
+        self._columns, self.n_shard, self.book = columns, n_shard, build_partition_book(n_rows, 0, n_shard)
+
+    def partition(self, shard: int) -> _Rows:
+        rows = self.book.ids_on(shard)
         return _Rows(
             {
                 name: data.part(rows) if isinstance(data, Ragged) else data[rows.start : rows.stop]
-                for name, data in self._data.items()
+                for name, data in self._columns.items()
             }
         )
+
+    def fingerprint(self) -> dict[str, Any]:
+        return {"n_shard": self.n_shard, "columns": self._digests}
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        return {
+            name: digest(*data) if isinstance(data, Ragged) else digest(data) for name, data in self._columns.items()
+        }
 
 
 class _Rows(NamedTuple):
@@ -102,19 +112,17 @@ class _Rows(NamedTuple):
         return sum(data.nbytes for data in self.columns.values())
 
 
-class _TableWriter(NamedTuple):
-    columns: Mapping[str, Column]
+@dataclass(frozen=True)
+class _TableWriter(PaddedStage):
     fillers: Mapping[str, Any]
-    rows: _Rows
-    tables: Mapping[str, Array]
-    extra: None
 
-    def write(self, sheet: Sheet) -> None:
-        for name, data in self.rows.columns.items():
+    def fill(self, work: PaddedWork) -> None:
+        for name, data in work.partition.columns.items():
             if isinstance(data, Ragged):
-                sheet.pad(name, self.columns[name].group or 0, data, self.fillers[name])
+                work.put_lists(name, data, self.fillers[name])
+                work.put_mask(f"{name}_mask")
             else:
-                sheet.put(name, data, self.fillers[name])
+                work.put(name, data, self.fillers[name])
 
 
 def _numeric_columns(table: Any) -> Any:

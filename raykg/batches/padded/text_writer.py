@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from raykg.batches.padded.padding import Sheet
+from raykg.batches.padded.layout import PaddedStage, PaddedWork
+from raykg.batches.padded.ragged import Ragged
 from raykg.batches.padded.schedule import NO_SAMPLE
 from raykg.checks import frozen
-from raykg.graph.partition import HEAD, LOCAL_COLUMNS, RELATION, TAIL, Partition
+from raykg.graph.partition import HEAD, RELATION, TAIL
 from raykg.kernels.kernel import Array, inline, kernel
 from raykg.kernels.philox import TILE
 from raykg.kernels.streams import draw, fill_words, new_scratch
 
 N_MARKERS = 4  # [CLS] and three [SEP]
 _NO_LABEL = -1
-_CELL_FIELDS = {"text": np.int32, "types": np.int32, "labels": np.int32, "loss_mask": np.bool_}
+LIST_FIELDS = {"text": "int32", "types": "int32", "attention_mask": "bool", "labels": "int32", "loss_mask": "bool"}
+_SPELLED = ("text", "types", "labels", "loss_mask")
 # A sample has one stream for each purpose.
 _WHETHER_TO_CORRUPT, _REPLACEMENT, _MASKING = range(3)
 
@@ -31,48 +33,43 @@ class TextSettings(NamedTuple):
     mask_id: int
 
 
-def global_triples(partition: Partition, entities: Array, rows: Array) -> Array:
-    """int32 [triple, 3]: some of the partition's row, in global ids."""
-    triples, local = partition.row[rows], LOCAL_COLUMNS[partition.mode]
-    triples[:, local[0]] = entities[partition.shard, triples[:, local[0]]]
-    if len(local) > 1:
-        blocks = np.searchsorted(partition.counts[partition.shard].cumsum(), rows, side="right")
-        triples[:, TAIL] = entities[blocks, triples[:, TAIL]]
-    return triples
-
-
-def peer_tables(lengths: Array) -> dict[str, Array]:
+def peer_tables(lengths: Array) -> tuple[Array, Array]:
     """The entities in order of length, and where each length starts. Those of one length are *peers*."""
     starts = np.concatenate([[0], np.bincount(lengths).cumsum()]).astype(np.int32)
-    return {"peers": frozen(np.argsort(lengths, kind="stable").astype(np.int32)), "peer_starts": frozen(starts)}
+    return frozen(np.argsort(lengths, kind="stable").astype(np.int32)), frozen(starts)
 
 
-class TextWriter:
-    def __init__(
-        self, text: TextSettings, first_relation: int, partition: Partition, tables: Mapping[str, Array], extra: None
-    ) -> None:
-        self._text, self._first_relation, self._partition, self._tables = text, first_relation, partition, tables
+@dataclass(frozen=True, eq=False)
+class TextWriter(PaddedStage):
+    text: TextSettings
+    tokens: Ragged
+    """The entities' tokens and then, from list `first_relation` on, the relations'."""
+    first_relation: int
+    entities: Array
+    """The sharding's `shard_and_idx_to_entity`."""
+    peers: tuple[Array, Array] | None
+    """None if no triple is corrupted."""
 
-    def write(self, sheet: Sheet) -> None:
-        text, tables, shard = self._text, self._tables, self._partition.shard
-        tokens, offsets = tables["tokens"], tables["token_offsets"]
-        real = sheet.rows != NO_SAMPLE
+    def fill(self, work: PaddedWork) -> None:
+        text, (tokens, offsets), real = self.text, self.tokens, work.rows != NO_SAMPLE
         lists, is_random = np.zeros((*real.shape, 3), np.int64), np.zeros(real.shape, np.int32)
-        lists[real] = global_triples(self._partition, tables["entities"], sheet.rows[real])
-        lists[..., RELATION] += self._first_relation
-        if text.corruption_probability:
-            peers, chance = (tables["peers"], tables["peer_starts"]), _threshold(text.corruption_probability)
-            _corrupt(lists, is_random, sheet.rows, sheet.key, shard, chance, offsets, *peers)
-        if "is_random" in sheet.arrays:
-            sheet.arrays["is_random"][...] = is_random
-        if _CELL_FIELDS.keys() & sheet.arrays.keys():
-            frame = sheet.frames[0]
-            size = frame.starts[-1] + frame.widths[-1] * real.shape[1]
-            cells = [sheet.arrays[f] if f in sheet.arrays else np.empty(size, kind) for f, kind in _CELL_FIELDS.items()]
-            ids, types, labels, chosen = cells
-            _spell(ids, types, labels, chosen, *frame, lists, tokens, offsets, text.cls_id, text.sep_id, text.pad_id)
+        lists[real] = work.partition.global_triples(self.entities, work.rows[real])
+        lists[..., RELATION] += self.first_relation
+        if self.peers:
+            chance = _threshold(text.corruption_probability)
+            _corrupt(lists, is_random, work.rows, work.key, work.shard, chance, offsets, *self.peers)
+        if "is_random" in work:
+            work.claim("is_random")[...] = is_random
+        work.put_mask("attention_mask")
+        if any(name in work for name in _SPELLED):
+            place = work.placements[0]
+            size = place.starts[-1] + place.widths[-1] * real.shape[1]
+            ids, types, labels, chosen = (
+                work.claim(name) if name in work else np.empty(size, LIST_FIELDS[name]) for name in _SPELLED
+            )
+            _spell(ids, types, labels, chosen, *place, lists, tokens, offsets, text.cls_id, text.sep_id, text.pad_id)
             chance = _threshold(text.mask_probability)
-            _mask(ids, labels, chosen, *frame, sheet.rows, sheet.key, shard, chance, tokens, text.mask_id)
+            _mask(ids, labels, chosen, *place, work.rows, work.key, work.shard, chance, tokens, text.mask_id)
 
 
 def _threshold(probability: float) -> int:

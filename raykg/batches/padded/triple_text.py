@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from raykg import checks
+from raykg.batches.padded.layout import PaddedLayout, PaddedStage
 from raykg.batches.padded.ragged import Ragged
-from raykg.batches.padded.source import Column, SampleSource
-from raykg.batches.padded.text_writer import N_MARKERS, TextSettings, TextWriter, global_triples, peer_tables
+from raykg.batches.padded.source import SampleSource
+from raykg.batches.padded.text_writer import LIST_FIELDS, N_MARKERS, TextSettings, TextWriter, peer_tables
 from raykg.batches.padded.tokens import checked_tokens
-from raykg.graph.deferred import opened
+from raykg.caching import cached_property
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, RELATION, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.graph.shards import ShardedTriples
 from raykg.kernels.kernel import Array
 from raykg.kernels.windows import narrowed
 
@@ -44,7 +45,7 @@ class TripleText(SampleSource):
         cls_id: Like the other special ids: by default the tokenizer's, after `tokenize_labels`, and else BERT's.
     """
 
-    _source: PartitionedTripleSet
+    by_shard: ShardedTriples
 
     def __init__(
         self,
@@ -59,7 +60,8 @@ class TripleText(SampleSource):
         pad_id: int | None = None,
         mask_id: int | None = None,
     ) -> None:
-        self._source = checks.instance("triples", triples, PartitionedTripleSet)
+        self.by_shard = checks.instance("triples", triples, PartitionedTripleSet).by_shard
+        self._has_inverses = triples.inverse_triples
         if triples.dummy != "none":
             raise ValueError(f"TripleText needs whole triples, and these queries have no {triples.dummy}")
         entities, special_ids = checked_tokens("entity_tokens", entity_tokens)
@@ -70,54 +72,40 @@ class TripleText(SampleSource):
         masking = checks.number("mask_probability", mask_probability, maximum=1)
         corruption = checks.number("corruption_probability", corruption_probability, maximum=1)
         given = {"cls": cls_id, "sep": sep_id, "pad": pad_id, "mask": mask_id if masking else 0}
-        self._text = TextSettings(masking, corruption, *(_special_id(special_ids, *item) for item in given.items()))
+        text = TextSettings(masking, corruption, *(_special_id(special_ids, *item) for item in given.items()))
 
         # One list of lists, entities first, keeps the kernel simple.
-        self._first_relation = n_entity
         tokens = Ragged.of_lengths(np.append(entities.values, relations.values), np.append(sizes, relations.lengths))
-        self._tables = {
-            "entities": triples.sharding.shard_and_idx_to_entity,
-            "tokens": tokens.values,
-            "token_offsets": tokens.offsets,
-            **(peer_tables(sizes) if corruption else {}),
-        }
-        self._columns = {
-            "text": Column("int32", 0),
-            "types": Column("int32", 0),
-            "attention_mask": Column("bool", 0, is_mask=True),
-            "labels": Column("int32", 0),
-            "loss_mask": Column("bool", 0),
-            "is_random": Column("int32"),
-        }
-        self._make_writer = partial(TextWriter, self._text, self._first_relation)
+        peers = peer_tables(sizes) if corruption else None
+        self._writer = TextWriter(text, tokens, n_entity, triples.sharding.shard_and_idx_to_entity, peers)
+        self.dtypes, self.groups = {**LIST_FIELDS, "is_random": "int32"}, dict.fromkeys(LIST_FIELDS, 0)
+
+    def fingerprint(self, source: Any) -> dict[str, Any]:
+        return {"source": "triple text", "tokens": digest(*self._writer.tokens), **self._writer.text._asdict()}
+
+    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> PaddedStage:
+        return self._writer
 
     def _triples_of(self, shard: int, rows: Array | None = None) -> Array:
-        partition = opened(self._source._partition(shard))
-        return global_triples(
-            partition, self._tables["entities"], np.arange(len(partition.row)) if rows is None else rows
-        )
+        return self.by_shard.partition(shard).global_triples(self._writer.entities, rows)
 
     def _measure(self, shard: int) -> Array:
-        triples, sizes = self._triples_of(shard), np.diff(self._tables["token_offsets"])
-        relation_sizes, last = sizes[self._first_relation :], triples[:, RELATION].max(initial=-1)
+        triples, sizes = self._triples_of(shard), self._writer.tokens.lengths
+        relation_sizes, last = sizes[self._writer.first_relation :], triples[:, RELATION].max(initial=-1)
         if last >= len(relation_sizes):
-            advice = "; inverse relations need their own" if self._source.inverse_triples else ""
+            advice = "; inverse relations need their own" if self._has_inverses else ""
             raise ValueError(f"relation_tokens has {len(relation_sizes)} lists, and none for relation {last}{advice}")
         lengths = sizes[triples[:, HEAD]] + relation_sizes[triples[:, RELATION]] + sizes[triples[:, TAIL]]
         return narrowed(lengths + N_MARKERS)[None]
 
     @cached_property
-    def _lengths(self) -> list[Array]:
-        return self._source._map_shards(self._measure)
+    def lengths(self) -> list[Array]:
+        return self.by_shard.map(self._measure)
 
-    def _describe(self, shard: int, row: int) -> str:
+    def describe(self, shard: int, row: int) -> str:
         return f"the triple {tuple(self._triples_of(shard, np.array([row]))[0].tolist())}"
 
-    def _settings(self) -> dict[str, Any]:
-        tokens = digest(self._tables["tokens"], self._tables["token_offsets"])
-        return {"source": "triple text", "tokens": tokens, **self._text._asdict()}
-
-    def _check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
+    def check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
         if max_length < N_MARKERS:
             raise ValueError(f"max_length must be at least {N_MARKERS}, for [CLS] and the separators, not {max_length}")
 

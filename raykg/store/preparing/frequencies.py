@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from raykg.graph.arrow_arrays import to_batch
 from raykg.graph.hashing import mix, spread
 from raykg.graph.partition import HEAD, TAIL
-from raykg.graph.queries import query_keys
+from raykg.graph.shards import query_keys
 from raykg.store.folder import Folder
 from raykg.store.preparing.exchange import Answers, Question, answer, cut
 from raykg.store.preparing.parcels import Parcel

@@ -1,57 +1,30 @@
-"""Stand-ins for data that only the process that needs it should load."""
+"""Arrays that stay in a store until the process that needs them gives them to NumPy."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union
+from functools import partial
+from typing import Any, TypeVar, Union
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
-
-if TYPE_CHECKING:
-    from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.caching import cached_property
+from raykg.graph.shards import ShardedTriples
 
 T = TypeVar("T")
 
 
-class Deferred(Generic[T]):
-    """A call that is put off until `load_here`. Its arguments may be stand-ins too, also in lists and dicts.
+@dataclass(frozen=True)
+class Unread:
+    """An array that `read` gives when NumPy asks for it."""
 
-    `nbytes` is the size of the result, where an actor reserves memory for it.
-    """
+    read: Callable[[], NDArray[Any]]
 
-    def __init__(self, function: Callable[..., T], *arguments: Any, nbytes: int = 0) -> None:
-        self._function, self._arguments, self.nbytes = function, arguments, nbytes
-
-    def load_here(self) -> T:
-        return self._function(*map(opened, self._arguments))
-
-
-MaybeDeferred = Union[T, Deferred[T]]
-
-
-def opened(value: Any) -> Any:
-    """`value`, with every stand-in in it loaded."""
-    if isinstance(value, dict):
-        return {key: opened(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [opened(item) for item in value]
-    return value.load_here() if isinstance(value, Deferred) else value
-
-
-def when_loaded(function: Callable[..., T], *arguments: Any) -> MaybeDeferred[T]:
-    """Calls `function` now if its arguments are all here, or else gives a stand-in for the call."""
-    return Deferred(function, *arguments) if _has_stand_in(list(arguments)) else function(*arguments)
-
-
-def _has_stand_in(value: Any) -> bool:
-    if isinstance(value, (dict, list)):
-        return any(map(_has_stand_in, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Deferred)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.read(), dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +34,7 @@ class LazyRows:
     `read(shard, kept)` gives the rows of the triples whose `kept` entity, HEAD or TAIL, is on that shard.
     """
 
-    triples: PartitionedTripleSet
+    triples: ShardedTriples
     row_shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[int, int], NDArray[Any]]
@@ -75,7 +48,7 @@ class LazyRows:
         return len(self.shape)
 
     def __len__(self) -> int:
-        return len(self.triples)
+        return int(self.triples.counts.sum())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return self._whole.astype(dtype or self.dtype, copy=bool(copy))
@@ -85,18 +58,18 @@ class LazyRows:
 
     def summarise(self, function: Callable[[NDArray[Any]], T]) -> list[T]:
         """A picklable function of each shard's rows, worked out wherever the set's work runs."""
-        return self.triples._map_shards(partial(_read_mapped, function, self.read, kept=self.triples._row_side))
+        return self.triples.map(partial(_read_mapped, function, self.read, kept=self.triples.scoring_end))
 
     @cached_property
     def _whole(self) -> NDArray[Any]:
-        shards = range(self.triples._n_shard)
-        return checks.frozen(np.concatenate([self.read(shard, self.triples._row_side) for shard in shards]))
+        shards = range(self.triples.n_shard)
+        return checks.frozen(np.concatenate([self.read(shard, self.triples.scoring_end) for shard in shards]))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_whole"}
 
     def __repr__(self) -> str:
-        return f"<{self.dtype} {list(self.shape)} of {self.triples!r}, on disk>"
+        return f"<{self.dtype} {list(self.shape)}, on disk>"
 
 
 PerTriple = Union[NDArray[Any], LazyRows]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from raykg.caching import cached_property
 from raykg.graph.partition import HEAD, TAIL
 from raykg.kernels.kernel import Array
 
@@ -16,7 +16,7 @@ SIDES = {"h": (HEAD,), "t": (TAIL,), "ht": (HEAD, TAIL)}
 
 @dataclass(frozen=True)
 class Grid:
-    """Each device scores `n_slots` triples a batch: `block_size` from each of the `n_blocks` partitions in its row."""
+    """Each device scores `n_rows` triples a batch: `block_size` from each of the `n_blocks` partitions in its row."""
 
     n_shard: int
     n_blocks: int
@@ -24,7 +24,7 @@ class Grid:
     scheme: str
 
     @property
-    def n_slots(self) -> int:
+    def n_rows(self) -> int:
         return self.n_blocks * self.block_size
 
     @property
@@ -32,20 +32,20 @@ class Grid:
         return SIDES[self.scheme]
 
     @cached_property
-    def side_of_slot(self) -> Array:
-        """int32 [slot]: which of `sides` is replaced in that slot's triple."""
+    def side_of_row(self) -> Array:
+        """int32 [row]: which of `sides` is replaced in that row's triple."""
         block = np.repeat(np.arange(len(self.sides), dtype=np.int32), self.block_size // len(self.sides))
         return np.tile(block, self.n_blocks)
 
-    def slots(self, block: int, side: int) -> range:
-        """The slots of a block in which `sides[side]` is replaced."""
+    def rows(self, block: int, side: int) -> range:
+        """The rows of a block in which `sides[side]` is replaced."""
         size = self.block_size // len(self.sides)
         first = block * self.block_size + side * size
         return range(first, first + size)
 
     def negative_rows(self, flat: bool) -> int:
         """Rows of negatives on a device: one a side if its triples share them, else one a triple."""
-        return len(self.sides) if flat else self.n_slots
+        return len(self.sides) if flat else self.n_rows
 
 
 def as_slice(indices: range) -> slice:

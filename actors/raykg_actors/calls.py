@@ -1,0 +1,79 @@
+"""One call to an actor, and the thread that copies far actors' replies into the ring."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import ray
+from ray.exceptions import ActorUnschedulableError, RayError, RayTaskError
+
+from raykg_actors.channels import ChannelLostError
+from raykg_actors.deadline import Deadline
+from raykg_actors.member import Member
+
+
+class Call:
+    """`who` is the actor as an error should name it. With a `future`, the result comes from that and not from Ray."""
+
+    def __init__(self, member: Member, who: str, reply: Any, future: Future[Any] | None = None) -> None:
+        self.member, self.who, self._reply, self._future = member, who, reply, future
+
+    def is_done(self) -> bool:
+        if self._future is None:
+            return bool(ray.wait([self._reply], timeout=0, fetch_local=False)[0])
+        return self._future.done()
+
+    def result(self, deadline: Deadline) -> Any:
+        """An exception in the actor is raised as Ray gives it, with its traceback."""
+        if self._future is None:
+            self.member.check_callable()
+            # Not ray.get, which nothing can wake, and which changes or swallows what a signal handler raises.
+            self._future = self._reply.future()
+        if not deadline.wait_for(self._future, self.member.check_callable):
+            raise TimeoutError(f"{self.who} did not answer within the loader's timeout")
+        try:
+            return self._future.result()
+        except RayTaskError:
+            raise
+        except ActorUnschedulableError as error:
+            raise RuntimeError(
+                f"{self.who} is tied to a place that is gone or too small, so Ray will not start it. Make a new "
+                f"loader with other actor_options. Ray says: {error}"
+            ) from error
+        except RayError as error:
+            raise ChannelLostError(f"{self.who} was lost") from error
+
+
+class Receiver:
+    """Deals with replies as they arrive, on a thread of its own, so that the trainer's thread copies nothing."""
+
+    def __init__(self) -> None:
+        self._arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="raykg-receive", daemon=True)
+        self._thread.start()
+
+    def receive(self, reply: Any, handle: Callable[[Any], Any]) -> Future[Any]:
+        """Starts fetching a reply from the actor's node. The future's result is `handle` of it."""
+        handled: Future[Any] = Future()
+        reply.future().add_done_callback(lambda arrived: self._arrivals.put((arrived, handle, handled)))
+        return handled
+
+    def close(self) -> None:
+        self._arrivals.put(None)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        while arrival := self._arrivals.get():
+            _settle(*arrival)
+            del arrival  # or the reply would stay in the object store until the next one came
+
+
+def _settle(arrived: Future[Any], handle: Callable[[Any], Any], handled: Future[Any]) -> None:
+    try:
+        handled.set_result(handle(arrived.result()))
+    except BaseException as error:
+        handled.set_exception(error)

@@ -1,0 +1,120 @@
+"""The BESS and global layouts, and what their stages are given to work with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from raykg.batches.bess.grid import Grid
+from raykg.batches.bess.picker import Picker
+from raykg.batches.layout import TALLY, FilledRun, ShardedLayout
+from raykg.batches.stage import Field, Stage, Work
+from raykg.caching import cached_property
+from raykg.graph.partition import LOCAL_COLUMNS, Partition
+from raykg.kernels.kernel import Array
+from raykg.kernels.positives import NO_TRIPLE, Picks
+from raykg_actors.plans import Rank, Run
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True, eq=False)
+class BessLayout(ShardedLayout):
+    """The BESS layout has local ids, in blocks. The global one has the same triples in global ids, in one flat row."""
+
+    is_global: bool
+    mode: str
+    grid: Grid
+    picker: Picker
+    copies: int
+    """Two if every triple is taken twice."""
+    n_shard: int
+    n_steps: int
+    batches_per_step: int
+    sharding_digest: str
+    local_sampling: bool
+
+    kind: ClassVar[str] = "triples"
+    counters: ClassVar[tuple[str, ...]] = ("triples", "bytes")
+
+    @property
+    def scoring_end(self) -> int:
+        """The entity, HEAD or TAIL, that is local to the device that scores the triple."""
+        return LOCAL_COLUMNS[self.mode][0]
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether a field has an axis for the tail's shard."""
+        return self.mode == "ht_shardpair" and not self.is_global
+
+    def per_triple(self, dtype: str) -> Field:
+        """A field with one value for each triple, in the shape of `relation`."""
+        return Field((self.grid.n_blocks, self.grid.block_size) if self.has_blocks else (self.grid.n_rows,), dtype)
+
+    def divide(self, work: Work[Any]) -> Iterable[BessWork]:
+        return [BessWork(**vars(work))]
+
+    def split(self, fields: Mapping[str, Field], arrays: dict[str, Array], run: Run, rank: Rank) -> FilledRun:
+        steps = {name: arrays[name].reshape(run.n_steps, -1, *arrays[name].shape[1:]) for name in fields}
+        tally = arrays[TALLY].sum(axis=1)
+        tally[:, 1] = sum(views[0].nbytes for views in steps.values())
+        return FilledRun(dict(steps), tally)
+
+    def notes(self, rank: Rank) -> tuple[str | None, int, bool]:
+        return None if self.is_global else self.sharding_digest, self.shards(rank).start, self.local_sampling
+
+
+class BessWork(Work[BessLayout]):
+    """One shard's part of a run. Arrays here start with a *batch* axis, which has all the steps' batches in turn."""
+
+    partition: Partition
+
+    @property
+    def n_batches(self) -> int:
+        return self.run.n_steps * self.layout.batches_per_step
+
+    @cached_property
+    def shards(self) -> range:
+        """The shards of the rank that is being served."""
+        return self.layout.shards(self.rank)
+
+    @property
+    def own(self) -> int:
+        """This shard's place along the shard axis of the rank's fields."""
+        return self.shard - self.shards.start
+
+    @cached_property
+    def picks(self) -> Picks:
+        """The triples that this shard scores, as [batch, block, triple]."""
+        n_blocks = self.layout.grid.n_blocks
+        return self.layout.picker.pick(self.run, self.shard * n_blocks + np.arange(n_blocks), self.layout.copies)
+
+    @property
+    def rows(self) -> Array:
+        """int32 [batch, triple]: those triples, as rows of `partition.row`. An empty partition gives NO_TRIPLE."""
+        return self.picks.rows.reshape(self.n_batches, -1)
+
+    def global_triples(self, entities: Array) -> Array:
+        """int32 [batch, triple, 3]: those triples in global ids, given the sharding's `shard_and_idx_to_entity`.
+
+        An empty partition gives zeros, for which `triple_mask` is false.
+        """
+        triples, exists = np.zeros((*self.rows.shape, 3), np.int32), self.rows != NO_TRIPLE
+        triples[exists] = self.partition.global_triples(entities, self.rows[exists])
+        return triples
+
+    def claim(self, field: str) -> Array:
+        """This shard's part of a field, [batch, ...], all of which the caller must write."""
+        return self.out.claim(field, (ALL, self.own))
+
+    def put(self, field: str, values: Array) -> None:
+        """Writes this shard's part of a field, if it is wanted. `values` is [batch, triple, ...]."""
+        if field in self:
+            target = self.claim(field)
+            target[...] = values.reshape(target.shape)
+
+
+BessStage = Stage[BessLayout, BessWork]

@@ -1,0 +1,147 @@
+"""A plan is all that a loader needs from a sampler: the data, a layout, and the stages that fill it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from raykg.batches.layout import Layout
+from raykg.batches.stage import Field, Stage, Work
+from raykg.caching import cached_property
+from raykg.kernels.kernel import Array
+from raykg_actors.plans import Rank, Run
+from raykg_actors.slots import Output
+
+
+class ShardSource(Protocol):
+    """Data that actors hold one shard at a time."""
+
+    @property
+    def n_shard(self) -> int: ...
+
+    @property
+    def n_entity(self) -> int | None: ...
+
+    def partition(self, shard: int) -> Any:
+        """What that shard's actor holds. It has `nbytes`."""
+
+    def fingerprint(self) -> dict[str, Any]:
+        """What a saved position, or a pool, knows the data by."""
+
+
+class ConsumerCode(Protocol):
+    """A user's own sampling code, which runs in the consumer and gives `Run.user_results`."""
+
+    @property
+    def step_bytes(self) -> int: ...
+
+    def __call__(self, run: Run) -> Mapping[str, Array]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    layout: Layout
+    stages: Sequence[Stage[Any, Any]]
+    source: ShardSource | None
+    """None if every stage brings its own data, so that any actor can make a whole batch."""
+    n_entity: int | None
+    """Of the graph, if the batches come from one."""
+    settings: Callable[[], dict[str, Any]]
+    """The part of the fingerprint that belongs to no stage."""
+    advice: Callable[[], str]
+    """How to make a step smaller."""
+    wanted: tuple[str, ...] | None = None
+    """The fields that the user has asked for. None is all of them."""
+    user_code: ConsumerCode | None = None
+
+    @cached_property
+    def _offered(self) -> dict[str, Field]:
+        offered: dict[str, Field] = {}
+        for stage in self.stages:
+            for name, field in stage.fields(self.layout).items():
+                if offered.setdefault(name, field) is not field:
+                    raise ValueError(f"these batches would have two fields named {name!r}; rename the column or mask")
+        return offered
+
+    @cached_property
+    def shown(self) -> dict[str, Field]:
+        """The fields that the trainer gets."""
+        visible = [name for name, field in self._offered.items() if not field.is_hidden]
+        for name in self.wanted or ():
+            if name not in visible:
+                raise ValueError(f"fields has {name!r}, but these batches have only {', '.join(visible)}")
+        return {name: self._offered[name] for name in self.wanted or visible}
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """The fields that are made: those shown, those hidden, and those that their stages read."""
+        needed = {name for name, field in self._offered.items() if name in self.shown or field.is_hidden}
+        for stage in reversed(self.stages):
+            if needed & stage.fields(self.layout).keys():
+                needed.update(stage.reads)
+        return {name: field for name, field in self._offered.items() if name in needed}
+
+    @cached_property
+    def _running(self) -> list[Stage[Any, Any]]:
+        return [stage for stage in self.stages if self.fields.keys() & stage.fields(self.layout).keys()]
+
+    @property
+    def needs_every_shard(self) -> bool:
+        return any(stage.needs_every_shard(self.layout) for stage in self._running)
+
+    @property
+    def portable_fields(self) -> list[str]:
+        """The fields that can be made without a partition."""
+        stages = [stage for stage in self._running if stage.is_portable(self.layout)]
+        return [name for stage in stages for name in stage.fields(self.layout) if name in self.fields]
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Everything that decides the batches, as JSON, for a saved position to be checked against."""
+        parts = [self.source.fingerprint() if self.source else {}, self.settings()]
+        parts += [stage.fingerprint(self.source) for stage in self.stages]
+        return {name: value for part in parts for name, value in part.items()}
+
+    def worker(self, shard: int, portable_only: bool = False) -> ShardWorker:
+        """What a host needs to make that shard's part of every batch."""
+        layout = self.layout
+        stages = [
+            _ShardStage(stage.for_shard(layout, self.source, shard), tuple(stage.fields(layout)), everywhere)
+            for stage in self._running
+            for everywhere in [stage.needs_every_shard(layout)]
+            if stage.is_portable(layout) or not portable_only
+        ]
+        return ShardWorker(layout, self.fields, shard, stages)
+
+
+class _ShardStage(NamedTuple):
+    stage: Stage[Any, Any]
+    names: tuple[str, ...]
+    serves_every_rank: bool
+
+
+@dataclass(frozen=True, eq=False)
+class ShardWorker:
+    """Runs a plan's stages, in order, for one shard."""
+
+    layout: Layout
+    fields: Mapping[str, Field]
+    shard: int
+    stages: Sequence[_ShardStage]
+    partition: Any = None
+
+    def open(self, partition: Any) -> ShardWorker:
+        stages = [each._replace(stage=each.stage.open(self.layout, partition)) for each in self.stages]
+        return dataclasses.replace(self, stages=stages, partition=partition)
+
+    def fill(self, out: Output, run: Run, rank: Rank) -> None:
+        is_own = self.shard in self.layout.shards(rank)
+        stages = [
+            stage
+            for stage, names, serves_every_rank in self.stages
+            if (is_own or serves_every_rank) and any(name in out for name in names)
+        ]
+        for work in self.layout.divide(Work(self.layout, self.fields, self.shard, self.partition, out, run, rank)):
+            for stage in stages:
+                stage.fill(work)

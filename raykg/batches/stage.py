@@ -1,0 +1,82 @@
+"""A stage adds some fields to every batch. To add a field, write one of these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, Mapping, NamedTuple, TypeVar
+
+from raykg_actors.plans import Rank, Run
+from raykg_actors.slots import Output
+
+LayoutType = TypeVar("LayoutType")
+WorkType = TypeVar("WorkType")
+
+
+class Field(NamedTuple):
+    """One array of a batch."""
+
+    shape: tuple[int, ...]
+    """For one batch of one shard. The layout puts its own axes in front."""
+    dtype: str
+    is_hidden: bool = False
+    """A hidden field is always made, for the layout or another stage, and never handed out."""
+    varies: bool = False
+    """Whether `shape` is only the largest that a batch may need."""
+
+
+@dataclass(eq=False)
+class Work(Generic[LayoutType]):
+    """One call for one shard's part of a run of steps. Each layout adds what its stages have in common."""
+
+    layout: LayoutType
+    fields: Mapping[str, Field]
+    shard: int
+    partition: Any
+    """The shard's data, or None if the plan has none."""
+    out: Output
+    run: Run
+    rank: Rank
+
+    def __contains__(self, field: str) -> bool:
+        """Whether that field is wanted from this call."""
+        return field in self.out
+
+
+class Stage(Generic[LayoutType, WorkType]):
+    """Declares fields, and fills them for a whole run of steps at a time.
+
+    A stage is made in the user's process, cut down by `for_shard`, pickled, and then opened in the process that runs
+    it. Each large NumPy array in it is stored once, however many shards and stages have it, and arrives read-only.
+    Only `fields` and `fill` must be written.
+    """
+
+    reads: tuple[str, ...] = ()
+    """Fields of earlier stages that `fill` reads. They are made even if the user has not asked for them."""
+
+    def fields(self, layout: LayoutType) -> dict[str, Field]:
+        """The fields that this stage adds, by name."""
+        raise NotImplementedError
+
+    def fill(self, work: WorkType) -> None:
+        """Writes the fields. It is called if any of them is wanted, and its result may depend on `work` alone."""
+        raise NotImplementedError
+
+    def fingerprint(self, source: Any) -> dict[str, Any]:
+        """The settings, as JSON values, that must not change between saving a position and resuming from it."""
+        return {}
+
+    def for_shard(self, layout: LayoutType, source: Any, shard: int) -> Stage[LayoutType, WorkType]:
+        """What is sent to one shard's host. A stage that has a value for every triple keeps only that shard's."""
+        return self
+
+    def open(self, layout: LayoutType, partition: Any) -> Stage[LayoutType, WorkType]:
+        """A stage that is ready to fill. This is the place to build an index from the shard's data."""
+        return self
+
+    def is_portable(self, layout: LayoutType) -> bool:
+        """Whether it needs no partition, so that it can run on the consumer's machine wherever the data is."""
+        return False
+
+    def needs_every_shard(self, layout: LayoutType) -> bool:
+        """Whether a rank's fields are also written by the shards of other ranks."""
+        return False

@@ -1,1 +1,0 @@
-"""What actors run for each kind of sampler. Actors import these modules, so none imports torch."""
