@@ -15,10 +15,8 @@ from benchmarks.harness.scale import Scale
 from benchmarks.harness.tables import Table, at_most, figure, millions
 from benchmarks.harness.timing import endless, seconds_for, step_rate, touched, typical
 from benchmarks.harness.workloads import WORKLOADS
-from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.partition import TAIL
 from raykg.kernels.kernel import Array
-from raykg.kernels.known import KnownIndex
-from raykg.loading.plans.job import sharding_tables
 
 GROWTH = 10
 HUB_DEGREE = 1_000_000
@@ -75,14 +73,15 @@ def run(scale: Scale) -> Iterator[Table]:
 def _index_cost(size: Size, scale: Scale) -> IndexCost:
     """Builds the indexes as an actor does, but here, where nothing else is on the clock."""
     triples = partition(skewed_graph(size))
-    parts = [triples._partition(shard) for shard in range(N_SHARD)]
-    counts, tables = triples.sharding.shard_counts, sharding_tables(triples.sharding)
+    negatives = raykg.RandomShardedNegativeSampler(1, triples.sharding, 0, "ht", local_sampling=False)
+    sampler = raykg.RigidShardedBatchSampler(triples, raykg.FilteredNegativeSampler(negatives), 2 * N_SHARD, 1, seed=0)
+    plan = sampler.batch_plan("bess", None)
+    filters = [plan.stages[-1].for_shard(plan.layout, triples.by_shard, shard) for shard in range(N_SHARD)]
+    parts = [triples.by_shard.partition(shard) for shard in range(N_SHARD)]
     shard_bytes = [0] * N_SHARD
 
     def build(shard: int) -> None:
-        part = parts[shard]
-        indexes = [KnownIndex(part.around(kept), kept, [part], counts, tables) for kept in (HEAD, TAIL)]
-        shard_bytes[shard] = sum(index.nbytes for index in indexes)
+        shard_bytes[shard] = sum(index.nbytes for index in filters[shard].open(plan.layout, parts[shard]).indexes)
 
     seconds = typical(lambda: seconds_for(lambda: list(map(build, range(N_SHARD)))), scale)
     tracemalloc.start()

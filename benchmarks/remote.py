@@ -69,7 +69,7 @@ def _memory(triples: raykg.PartitionedTripleSet) -> Table:
     import ray
 
     def look(actor: Any) -> tuple[int, int, int]:
-        return actor._partitions[0].nbytes, own_bytes(actor), peak_bytes()
+        return actor.host.partitions[0].nbytes, own_bytes(actor), peak_bytes()
 
     def after_an_epoch(loader: raykg.Loader) -> Any:
         deque(loader, maxlen=0)

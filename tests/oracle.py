@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels.reference import COIN_SIDES, alias_table, derive_key, draw, permuted
+from plain_streams import COIN_SIDES, alias_table, derive_key, draw, permuted
 
 FREE = -1
 """In an expected array: any value in range will do, because it only pads."""

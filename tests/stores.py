@@ -79,7 +79,7 @@ def assert_same_set(actual, expected):
         actual, expected, "triples triple_counts triple_offsets triple_sort_idx types neg_heads neg_tails"
     )
     assert (len(actual), actual.inverse_triples, actual.dummy) == (len(expected), expected.inverse_triples, "none")
-    assert actual._identity == expected._identity
+    assert actual.by_shard.fingerprint() == expected.by_shard.fingerprint()
 
 
 def assert_holds(store, dataset, n_shard=N_SHARD, seed=SEED):
@@ -117,7 +117,10 @@ def _sorted_rows(chunks):
 
 def in_input_order(triples):
     """[triple, 3] in global ids."""
-    return triples._global_triples()[np.argsort(triples.triple_sort_idx)]
+    sharding = triples.sharding
+    parts = map(triples.by_shard.partition, range(sharding.n_shard))
+    rows = np.concatenate([part.global_triples(sharding.shard_and_idx_to_entity) for part in parts])
+    return rows[np.argsort(triples.triple_sort_idx)]
 
 
 def write_rows(path, rows, delimiter="\t"):

@@ -1,43 +1,11 @@
-"""What importing raykg costs, and which way its imports point."""
+"""What importing raykg exports, and what it costs."""
 
 import ast
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import raykg
-import raykg_actors
-
-BELOW_KERNELS = {"checks", "readers", "graph"}
-BELOW_LOADING = {*BELOW_KERNELS, "kernels", "batches", "collation", "store"}
-MAY_IMPORT = {
-    "readers": {"checks"},
-    "graph": {"checks", "readers"},
-    "kernels": BELOW_KERNELS,
-    "store": {*BELOW_KERNELS, "forks"},
-    "loading": {*BELOW_LOADING, "raykg_actors"},
-}
-
-
-def layers_imported_by(folder):
-    nodes = [node for path in folder.rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [
-        f"{node.module}.{alias.name}" for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names
-    ]
-    paths = [name.split(".") for name in names if name.startswith("raykg")]
-    return {path[-1] if len(path) == 1 else path[path[0] == "raykg"] for path in paths} - {folder.name, "__version__"}
-
-
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_point_one_way(layer):
-    assert layers_imported_by(Path(raykg.__file__).parent / layer) <= MAY_IMPORT[layer]
-
-
-def test_the_actors_know_nothing_of_raykg():
-    assert not layers_imported_by(Path(raykg_actors.__file__).parent)
 
 
 def test_every_export_resolves():

@@ -53,9 +53,10 @@ def memory(graph: Graph, sampler: ShardedBatchSampler, buffer_size: int, buffer_
 
 
 def _table_bytes(plan: Plan) -> int:
-    """What the negative sampler looks up by entity, which all the actors on a node share."""
-    tables = [vars(stage.draws).values() for stage in plan.stages if isinstance(stage, Negatives)]
-    return sum(getattr(table, "nbytes", 0) for each in tables for table in each)
+    """What the negative sampler and the filter look up by entity, which all the actors on a node share."""
+    parts = [part for stage in plan.stages if isinstance(stage, Negatives) for part in vars(stage.draws).values()]
+    parts += [table for stage in plan.stages if isinstance(stage, Filter) for table in stage.known.sharding_tables()]
+    return sum({id(part): part.nbytes for part in parts if getattr(part, "size", 0) >= (plan.n_entity or 1)}.values())
 
 
 def _shard_bytes(sampler: ShardedBatchSampler, plan: Plan) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.graph.digest import digest
@@ -53,6 +54,11 @@ class KnownTriples:
     def around(self, shard: int) -> list[Partition | None]:
         """Each set's partition. None stands for the one that the shard's actor holds already."""
         return [None if part == self._sampled else part.partition(shard) for part in self._sets]
+
+    def sharding_tables(self) -> tuple[NDArray[np.int32], ...]:
+        """Each entity's shard and local id, if any of the sets has global ids that they must translate."""
+        sharding, has_global_ids = self._sampled.sharding, any(part.mode != "ht_shardpair" for part in self._sets)
+        return (sharding.entity_to_shard, sharding.entity_to_idx) if has_global_ids else ()
 
     def digest(self) -> str:
         return digest(np.array([part.digest for part in self._sets], "S"))

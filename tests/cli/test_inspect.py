@@ -71,7 +71,8 @@ def test_memory_follows_the_flags(inspect, raw):
     assert more["largest_actor"] - plain["largest_actor"] == 4 * 360
     assert plain["total"] == plain["largest_actor"] + plain["driver"] + plain["ring"] + plain["tables"]
     assert inspect(raw, "--json", "--shards=1", "--buffer-size=8")["memory"]["ring"] * 2 == plain["ring"]
-    assert inspect(raw, "--json", "--filter")["memory"]["tables"] == 3 * 4 * 28
+    assert inspect(raw, "--json", "--filter")["memory"]["tables"] == 0  # blocks have local ids alone
+    assert inspect(raw, "--json", "--filter", "--partition-mode=h_shard")["memory"]["tables"] == 2 * 4 * 28
 
 
 @pytest.mark.usefixtures("cluster")

@@ -36,17 +36,16 @@ def strike_while_writing(actor, signal_number, after_slots=0):
 
     def arm(state):
         *_, session = state._sessions.values()
-        shard = session.writers[-1]
-        worker, slots = session.workers[shard], itertools.count()
+        worker, slots = session.workers[-1], itertools.count()
 
-        def fill(out, run, shards):
+        def fill(out, run, rank):
             if next(slots) == after_slots:
-                del worker.fill
-                out.arrays["head"][:, shard] = -1
+                del vars(worker)["fill"]
+                out.arrays["head"][:, worker.shard] = -1
                 os.kill(os.getpid(), signal_number)
-            type(worker).fill(worker, out, run, shards)
+            type(worker).fill(worker, out, run, rank)
 
-        worker.fill = fill
+        vars(worker)["fill"] = fill
 
     ray.get(actor.__ray_call__.remote(arm))
 

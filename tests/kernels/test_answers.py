@@ -11,8 +11,10 @@ from raykg.graph.shards import query_keys
 from raykg.kernels.answers import NO_QUERY, Answers
 
 
-def global_answers(kept, sharding):
-    return lambda part: part.far_ends(kept, sharding.shard_and_idx_to_entity)
+def answers_around(sets, shard, kept):
+    parts, entities = [each.by_shard.partition(shard) for each in sets], sets[0].sharding.shard_and_idx_to_entity
+    keys = np.concatenate([query_keys(part.around(kept), kept) for part in parts])
+    return Answers.of(keys, np.concatenate([part.far_ends(kept, entities) for part in parts]))
 
 
 @pytest.mark.parametrize("kept", [HEAD, TAIL])
@@ -38,7 +40,7 @@ def test_each_query_has_the_sorted_union_of_its_answers_in_all_sets(mode, kept, 
         expected = defaultdict(set)
         for triple in triples[sharding.entity_to_shard[triples[:, kept]] == shard]:
             expected[sharding.entity_to_idx[triple[kept]], triple[1]].add(triple[TAIL - kept])
-        answers = Answers.of([part._partition(shard) for part in sets], kept, global_answers(kept, sharding))
+        answers = answers_around(sets, shard, kept)
         asked = np.random.default_rng(0).permutation([(e, r, e) for e in range(10) for r in range(7)] * 2)
         assert len(answers.keys) == len(expected)
         for (entity, relation, _), query in zip(asked, answers.find(query_keys(asked.astype(np.int32), kept))):
@@ -50,5 +52,5 @@ def test_each_query_has_the_sorted_union_of_its_answers_in_all_sets(mode, kept, 
 
 def test_a_shard_without_triples_finds_nothing():
     empty = partitioned(np.zeros((0, 3), int))
-    answers = Answers.of([empty._partition(0)], HEAD, global_answers(HEAD, empty.sharding))
+    answers = answers_around([empty], 0, HEAD)
     assert answers.find(np.array([0, 7])).tolist() == [NO_QUERY, NO_QUERY]

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import raykg
+from chi_square import PLAUSIBLE, REJECTED, fit, independence
 from helpers import in_process, partitioned, random_triples
-from kernels.chi_square import PLAUSIBLE, REJECTED, fit, independence
 from raykg.kernels.streams import draw
 
 AXES = ["seed", "epoch", "step", "batch", "shard", "other shard", "draw"]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import raykg
-from helpers import partitioned
 from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.shards import query_keys
+from raykg.kernels.answers import Answers
 from raykg.kernels.known import KnownIndex
-from raykg.loading.plans.job import sharding_tables
 
 N_SHARD = 3
 
@@ -23,20 +23,19 @@ def answer_sets(n_entity, rng):
 @pytest.mark.parametrize("n_entity", [50, 4096, 30011])
 def test_exactly_the_known_answers_are_masked(n_entity, kept, shared):
     rng = np.random.default_rng(n_entity)
-    sharding = raykg.Sharding.create(n_entity, N_SHARD, seed=5)
-    anchor = sharding.shard_and_idx_to_entity[1, 4]
     answers = answer_sets(n_entity, rng)
-    known = np.concatenate(
-        [np.column_stack(np.broadcast_arrays(anchor, r, ends)) for r, ends in enumerate(answers)] * 2
-    )
-    triples = partitioned(known if kept == HEAD else known[:, ::-1], N_SHARD, n_entity=n_entity, n_relation=99)
+    known = np.concatenate([np.column_stack(np.broadcast_arrays(4, r, ends)) for r, ends in enumerate(answers)] * 2)
+    keys = query_keys((known if kept == HEAD else known[:, ::-1]).astype(np.int32), kept)
     queries = np.array([[4, r, 4] for r in range(len(answers) + 1)], np.int32)  # the last has no answer
-    index = KnownIndex(queries, kept, [triples._partition(1)], sharding.shard_counts, sharding_tables(sharding))
+    index = KnownIndex(Answers.of(keys, known[:, 2].astype(np.int32)), query_keys(queries, kept), n_entity)
 
+    counts = raykg.Sharding.create(n_entity, N_SHARD, seed=5).shard_counts
     rows, sources = np.array([[*range(len(queries)), -1]]), np.array([2, 0, 1])
-    everyone = np.tile(np.arange(sharding.max_entity_per_shard), (1, N_SHARD, 1 if shared else rows.size, 1))
-    local = (rng.permuted(everyone, axis=-1) % sharding.shard_counts[sources, None, None]).astype(np.int32)
-    mask = index.unknown(rows, local, sources)
+    firsts = (counts.cumsum() - counts).astype(np.int32)[sources]
+    everyone = np.tile(np.arange(counts.max()), (1, N_SHARD, 1 if shared else rows.size, 1))
+    local = (rng.permuted(everyone, axis=-1) % counts[sources, None, None]).astype(np.int32)
+    mask = np.empty((*rows.shape, N_SHARD * counts.max()), bool)
+    index.mask(mask, rows, local, firsts)
     for row, true in enumerate([*answers, [], []]):
-        entities = sharding.shard_and_idx_to_entity[sources[:, None], local[0, :, 0 if shared else row]]
-        np.testing.assert_array_equal(mask[0, row], ~np.isin(entities, true), f"query {row}")
+        entities = firsts[:, None] + local[0, :, 0 if shared else row]
+        np.testing.assert_array_equal(mask[0, row], ~np.isin(entities.ravel(), true), f"query {row}")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernels import reference
+import plain_streams
 from raykg.kernels.permutation import permuted
 
 SIZES = [1, 2, 3, 15, 16, 17, 255, 256, 257, 511, 513, 1021, 1024, 1025, 4099, 65535, 65536, 65537, 1000003]
@@ -31,14 +31,14 @@ def test_slices_of_huge_permutations_stay_in_range_and_never_collide(n):
 def test_both_ends_match_the_reference(n):
     count = min(n, 40)
     for first in (0, n - count):
-        expected = [[reference.permuted(-n, place, n, first + i) for i in range(count)] for place in (9, 0)]
+        expected = [[plain_streams.permuted(-n, place, n, first + i) for i in range(count)] for place in (9, 0)]
         assert permuted(-n, [9, 0], n, first, count).tolist() == expected
 
 
 @given(st.integers(-(2**63), 2**63 - 1), st.integers(0, 2**24), st.integers(1, 2**31 - 1), st.data())
 def test_any_entry_matches_the_reference(key, place, n, data):
     index = data.draw(st.integers(0, n - 1))
-    assert permuted(key, [place], n, index, 1).item() == reference.permuted(key, place, n, index)
+    assert permuted(key, [place], n, index, 1).item() == plain_streams.permuted(key, place, n, index)
 
 
 def test_permutations_are_pinned():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import raykg
+from chi_square import PLAUSIBLE, REJECTED, even_positions, fit
 from helpers import in_process
-from kernels.chi_square import PLAUSIBLE, REJECTED, even_positions, fit
 
 AXES = ["seed", "epoch", "head shard", "tail shard"]
 SHAPE = (4, 8, 8, 8)

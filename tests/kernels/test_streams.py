@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernels import reference
+import plain_streams
 from raykg.kernels.streams import STREAM_VERSION, derive_key, draw, fill_words, new_scratch
 
 OFTEN_REJECTED = 3 * 2**29 + 1  # a quarter of all words are unfair to this count
@@ -43,13 +43,13 @@ def drawn(stream, first, width, lows, counts):
 def test_philox_gives_random123s_known_answers(counter, key, output):
     counter, key, output = (tuple(int(word, 16) for word in text.split()) for text in (counter, key, output))
     key = int(np.array(key, "<u4").view("<i8")[0])
-    assert reference.philox(counter, key) == output
+    assert plain_streams.philox(counter, key) == output
     assert tuple(words_from((key, *counter[1:]), counter[0])[:4]) == output
 
 
 @given(streams, st.integers(0, 2**32 - 33))
 def test_every_lane_of_a_tile_has_its_own_counter(stream, counter):
-    assert words_from(stream, counter).tolist() == [reference.word(stream, 4 * counter + w) for w in range(128)]
+    assert words_from(stream, counter).tolist() == [plain_streams.word(stream, 4 * counter + w) for w in range(128)]
 
 
 @given(
@@ -65,7 +65,7 @@ def test_every_lane_of_a_tile_has_its_own_counter(stream, counter):
 def test_draws_match_the_reference_wherever_reading_starts(stream, first, width, counts):
     lows = range(3, 3 + len(counts))
     expected = [
-        low + (reference.draw(stream, first + row * width + i, count) if count else 0)
+        low + (plain_streams.draw(stream, first + row * width + i, count) if count else 0)
         for row, (low, count) in enumerate(zip(lows, counts))
         for i in range(width)
     ]
@@ -76,7 +76,7 @@ def test_keys_tell_apart_tuples_that_add_up_or_read_alike():
     tuples = [("a", 0, 1), ("a", 1, 0), ("a", 1), ("a", 1, 11), ("a", 11, 1), ("a", 111), ("b", 0, 1), ("a", 2**64, 1)]
     keys = [derive_key(*parts) for parts in tuples]
     assert len(set(keys)) == len(keys)
-    assert keys == [reference.derive_key(*parts) for parts in tuples]
+    assert keys == [plain_streams.derive_key(*parts) for parts in tuples]
     assert derive_key("a", np.int64(1), np.int32(0)) == keys[1]
 
 
@@ -92,7 +92,7 @@ def test_keys_are_pinned():
 def test_draws_are_pinned():
     stream = -123456789, 1, 2, 3
     assert drawn(stream, 5, 4, [0, 100], [10, 1000]) == [7, 0, 3, 3, 245, 447, 240, 180]
-    assert any(reference.is_rejected(reference.word(stream, number), OFTEN_REJECTED) for number in range(8))
+    assert any(plain_streams.is_rejected(plain_streams.word(stream, number), OFTEN_REJECTED) for number in range(8))
     assert drawn(stream, 0, 8, [0], [OFTEN_REJECTED]) == [
         206644867,
         1395146822,

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import raykg
-from kernels.reference import COIN_SIDES
-from raykg.kernels.weighted import alias_tables
+from plain_streams import COIN_SIDES
 
 N_ENTITY = 1001
 rng = np.random.default_rng(0)
@@ -23,11 +22,12 @@ WEIGHTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*total weight")
 @pytest.mark.parametrize("n_shard", [1, 3])
 @pytest.mark.parametrize("name", WEIGHTS)
 def test_chances_are_in_proportion_to_the_weights_within_a_shard(name, n_shard):
     sharding = raykg.Sharding.create(N_ENTITY, n_shard, seed=0)
-    tables = alias_tables(WEIGHTS[name], sharding)
+    tables = raykg.WeightedShardedNegativeSampler(WEIGHTS[name], 1, sharding, 0, "t", False).draw_rule.draws.aliases
     for table, entities, count in zip(tables, sharding.shard_and_idx_to_entity, sharding.shard_counts):
         weights = WEIGHTS[name][entities[:count]]
         weights = weights / weights.max()

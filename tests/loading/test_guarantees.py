@@ -171,7 +171,7 @@ def test_actors_hold_only_their_own_shards_and_never_import_torch(served):
     def look(actor):
         import sys
 
-        return sorted(actor._partitions), "torch" in sys.modules
+        return sorted(actor.host.partitions), "torch" in sys.modules
 
     for kind in SAMPLERS:
         with served(kind) as loader:

@@ -24,7 +24,9 @@ from helpers import (
     rigid_sampler,
     rings_mapped_by,
 )
-from raykg_actors.actor import Assignment
+from raykg_actors.actor import Consumer
+from raykg_actors.plans import Assignment, Rank
+from raykg_actors.slots import SlotLayout
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -41,11 +43,11 @@ def pool(cluster):
 def test_an_actors_exception_arrives_with_its_traceback_and_the_loader_lives_on(pool):
     def break_once(actor):
         def faulty_kernel(*arguments):
-            del worker.fill
+            del vars(worker)["fill"]
             raise ZeroDivisionError("in the actor")
 
         (worker,) = (session.workers[0] for session in actor._sessions.values())
-        worker.fill = faulty_kernel
+        vars(worker)["fill"] = faulty_kernel
 
     with raykg.Loader(SAMPLER, pool=pool, buffer_size=1) as loader:
         batches = iter(loader)
@@ -163,12 +165,13 @@ def test_an_actor_reuses_the_pages_of_its_temporary_arrays(pool):
 @needs_glibc
 def test_an_actor_returns_the_memory_that_it_used_to_make_a_worker(cluster):
     class Wasteful:
-        def worker(self, *_):
-            return len([np.ones(2 << 20, np.uint8) for _ in range(48)])
+        def open(self, partition):
+            self.n_arrays = len([np.ones(2 << 20, np.uint8) for _ in range(48)])
+            return self
 
     def growth(actor):
-        before, nothing = psutil.Process().memory_info().rss, {0: ray.put(None)}
-        actor._new_worker(Assignment("key", Wasteful(), nothing, {}, nothing), 0)
+        before, assignment = psutil.Process().memory_info().rss, Assignment("key", {0: ray.put(Wasteful())}, {})
+        actor.connect(Consumer("session", Rank(), SlotLayout({}, 1), None), assignment, (0,))
         return psutil.Process().memory_info().rss - before
 
     with raykg.Loader(SAMPLER, num_actors=1) as loader:

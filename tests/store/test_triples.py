@@ -15,8 +15,8 @@ import ray
 
 import raykg
 from helpers import assert_same_steps, copied, in_process, one_epoch, rank_slices, rigid_sampler
-from raykg.store.lazy_rows import LazyRows
 from raykg.store.files import StoreFiles
+from raykg.store.lazy_rows import LazyRows
 from samples import triple_text
 from stores import MODES, assert_holds, assert_same_arrays, assert_same_set, in_memory
 
@@ -179,7 +179,7 @@ def test_serving_in_process_needs_no_ray(store_path):
 import sys, raykg
 triples = raykg.open_store({str(store_path)!r}).triples("train", "h_shard")
 raykg.degree_weights(triples)
-assert triples._identity["triples"] and "ray" not in sys.modules and "torch" not in sys.modules
+assert triples.by_shard.digest and "ray" not in sys.modules and "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -49,8 +49,7 @@ class Filter(NegativeMask):
         ]
         sharding, known = source.sharding, self.known.around(shard)
         firsts = (sharding.shard_counts.cumsum() - sharding.shard_counts).astype(np.int32)
-        has_global_ids = not all(part.has_blocks if part else layout.mode == "ht_shardpair" for part in known)
-        tables = (sharding.entity_to_shard, sharding.entity_to_idx) if has_global_ids else ()
+        tables = self.known.sharding_tables()
         return _ShardFilter(self.draws, None, self.on_gather, sides, known, firsts, tables, sharding.n_entity)
 
     def _n_mask_rows(self, layout: BessLayout) -> int:

@@ -86,7 +86,7 @@ class Dialect:
     def top_rows(self, span: TextSpan) -> Iterator[Row]:
         """The rows that are not blank, read in small steps for a caller that wants only the first few."""
         for rows in map(self.rows, self.blocks(span, TOP_CHARS)):
-            for row in map(rows.row, np.flatnonzero(rows.n_filled())):
+            for row in map(rows.row, np.flatnonzero(rows.n_filled()).tolist()):
                 if not (row.line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(row.fields))):
                     yield row
 

@@ -19,8 +19,8 @@ def grouped(triples, side):
 
 def served(source, **options):
     samples = real_samples(one_epoch(in_process(raykg.PaddedBatchSampler(source, 8, 2, seed=0, **options))))
-    entity = "head" if source._side == "tail" else "tail"
-    assert all(source._source.sharding.entity_to_shard[s[entity]] == s["shard"] for s in samples)
+    entity = "head" if "head" in samples[0] else "tail"
+    assert all(source.by_shard.sharding.entity_to_shard[s[entity]] == s["shard"] for s in samples)
     lists = {(s[entity], s["relation"]): unpadded(s, "answers") for s in samples}
     assert len(lists) == len(samples)
     return lists
