@@ -1,6 +1,6 @@
 """Prepares generated graphs of two sizes, serves an epoch of each, and reports time and peak memory.
 
-    python -m benchmarks.store [--millions 20 200] [--folder DIR]
+    python -m benchmarks.store [--millions 20 200] [--columns] [--folder DIR]
 
 It exits non-zero if a target is missed. Linux only. docs/store.md has the method and the figures.
 """
@@ -22,10 +22,11 @@ import psutil
 
 N_SHARD, N_RELATION, TRIPLES_PER_LABEL, TRIPLES_PER_FILE = 4, 1000, 10, 5_000_000
 MAX_DRIVER_BYTES, MAX_WORKER_BYTES, MAX_GROWTH_OVER_LINEAR = 1e9, 3e9, 1.3
+EXTRA = {"time": 3, "weight": 4}
 RING_BYTES, SAMPLE_SECONDS = 256 << 20, 0.5
 
 
-def generate(folder: Path, n_triple: int) -> None:
+def generate(folder: Path, n_triple: int, has_columns: bool) -> None:
     """TSV files of uniform draws, so that a chunk repeats few labels. Files that are there already are kept."""
     import numpy as np
     import pyarrow as pa
@@ -43,19 +44,22 @@ def generate(folder: Path, n_triple: int) -> None:
             pc.binary_join_element_wise(prefix, pa.array(rng.integers(n_label, size=size)).cast(pa.string()), "")
             for prefix, n_label in (entities, ("P", N_RELATION), entities)
         ]
+        if has_columns:  # The times are text, with as many values as there are entities.
+            columns += [pa.array(rng.integers(entities[1], size=size), pa.timestamp("s")).cast(pa.string())]
+            columns += [pa.array(rng.random(size).round(3))]
         options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
-        csv.write_csv(pa.table(columns, names=list("hrt")), folder / ".partial", options)
+        csv.write_csv(pa.table(columns, names=list("hrtxy")[: len(columns)]), folder / ".partial", options)
         (folder / ".partial").rename(file)
 
 
-def drive(source: Path, out: Path) -> None:
+def drive(source: Path, out: Path, has_columns: bool) -> None:
     """What a user's script does. It prints its results, then waits while its processes are measured a last time."""
     import raykg
     from raykg.local_ray import local_ray
 
     with local_ray():
         started = time.perf_counter()
-        store = raykg.prepare(source, out, N_SHARD)
+        store = raykg.prepare(source, out, N_SHARD, extra=EXTRA if has_columns else None)
         prepared = time.perf_counter()
         triples = store.triples("train")
         negatives = raykg.RandomShardedNegativeSampler(32, store.sharding, 0, "t", False, flat_negative_format=True)
@@ -97,9 +101,10 @@ class Peaks:
         return found
 
 
-def measure(source: Path, out: Path, n_triple: int) -> tuple[float, list[str]]:
+def measure(source: Path, out: Path, n_triple: int, has_columns: bool) -> tuple[float, list[str]]:
     """Runs a fresh driver and prints its figures. Gives its seconds, and the targets that it missed."""
     command = [sys.executable, "-m", "benchmarks.store", "--drive", str(source), str(out)]
+    command += ["--columns"] * has_columns
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
         assert driver.stdout is not None
         peaks, is_done = Peaks(driver.pid), False
@@ -128,17 +133,18 @@ def gigabytes(folder: Path) -> str:
     return f"{sum(file.stat().st_size for file in folder.rglob('*')) / 1e9:.2f} GB"
 
 
-def compare(folder: Path, sizes: list[int], generate_only: bool) -> list[str]:
+def compare(folder: Path, sizes: list[int], has_columns: bool, generate_only: bool) -> list[str]:
     """Gives the targets that were missed."""
+    inputs = {n_triple: folder / f"input-{n_triple}{'-with-columns' * has_columns}" for n_triple in sizes}
     for n_triple in sizes:
-        generate(folder / f"input-{n_triple}" / "train", n_triple)
+        generate(inputs[n_triple] / "train", n_triple, has_columns)
     if generate_only:
         return []
     times, missed = [], []
     for n_triple in sizes:
         out = Path(tempfile.mkdtemp(prefix="store-", dir=folder))
         try:
-            seconds, its_misses = measure(folder / f"input-{n_triple}", out, n_triple)
+            seconds, its_misses = measure(inputs[n_triple], out, n_triple, has_columns)
         finally:
             shutil.rmtree(out)
         times.append(seconds)
@@ -151,16 +157,17 @@ def compare(folder: Path, sizes: list[int], generate_only: bool) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--millions", nargs=2, type=float, default=[20, 200], help="the two numbers of triples")
+    parser.add_argument("--columns", action="store_true", help="give each triple a time and a weight")
     parser.add_argument("--folder", type=Path, help="keeps the inputs for another run; by default a temporary one")
     parser.add_argument("--generate-only", action="store_true", help="only write the inputs")
     parser.add_argument("--drive", nargs=2, type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.drive:
-        drive(*given.drive)
+        drive(*given.drive, given.columns)
         return
     with tempfile.TemporaryDirectory() as temporary:
         sizes = [round(millions * 1e6) for millions in given.millions]
-        missed = compare(given.folder or Path(temporary), sizes, given.generate_only)
+        missed = compare(given.folder or Path(temporary), sizes, given.columns, given.generate_only)
     if missed:
         sys.exit(f"missed: {'; '.join(missed)}")
 
