@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 _QUOTED = "|".join(rf"{quote}(?:[^{quote}\\]|\\.)*{quote}" for quote in "'\"")
-_VALUE = rf"True|False|\(.*?\)|\[.*?\]|{_QUOTED}|\d+"
+_VALUE = rf"True|False|\(.*?\)|\[.*?\]|\{{.*?\}}|{_QUOTED}|\d+"
 # Quoted text comes from the user's files or their names, so it is matched only to be passed over.
 _KEYWORD = re.compile(rf"(?<!\w)(?:{_QUOTED})|(?<![\w/.-])(?P<name>\w+)(?P<equals>=(?P<value>{_VALUE})?)?")
 
@@ -59,8 +59,8 @@ def in_flags(message: str, flags: Iterable[click.Parameter]) -> str:
         option = by_name[name]
         if not value or (option.is_flag and value == "True"):
             return option.opts[0]
-        if value[0] in "([":
-            value = value[1:-1].replace(", ", ",")
+        if value[0] in "([{":
+            value = value[1:-1].replace(", ", ",").replace(": ", "=")
         return f"{option.opts[0]} {value.lower() if value in ('True', 'False') else value}"
 
     return _KEYWORD.sub(respell, message)

@@ -11,21 +11,29 @@ import raykg
 from raykg.cli import flags
 
 
+def _split(text: str) -> list[str]:
+    return next(csv.reader([text], skipinitialspace=True))
+
+
+def _name_or_position(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
+
+
+def _column(context: click.Context, flag: click.Parameter, text: str | None) -> str | int | None:
+    return None if text is None else _name_or_position(text)
+
+
 def _columns(context: click.Context, flag: click.Parameter, text: str | None) -> list[str | int] | None:
-    if text is None:
-        return None
-    names = next(csv.reader([text], skipinitialspace=True))
-    return [int(name) if name.isdecimal() else name for name in names]
+    return None if text is None else list(map(_name_or_position, _split(text)))
 
 
-def _extra(context: click.Context, flag: click.Parameter, text: str | None) -> dict[str, str | int] | None:
-    if text is None:
-        return None
-    entries = [entry.partition("=") for entry in next(csv.reader([text], skipinitialspace=True), [])]
-    extra = {name: int(column) if column.isdecimal() else column or name for name, _, column in entries}
-    if len(extra) < len(entries) or any(name.isdecimal() and not equals for name, equals, _ in entries):
-        raise click.BadParameter(f"{text!r} does not give each column a name of its own, as time=3,weight=4 does.")
-    return extra
+def _extra(context: click.Context, flag: click.Parameter, texts: tuple[str, ...]) -> dict[str, str | int] | None:
+    extra: dict[str, str | int] = {}
+    for name, _, column in (entry.partition("=") for text in texts for entry in _split(text)):
+        if name in extra or (name.isdecimal() and not column):
+            raise click.BadParameter("give each column a name of its own, as time=3,weight=4 does.")
+        extra[name] = _name_or_position(column or name)
+    return extra or None
 
 
 def _delimiter(context: click.Context, flag: click.Parameter, text: str | None) -> str | None:
@@ -46,13 +54,21 @@ READER_FLAGS = [
     flags.flag(
         "--format",
         metavar="NAME",
-        help="tsv, csv, parquet, arrow, jsonl, ntriples, npy, openke, dglke, libkge, ogb or wikikg90mv2. "
-        "By default, it follows from the files' names.",
+        help="tsv, csv, parquet, arrow, jsonl, ntriples, nquads, turtle, trig, rdfxml, npy, openke, dglke, libkge, ogb "
+        "or wikikg90mv2. By default, it follows from the files' names.",
     ),
     flags.flag(
-        "--columns", metavar="H,R,T", callback=_columns, help="Head, relation and tail, by name or by position from 0."
+        "--columns",
+        metavar="H,R,T",
+        callback=_columns,
+        help="Head, relation and tail, by name or by position from 0. An edge list has just head and tail.",
     ),
-    flags.flag("--delimiter", metavar="CHAR", callback=_delimiter, help=r"The character between fields; \t is a tab."),
+    flags.flag(
+        "--delimiter",
+        metavar="CHAR",
+        callback=_delimiter,
+        help=r"The character between fields; \t is a tab, and whitespace is any run of spaces and tabs.",
+    ),
     flags.flag(
         "--header",
         metavar="[true|false|LINE]",
@@ -69,12 +85,25 @@ READER_FLAGS = [
         callback=_columns,
         help="The columns with the head's type and the tail's; with --entity-types, its label and type columns.",
     ),
+    flags.switch("--ragged", help="Let rows have any number of fields after those that are read."),
+    flags.flag(
+        "--truth-column",
+        metavar="COLUMN",
+        callback=_column,
+        help="A column with 1 for a true triple, and -1 or 0 for a false one, which is left out.",
+    ),
+    flags.flag(
+        "--integers",
+        type=click.Choice(["ids", "labels"]),
+        help="Whether triples of integers hold ids, which are kept, or labels, which get new ids.",
+    ),
     flags.switch("--drop-duplicates", help="Keep only the first of equal triples within each split."),
     flags.flag(
         "--extra",
         metavar="NAME[=COLUMN],...",
+        multiple=True,
         callback=_extra,
-        help="Further columns to keep, by name or by position from 0, such as time=3,confidence.",
+        help="Further columns to keep, by name or by position from 0, as in time=3,weight=confidence.",
     ),
     flags.flag("--vocabulary", metavar="PATH", help="An earlier store or saved dataset, whose labels keep their ids."),
     flags.choice("--unknown", of=["add", "error", "skip"], help="What to do about labels that --vocabulary lacks."),
@@ -92,6 +121,6 @@ def read_dataset(data: str | None, **more: Any) -> raykg.KGDataset:
         return raykg.generated_graph()
     options = {**flags.values_of(READER_FLAGS), **more}
     dataset = raykg.KGDataset.read(data, vocabulary=opened_if_store(options.pop("vocabulary")), **options)
-    warn_of_skipped(dataset.skipped_rows, dataset.skipped_literals)
+    warn_of_skipped(dataset.skipped_rows, dataset.skipped_literals, dataset.skipped_false)
     warn_of_unknown(dataset.skipped_unknown)
     return dataset

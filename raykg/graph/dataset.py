@@ -51,7 +51,8 @@ class KGDataset:
         entity_types: int32 [entity]: each entity's type, or None.
         type_dict: The names of the types by id, or None.
         skipped_rows: For each file in which `read` was allowed to skip bad rows and did, how many.
-        skipped_literals: For each N-Triples file in which `read` left out triples with literals, how many.
+        skipped_literals: For each RDF file in which `read` left out triples with literals, how many.
+        skipped_false: For each file in which `read` left out triples that were marked as false, how many.
         skipped_unknown: For each split in which `read` left out triples for `unknown="skip"`, how many.
 
     Raises:
@@ -98,6 +99,7 @@ class KGDataset:
         )
         self.skipped_rows: dict[str, int] = {}
         self.skipped_literals: dict[str, int] = {}
+        self.skipped_false: dict[str, int] = {}
         self.skipped_unknown: dict[str, int] = {}
 
     @classmethod
@@ -120,19 +122,22 @@ class KGDataset:
         unknown: str = "add",
         split: Sequence[float] | None = None,
         seed: int = 0,
-        **options: Any,
+        ragged: bool = False,
+        truth_column: str | int | None = None,
+        integers: str | None = None,
     ) -> KGDataset:
         """Reads triples, keeping their order, and any ids that they bring. Labels get ids in order of UTF-8 bytes.
 
         Args:
             path: A file, which is the train split; a folder with files or subfolders named train, valid and test; or
-                a glob. Local, or a URI that pyarrow knows. In place of a path: a NumPy array, an Arrow table, a pandas
-                DataFrame, a Ray Dataset or a PyKEEN TriplesFactory; or a dict with any of these for each split. Or a
-                folder that `save` wrote.
-            format: "tsv", "csv", "parquet", "arrow", "jsonl", "ntriples", "npy", "openke", "dglke", "libkge", "ogb" or
-                "wikikg90mv2". By default, it follows from the files' names.
-            columns: Head, relation and tail, by name or by position counted from 0.
-            delimiter: The character between fields. By default a tab for TSV; a comma, semicolon or tab for CSV.
+                a glob. Local, or a URI that pyarrow knows. In place of a path: a list of tuples, a NumPy array, a table
+                of Arrow, pandas, Polars or Ray Data, or a graph of PyKEEN or PyG; or a dict with any of these for each
+                split. Or a folder that `save` wrote.
+            format: "tsv", "csv", "parquet", "arrow", "jsonl", "ntriples", "nquads", "turtle", "trig", "rdfxml", "npy",
+                "openke", "dglke", "libkge", "ogb" or "wikikg90mv2". By default, it follows from the files' names.
+            columns: Head, relation and tail, by name or by position counted from 0. An edge list has no relation.
+            delimiter: The character between fields, or "whitespace" for runs of spaces and tabs. By default a tab for
+                TSV; a comma, semicolon or tab for CSV.
             header: Whether the first row is a header, or the header's line, counted from 1, to skip a title above it.
                 By default, the first row is a header if it has well-known names, or those in `columns`.
             encoding: The files' text encoding.
@@ -151,7 +156,10 @@ class KGDataset:
             split: Shares for train, valid and test, to split an input that is all train, exactly as `prepare` does.
                 Every entity and relation keeps a triple in train, so train may get more than its share.
             seed: For `split`.
-            options: Further options of the readers, which docs/inputs.md lists.
+            ragged: Let rows of text have any number of fields after those that are read.
+            truth_column: A column with 1 for a true triple and -1 or 0 for a false one, which is left out and counted
+                in `skipped_false`. A file without that column has only true triples.
+            integers: Whether triples of integers hold "ids", which are kept, or "labels", which get new ids.
 
         Raises:
             FileNotFoundError: Nothing is at `path`.
@@ -160,18 +168,21 @@ class KGDataset:
         drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
         shares, seed = None if split is None else checked_shares(split), checks.integer("seed", seed)
         unknown, old = growth.checked_unknown(unknown, vocabulary), saved.open_vocabulary(vocabulary)
-        options.update(
-            format=format,
-            columns=columns,
-            delimiter=delimiter,
-            header=header,
-            encoding=encoding,
-            skip_bad_rows=skip_bad_rows,
-            keep_literals=keep_literals,
-            entity_types=entity_types,
-            type_columns=type_columns,
-            extra=extra,
-        )
+        options: dict[str, Any] = {
+            "format": format,
+            "columns": columns,
+            "delimiter": delimiter,
+            "header": header,
+            "encoding": encoding,
+            "skip_bad_rows": skip_bad_rows,
+            "keep_literals": keep_literals,
+            "entity_types": entity_types,
+            "type_columns": type_columns,
+            "extra": extra,
+            "ragged": ragged,
+            "truth_column": truth_column,
+            "integers": integers,
+        }
         skipped, folder = Skipped(), saved.SavedDataset.at(path, options)
         contents = assemble(open_checked(path, options), skipped, old) if folder is None else folder.contents()
         as_read = contents.sizes
@@ -184,7 +195,7 @@ class KGDataset:
             contents = contents.split_at_random(shares, seed)
         dataset = cls(**contents.arguments())
         dataset.skipped_rows, dataset.skipped_literals = dict(skipped.rows), dict(skipped.literals)
-        dataset.skipped_unknown = n_unknown
+        dataset.skipped_false, dataset.skipped_unknown = dict(skipped.false_triples), n_unknown
         return dataset
 
     @classmethod

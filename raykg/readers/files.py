@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import lzma
 import os
 import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -17,9 +19,10 @@ from pyarrow import fs
 from raykg.readers.locations import redacted, resolve
 from raykg.readers.messages import content_error
 
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_ARCHIVES = (".zip", ".xz", ".7z", ".tar", ".tgz")
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
+_ARCHIVES = (".zip", ".7z", ".tar", ".tgz")
 _NOT_DATA = (".py", ".ipynb", ".sh", ".log", ".md")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -59,19 +62,31 @@ class Entry:
         """This folder, or the one that this file is in."""
         return self if self.is_folder else self.parent
 
+    @property
+    def partition(self) -> dict[str, str | None]:
+        """The columns that Hive's folders, such as `year=2020`, give the file in them."""
+        key, equals, value = self.parent.name.partition("=")
+        if not (key and equals):
+            return {}
+        return {**self.parent.partition, unquote(key): None if value == _HIVE_NULL else unquote(value)}
+
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """The file's bytes, decompressed."""
         naming = self.reading_as(self.codec) if self.codec else contextlib.nullcontext()
-        with naming, self.filesystem.open_input_stream(self.path, self.codec) as stream:
-            yield stream
+        if self.codec == "xz":  # pyarrow lacks this one.
+            with naming, self.filesystem.open_input_stream(self.path, None) as packed, lzma.open(packed) as stream:
+                yield stream
+        else:
+            with naming, self.filesystem.open_input_stream(self.path, self.codec) as stream:
+                yield stream
 
     @contextlib.contextmanager
     def reading_as(self, format: str) -> Iterator[None]:
         """Turns a parser's or a decompressor's complaint about the bytes into a ValueError that names the file."""
         try:
             yield
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, EOFError, lzma.LZMAError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None) is not None:  # The system's own errors.
                 raise
             raise self.error(f"could not be read as {format}: {error}") from error
@@ -91,11 +106,20 @@ class Entry:
             if not info.base_name.startswith((".", "_")) and not info.base_name.endswith(_NOT_DATA)
         ]
 
-    def find(self, path: str) -> Entry | None:
-        """What is at `path` below this folder. It may be in any case, and compressed."""
-        name, _, rest = path.partition("/")
-        found = next((child for child in self.children() if child.plain_name == name.lower()), None)
-        return found.find(rest) if found and rest else found
+    def find(self, *paths: str) -> Entry | None:
+        """What is at the first of `paths` that this folder has. It may be in any case, and compressed."""
+        children = {child.plain_name: child for child in reversed(self.children())}
+        for name, _, rest in (path.lower().partition("/") for path in paths):
+            if name in children and (found := children[name].find(rest) if rest else children[name]):
+                return found
+        return None
+
+    def require(self, *paths: str) -> Entry:
+        """As `find`, for a file that the folder's layout cannot do without."""
+        found = self.find(*paths)
+        if found is None:
+            raise self.error(f"found no {' or '.join(paths)}, which the folder's layout needs")
+        return found
 
     def files(self) -> list[Entry]:
         """This file, or every file below this folder."""

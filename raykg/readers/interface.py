@@ -18,6 +18,7 @@ MAX_LABEL_BYTES = 1 << 20
 
 PARTS = ("train", "valid", "test")
 ROLES = ("head", "relation", "tail")
+EDGE_ROLES = ("head", "tail")
 TYPE_ROLES = ("head_type", "tail_type")
 NODE_ROLES = ("label", "type")
 
@@ -29,14 +30,16 @@ def extra_column(name: str) -> str:
 
 @dataclass
 class Skipped:
-    """What reading left out, by file: bad rows, and RDF triples that end in a literal."""
+    """What reading left out, by file: bad rows, RDF triples that end in a literal, and rows marked as false."""
 
     rows: Counter[str] = field(default_factory=Counter)
     literals: Counter[str] = field(default_factory=Counter)
+    false_triples: Counter[str] = field(default_factory=Counter)
 
     def update(self, other: Skipped) -> None:
         self.rows.update(other.rows)
         self.literals.update(other.literals)
+        self.false_triples.update(other.false_triples)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,10 @@ class Piece(ABC):
         """
         for table in self._tables(Skipped() if skipped is None else skipped):
             yield from filter(len, table.to_batches(BATCH_ROWS))
+
+    def error_about(self, column: str, value: str, problem: str) -> ValueError:
+        """The error for a `value` in a `column` of the batches. A piece that can, names the line or the row too."""
+        return ValueError(f"{self.name!r}: {problem}")
 
     @abstractmethod
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]: ...

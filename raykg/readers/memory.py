@@ -1,9 +1,8 @@
-"""Data in memory. pandas, Ray Data and PyKEEN are optional, so their objects are recognised without importing them."""
+"""Tables and arrays in memory. pandas, Polars and Ray Data are optional, so they are recognised without an import."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,55 +11,45 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.readers.columns import numbered, pick
-from raykg.readers.ids import Limits, id_table, limits
-from raykg.readers.interface import Ids, Piece, Skipped, row_runs
+from raykg.readers.column_names import numbered
+from raykg.readers.ids import IdRows, limits, select_ids
+from raykg.readers.interface import Ids, Piece, row_runs
+from raykg.readers.libraries import is_a
 from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
-from raykg.readers.tables import TablePiece, labels_and_extra, with_extra
+from raykg.readers.selection import select
+from raykg.readers.tables import TablePiece, selected_table
 
 
-def open_data(name: str, data: Any, options: Options) -> list[Piece]:
-    """The pieces of one table or array, which messages call `name`."""
-    if _is(data, "ray.data", "Dataset"):
+def open_data(name: str, data: Any, options: Options, ids: Ids | None = None) -> list[Piece]:
+    """The pieces of one table or array, which messages call `name`. `ids` has the counts for an integer array."""
+    if is_a(data, "ray.data", "Dataset"):
         return _ray_blocks(name, data, options)
-    if is_factory(data):
-        return _id_arrays(name, data.mapped_triples.cpu().numpy(), options, limits(ids_of_factory(data)))
-    if _is(data, "pandas", "DataFrame"):
+    if is_a(data, "pandas", "DataFrame"):
         return _tables(name, [column for _, column in data.items()], list(map(str, data.columns)), options)
+    if is_a(data, "polars", "DataFrame"):
+        data = data.to_arrow()
     if isinstance(data, (pa.Table, pa.RecordBatch, pa.RecordBatchReader)):
         table = pa.table(data)
         return _tables(name, table.columns, table.column_names, options)
-    if not (isinstance(data, np.ndarray) or _is(data, "torch", "Tensor")):
+    if isinstance(data, (list, tuple)):
+        return _rows(name, data, options)
+    if not (isinstance(data, np.ndarray) or is_a(data, "torch", "Tensor")):
         raise TypeError(
-            f"{name} must be a path, a dict, a NumPy array, an Arrow table, a pandas DataFrame, a Ray Dataset or a "
-            f"PyKEEN TriplesFactory, not {type(data).__name__}"
+            f"{name} must be a path, a dict, a list of tuples, a NumPy array, a table of Arrow, pandas, Polars or Ray "
+            f"Data, or a graph of PyKEEN or PyG, not {type(data).__name__}"
         )
     array = np.asarray(data)
     if array.ndim != 2:
         raise ValueError(f"{name} must have a row for each triple, but its shape is {list(array.shape)}")
-    if array.dtype.kind in "iu":
-        return _id_arrays(name, array, options, limits(Ids()))
-    return _tables(name, list(array.T), numbered(array.shape[1]), options)
-
-
-def is_factory(data: Any) -> bool:
-    return _is(data, "pykeen.triples", "CoreTriplesFactory")
-
-
-def ids_of_factory(factory: Any) -> Ids:
-    # With inverse triples, `num_relations` counts the inverses too, but `mapped_triples` has none.
-    counts = (factory.num_entities, factory.real_num_relations)
-    if not hasattr(factory, "entity_id_to_label"):
-        return Ids(*counts)
-    labellings = (factory.entity_id_to_label, factory.relation_id_to_label)
-    entities, relations = (partial(_labels, labels, count) for labels, count in zip(labellings, counts))
-    return Ids(*counts, entities, relations)
-
-
-def factories_agree(one: Any, other: Any) -> bool:
-    names = ("num_entities", "real_num_relations", "entity_to_id", "relation_to_id")
-    return all(getattr(one, name, None) == getattr(other, name, None) for name in names)
+    if array.dtype.kind not in "iu" or options.integers == "labels":
+        return _tables(name, list(array.T), numbered(array.shape[1]), options)
+    selection, ends = select_ids(name, array.shape[1], options), limits(ids or Ids())
+    parts = {run: array[run.start : run.stop] for run in row_runs(len(array), array.nbytes) if run}
+    return [
+        IdRows(name, part.nbytes, options, selection, ends, run, partial(_columns_of, part, run.start))
+        for run, part in parts.items()
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +60,7 @@ class MemoryTable(TablePiece):
         yield self.table.columns
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RayBlock(TablePiece):
     """A block in Ray's object store. Only Ray can pickle it."""
 
@@ -81,47 +70,42 @@ class RayBlock(TablePiece):
         import ray
 
         table = ray.get(self.block)
-        if len(table):  # An empty block may have no columns at all.
-            with blaming(self.name):
-                positions = pick(table.column_names, self.options)
-            yield [table.column(position) for position in positions]
+        if len(table):  # An empty block may have no columns at all, and one that lacks a column has nulls there.
+            names = (self.selection.names[at] for at in self.selection.positions.values())
+            yield [table[name] if name in table.column_names else pa.nulls(len(table)) for name in names]
 
 
-@dataclass(frozen=True, eq=False)
-class IdArray(Piece):
-    has_ids = True
-
-    first_row: int
-    columns: Sequence[NDArray[Any]]
-    limits: Limits
-    extra_columns: tuple[str, ...]
-
-    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
-        table = id_table(self.columns, self.limits, blame_rows(self.name, self.first_row))
-        yield with_extra(table, self.extra_columns, self.columns[3:])
+def _columns_of(part: NDArray[Any], first_row: int, rows: range) -> list[NDArray[Any]]:
+    return list(part[rows.start - first_row : rows.stop - first_row].T)
 
 
-def _is(data: Any, module: str, kind: str) -> bool:
-    return module in sys.modules and isinstance(data, getattr(sys.modules[module], kind))
-
-
-def _id_arrays(name: str, array: NDArray[Any], options: Options, ends: Limits) -> list[Piece]:
-    with blaming(name):
-        positions = pick(numbered(array.shape[1]), options)
-    parts = {run.start: array[run.start : run.stop] for run in row_runs(len(array), array.nbytes) if run}
-    return [
-        IdArray(name, part.nbytes, start, [part[:, at] for at in positions], ends, options.extra_columns)
-        for start, part in parts.items()
-    ]
+def _rows(name: str, rows: Sequence[Any], options: Options) -> list[Piece]:
+    """Tuples or dicts. As in an array, tuples of nothing but integers are ids."""
+    if all(isinstance(row, Mapping) for row in rows):
+        keys = list(dict.fromkeys(key for row in rows for key in row))
+        return _tables(name, [[row.get(key) for row in rows] for key in keys], keys, options) if rows else []
+    for number, row in enumerate(rows):
+        if not isinstance(row, (tuple, list, np.ndarray)):
+            raise TypeError(
+                f"{name} must be a list of tuples, not of {type(row).__name__}. For many files, pass a glob"
+            )
+        if len(row) != len(rows[0]):
+            raise blame_rows(name)(f"expected {len(rows[0])} fields, found {len(row)}", number)
+    if all(type(field) is int or isinstance(field, np.integer) for row in rows for field in row):
+        return open_data(name, np.array(rows), options)
+    return _tables(name, list(zip(*rows)), numbered(len(rows[0])), options)
 
 
 def _tables(name: str, columns: Sequence[Any], names: Sequence[str], options: Options) -> list[Piece]:
     with blaming(name):
-        table = labels_and_extra([columns[at] for at in pick(names, options)], options)
+        selection = select(names, options)
+        table = selected_table(selection, [columns[at] for at in selection.positions.values()])
     runs = row_runs(len(table), table.nbytes)
     # A slice would pickle with all the bytes of its table.
     parts = [table] if len(runs) == 1 else [table.take(np.arange(run.start, run.stop)) for run in runs]
-    return [MemoryTable(name, part.nbytes, options, run.start, part) for run, part in zip(runs, parts) if run]
+    return [
+        MemoryTable(name, part.nbytes, options, selection, run.start, part) for run, part in zip(runs, parts) if run
+    ]
 
 
 def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:
@@ -133,11 +117,9 @@ def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:
         blocks = materialized.to_arrow_refs()
     finally:
         execution.preserve_order = before
-    size = (materialized.size_bytes() or 0) // max(len(blocks), 1)
-    return [RayBlock(f"{name}, block {number}", size, options, 0, block) for number, block in enumerate(blocks, 1)]
-
-
-def _labels(by_id: dict[int, str], count: int) -> pa.LargeStringArray:
-    if sorted(by_id) != list(range(count)):
-        raise ValueError(f"a TriplesFactory must have a label for each of its {count} ids, and no other")
-    return pa.array([by_id[number] for number in range(count)], pa.large_string())
+    if not materialized.count():
+        return []
+    with blaming(name):
+        selection = select(materialized.columns(), options)
+    size = (materialized.size_bytes() or 0) // len(blocks)
+    return [RayBlock(f"{name}, block {n}", size, options, selection, 0, block) for n, block in enumerate(blocks, 1)]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Callable
 
 from raykg.readers.interface import MAX_LABEL_BYTES
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 TO_SKIP = "To leave out bad rows, pass skip_bad_rows=True"
 
@@ -34,14 +38,23 @@ def blaming(name: str, line: int | None = None) -> Iterator[None]:
         raise content_error(name, str(error), line) from None
 
 
-def warn_of_skipped(rows: Mapping[str, int], literals: Mapping[str, int], stacklevel: int = 1) -> None:
-    """Warns of the bad rows and the literals that were left out, given their counts by file."""
+def warn(name: str, doubt: str, line: int | None = None) -> None:
+    """Warns of a doubt about the file `name`, from the line of the user's program that asked for it to be read."""
+    frame, stacklevel = inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, stacklevel = frame.f_back, stacklevel + 1
+    warnings.warn(str(content_error(name, doubt, line)), stacklevel=stacklevel)
+
+
+def warn_of_skipped(rows: Mapping[str, int], literals: Mapping[str, int], false_triples: Mapping[str, int]) -> None:
+    """Warns of what was left out, given the counts by file."""
     for path, n in rows.items():
-        warnings.warn(f"{path!r}: skipped {n:,} bad {'row' if n == 1 else 'rows'}", stacklevel=stacklevel + 1)
+        warn(path, f"skipped {n:,} bad {'row' if n == 1 else 'rows'}")
     for path, n in literals.items():
         left_out = "1 triple with a literal" if n == 1 else f"{n:,} triples with literals"
-        advice = "To keep literals, pass keep_literals=True"
-        warnings.warn(f"{path!r}: skipped {left_out}. {advice}", stacklevel=stacklevel + 1)
+        warn(path, f"skipped {left_out}. To keep literals, pass keep_literals=True")
+    for path, n in false_triples.items():
+        warn(path, f"skipped {n:,} {'triple' if n == 1 else 'triples'} marked as false")
 
 
 def label_problem(role: str, label: str | None) -> str | None:

@@ -12,15 +12,23 @@ from raykg.readers.files import Entry, all_files, is_path
 from raykg.readers.formats.registry import FILE_FORMATS, file_format_of
 from raykg.readers.interface import NODE_ROLES, Piece
 from raykg.readers.memory import open_data
-from raykg.readers.options import Options
+from raykg.readers.options import WHITESPACE, Options
 from raykg.readers.tables import as_text
-from raykg.readers.text.blocks import TextPiece, TextSpan
+from raykg.readers.text.blocks import TextSpan
 from raykg.readers.text.delimited import DelimitedPiece
+from raykg.readers.text.lines import LinePiece
 
 
 def open_node_table(entity_types: Any, columns: tuple[str | int, ...] | None, given: Options) -> list[Piece]:
     """`columns` are those of the label and the type. `given` are the options for the triples."""
-    options = Options(columns=columns, encoding=given.encoding, skip_bad_rows=given.skip_bad_rows, roles=NODE_ROLES)
+    options = Options(
+        format=given.format,
+        columns=columns,
+        encoding=given.encoding,
+        skip_bad_rows=given.skip_bad_rows,
+        ragged=given.ragged,
+        roles=NODE_ROLES,
+    )
     if is_path(entity_types):
         return [piece for file in all_files(entity_types) for piece in _open_file(file, options, given.delimiter)]
     table = _as_table(entity_types)
@@ -34,8 +42,9 @@ def open_node_table(entity_types: Any, columns: tuple[str | int, ...] | None, gi
 
 def options_taken(pieces: Sequence[Piece]) -> tuple[str, ...]:
     """Those of the triples' options that these pieces of a node table are read with."""
-    kinds = {"delimiter": DelimitedPiece, "encoding": TextPiece}
-    return tuple(name for name, kind in kinds.items() if any(isinstance(piece, kind) for piece in pieces))
+    if any(isinstance(piece, DelimitedPiece) for piece in pieces):
+        return ("delimiter", "ragged", "encoding")
+    return ("encoding",) if any(isinstance(piece, LinePiece) for piece in pieces) else ()
 
 
 def _open_file(file: Entry, options: Options, delimiter: str | None) -> list[Piece]:
@@ -45,7 +54,8 @@ def _open_file(file: Entry, options: Options, delimiter: str | None) -> list[Pie
     if delimiter and "delimiter" in format.takes:
         # A node table often comes from elsewhere, so the delimiter may be meant for the triples alone.
         first_line = next(filter(str.strip, TextSpan(file, options.encoding).top_lines()), "")
-        options = replace(options, delimiter=delimiter if delimiter in first_line else None)
+        is_there = "\t" not in first_line and " " in first_line if delimiter == WHITESPACE else delimiter in first_line
+        options = replace(options, delimiter=delimiter if is_there else None)
     return format.open(file, options)
 
 

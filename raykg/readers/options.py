@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raykg import checks
-from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, extra_column
+from raykg.readers.interface import EDGE_ROLES, NODE_ROLES, ROLES, TYPE_ROLES, extra_column
 
-_ONLY_FOR_SOME_FORMATS = ("columns", "delimiter", "header", "encoding", "type_columns", "keep_literals", "extra")
+WHITESPACE = "whitespace"  # The delimiter that stands for any run of spaces and tabs.
+
+TABLE_OPTIONS = ("columns", "type_columns", "extra", "truth_column", "integers")
+TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding", "ragged")
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,14 @@ class Options:
     header: bool | int | None = None
     encoding: str = "utf-8"
     skip_bad_rows: bool = False
+    ragged: bool = False
     type_columns: tuple[str | int, ...] | None = None
     keep_literals: bool = False
     extra: Mapping[str, str | int] | None = field(default=None, hash=False)
+    truth_column: str | int | None = None
+    integers: str | None = None
     roles: tuple[str, ...] = ROLES
+    has_node_table: bool = False
     taken_by_node_table: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -42,6 +49,11 @@ class Options:
         return any(isinstance(column, str) for column in self.columns or ())
 
     @property
+    def roles_of_columns(self) -> tuple[str, ...]:
+        """The roles of the option `columns`, which gives just two for an edge list."""
+        return EDGE_ROLES if self.roles == ROLES and len(self.columns or ()) == 2 else self.roles
+
+    @property
     def all_roles(self) -> tuple[str, ...]:
         return self.roles + TYPE_ROLES if self.type_columns else self.roles
 
@@ -51,9 +63,15 @@ class Options:
         return [column for column in (self.extra or {}).values() if isinstance(column, str)]
 
     @property
+    def further_positions(self) -> list[int]:
+        """The positions given for columns other than the head, the relation and the tail."""
+        further = (*(self.extra or {}).values(), *(self.type_columns or ()), self.truth_column)
+        return [column for column in further if isinstance(column, int)]
+
+    @property
     def implies_order(self) -> bool:
-        """Whether an extra column is given by position, which says that the first three are the usual ones."""
-        return len(self.extra_by_name) < len(self.extra or ())
+        """Whether the options speak of further columns in a way that says that the first three are the usual ones."""
+        return self.ragged or bool(self.further_positions)
 
     @property
     def extra_columns(self) -> tuple[str, ...]:
@@ -61,19 +79,25 @@ class Options:
         return tuple(map(extra_column, self.extra or ()))
 
     @property
-    def columns_keyword(self) -> str:
-        """The keyword by which the user gives `columns`."""
-        return "type_columns" if self.roles == NODE_ROLES else "columns"
+    def given_columns(self) -> str:
+        """The option `columns` as the user wrote it."""
+        return f"{'type_columns' if self.roles == NODE_ROLES else 'columns'}={self.columns}"
 
     @property
     def pass_columns(self) -> str:
-        return f"Pass {self.columns_keyword}=({', '.join(self.roles)}), as names or as positions counted from 0"
+        if self.roles == NODE_ROLES:
+            return "Pass type_columns=(label, type), as names or as positions counted from 0"
+        return "Pass columns=(head, relation, tail), as names or as positions counted from 0; an edge list has just two"
 
     def refuse_all_but(self, taken: Collection[str], what: str) -> None:
         """Fails if an option was given that would be ignored in silence."""
-        for name in _ONLY_FOR_SOME_FORMATS:
+        for name in (*TEXT_OPTIONS, "keep_literals"):
             if name not in (*taken, *self.taken_by_node_table) and getattr(self, name) != getattr(Options, name):
                 raise ValueError(f"{name}={getattr(self, name)!r} does not apply to {what}")
+
+
+def check_column(name: str, column: Any) -> str | int:
+    return column if isinstance(column, str) else checks.integer(f"a position in {name}", column)
 
 
 def check_columns(name: str, columns: Any, roles: Sequence[str]) -> tuple[str | int, ...] | None:
@@ -81,9 +105,9 @@ def check_columns(name: str, columns: Any, roles: Sequence[str]) -> tuple[str | 
         return None
     if isinstance(columns, (str, bytes)) or not isinstance(columns, Sequence):
         raise TypeError(f"{name} must be a list or tuple of names or positions, not {columns!r}")
-    if len(columns) != len(roles):
+    if len(columns) not in (2, len(roles)):
         raise ValueError(f"{name} must give {len(roles)} columns ({', '.join(roles)}), not {columns!r}")
-    return tuple(c if isinstance(c, str) else checks.integer(f"a position in {name}", c) for c in columns)
+    return tuple(check_column(name, column) for column in columns)
 
 
 def check_extra(extra: Any) -> dict[str, str | int] | None:
@@ -97,15 +121,17 @@ def check_extra(extra: Any) -> dict[str, str | int] | None:
     if "" in extra or len(set(extra)) < len(extra):
         raise ValueError(f"the names in extra must be different and not empty, not {list(extra)}")
     pairs = extra.items() if isinstance(extra, Mapping) else zip(extra, extra)
-    return {name: c if isinstance(c, str) else checks.integer("a position in extra", c) for name, c in pairs} or None
+    return {name: check_column("extra", column) for name, column in pairs} or None
 
 
 def check_delimiter(delimiter: str | None) -> str | None:
-    if delimiter is None:
-        return None
+    if delimiter is None or delimiter == WHITESPACE:
+        return delimiter
     checks.instance("delimiter", delimiter, str)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '\0\r\n"':
-        raise ValueError(f"delimiter must be one ASCII character, and no quote or line end, not {delimiter!r}")
+        raise ValueError(
+            f"delimiter must be 'whitespace' or an ASCII character, but no quote or line end, not {delimiter!r}"
+        )
     return delimiter
 
 

@@ -1,6 +1,7 @@
 """Opens an input as pieces, which one process or many can then stream.
 
-Opening only lists files and reads their tops. `KGDataset.read` and the store both start here, and both number what
+Opening lists files and reads their tops; only a `split` column takes a whole pass.
+ `KGDataset.read` and the store both start here, and both number what
 they read by one rule, so that ids depend on neither file order nor chunking nor the number of machines:
 
 1. If the input has `ids`, they are kept, with its counts, labels and type offsets. The rest is for labels.
@@ -21,20 +22,25 @@ from dataclasses import replace
 from typing import Any
 
 from raykg import checks
-from raykg.readers import memory
+from raykg.readers import doubts, libraries, memory
 from raykg.readers.files import Entry, all_files, is_path, locate
-from raykg.readers.formats.registry import (
-    FILE_FORMATS,
-    FOLDER_FORMATS,
-    FORMATS,
-    TABLE_OPTIONS,
-    file_format_of,
-    folder_format_of,
-)
+from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, FORMATS, file_format_of, folder_format_of
+from raykg.readers.ids import LabelsAsIds, limits
 from raykg.readers.interface import NODE_ROLES, PARTS, ROLES, TYPE_ROLES, EmptyPiece, Ids, Input, Piece
 from raykg.readers.locations import redacted
 from raykg.readers.node_tables import open_node_table, options_taken
-from raykg.readers.options import Options, check_columns, check_delimiter, check_encoding, check_extra, check_header
+from raykg.readers.options import (
+    TABLE_OPTIONS,
+    Options,
+    check_column,
+    check_columns,
+    check_delimiter,
+    check_encoding,
+    check_extra,
+    check_header,
+)
+from raykg.readers.rows import check_agreement
+from raykg.readers.split_column import follow_split_column
 from raykg.readers.splits import SPLITS, find_splits
 from raykg.readers.text.headers import check_headers
 
@@ -52,6 +58,9 @@ def open_input(
     entity_types: Any = None,
     type_columns: Sequence[str | int] | None = None,
     extra: Mapping[str, str | int] | Sequence[str] | None = None,
+    ragged: bool = False,
+    truth_column: str | int | None = None,
+    integers: str | None = None,
 ) -> Input:
     """The arguments are those of `KGDataset.read`."""
     type_columns = check_columns("type_columns", type_columns, TYPE_ROLES if entity_types is None else NODE_ROLES)
@@ -62,12 +71,17 @@ def open_input(
         header=check_header(header),
         encoding=check_encoding(encoding),
         skip_bad_rows=checks.flag("skip_bad_rows", skip_bad_rows),
+        ragged=checks.flag("ragged", ragged),
         type_columns=type_columns if entity_types is None else None,
         keep_literals=checks.flag("keep_literals", keep_literals),
         extra=check_extra(extra),
+        truth_column=None if truth_column is None else check_column("truth_column", truth_column),
+        integers=None if integers is None else checks.choice("integers", integers, ("ids", "labels")),
     )
     node_table = None if entity_types is None else open_node_table(entity_types, type_columns, options)
-    options = replace(options, taken_by_node_table=options_taken(node_table or ()))
+    options = replace(
+        options, taken_by_node_table=options_taken(node_table or ()), has_node_table=entity_types is not None
+    )
     opened = _open_path(os.fsdecode(path), options) if is_path(path) else _open_objects(path, options)
     if opened.ids and (entity_types is not None or type_columns):
         raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")
@@ -79,29 +93,32 @@ def open_input(
 def _open_path(path: str, options: Options) -> Input:
     root, patterns = locate(path)
     format = options.format or (None if patterns else folder_format_of(root))
-    if format not in FOLDER_FORMATS or patterns:
-        return _open_sources(redacted(path), find_splits(root, patterns), options)
-    options.refuse_all_but(FOLDER_FORMATS[format].takes, f"the {format} format")
-    return FOLDER_FORMATS[format].open(root, options)
+    if format in FOLDER_FORMATS and not patterns:
+        options.refuse_all_but(FOLDER_FORMATS[format].takes, f"the {format} format")
+        return FOLDER_FORMATS[format].open(root, options)
+    splits = _open_sources(find_splits(root, patterns), options)
+    if not patterns:
+        doubts.warn_of_folds(splits)
+    return _checked_input(redacted(path), splits, options)
 
 
 def _open_objects(data: Any, options: Options) -> Input:
     """Data in memory, or a dict with data or a path for each split."""
-    given = data if isinstance(data, Mapping) else {"train": data}
-    splits = {SPLITS[checks.choice("a split's name", part, SPLITS)]: source for part, source in given.items()}
-    if "train" not in splits or len(splits) < len(given):
+    given = libraries.own_splits(data)
+    named = {SPLITS[checks.choice("a split's name", part, SPLITS)]: source for part, source in given.items()}
+    if "train" not in named or len(named) < len(given):
         raise ValueError(f"the splits must be train and at most one valid and one test, not {list(given)}")
-    sources = {part: all_files(source) if is_path(source) else [source] for part, source in splits.items()}
-    opened = _open_sources("the input", sources, options)
-    factories = [source for source in splits.values() if memory.is_factory(source)]
-    if not factories:
-        return opened
-    if len(factories) < len(splits) or not all(memory.factories_agree(factories[0], each) for each in factories):
-        raise ValueError("if one split is a TriplesFactory, all must be, with the same entity_to_id and relation_to_id")
-    return replace(opened, ids=memory.ids_of_factory(factories[0]))
+    objects, ids = libraries.as_id_arrays(named)
+    if ids:
+        options.refuse_all_but((), "a graph of PyKEEN or PyG")
+    sources = {part: all_files(source) if is_path(source) else [source] for part, source in objects.items()}
+    opened = _checked_input("the input", _open_sources(sources, options, ids), options)
+    return replace(opened, ids=ids or opened.ids)
 
 
-def _open_sources(name: str, sources: Mapping[str, Sequence[Any]], options: Options) -> Input:
+def _open_sources(
+    sources: Mapping[str, Sequence[Any]], options: Options, ids: Ids | None = None
+) -> dict[str, list[Piece]]:
     """Each split's sources are files that stand alone, or objects in memory."""
     if options.format in FOLDER_FORMATS:
         raise ValueError(f"format={options.format!r} needs the path of a folder")
@@ -120,16 +137,27 @@ def _open_sources(name: str, sources: Mapping[str, Sequence[Any]], options: Opti
     def open_one(part: str, source: Any) -> list[Piece]:
         if isinstance(source, Entry):
             return FILE_FORMATS[formats[source]].open(source, options)
-        return memory.open_data(f"the {part} data", source, options) or [EmptyPiece(f"the {part} data")]
+        return memory.open_data(f"the {part} data", source, options, ids) or [EmptyPiece(f"the {part} data")]
 
-    splits = {
-        part: [piece for source in sources.get(part, ()) for piece in open_one(part, source)]
-        for part in PARTS
-        if part in sources or part == "train"
-    }
+    parts = [part for part in PARTS if part in sources or part == "train"]
+    return {part: [piece for source in sources.get(part, ()) for piece in open_one(part, source)] for part in parts}
+
+
+def _checked_input(name: str, splits: dict[str, list[Piece]], options: Options) -> Input:
+    """Checks that the pieces fit together, warns of likely misreadings, and follows what the rows say of themselves."""
     pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, EmptyPiece)]
+    check_agreement(name, pieces, options)
     check_headers(pieces, options)
-    examples = {piece.has_ids: piece.name for piece in pieces}
-    if len(examples) > 1:
-        raise ValueError(f"{examples[True]!r} holds ids, but {examples[False]!r} holds labels")
-    return Input(name, splits, Ids() if True in examples else None)
+    doubts.warn_of_misreading(splits["train"])
+    for split in splits.values():
+        doubts.warn_of_false_triples(split)
+    has_ids = {piece.has_ids: piece.name for piece in pieces}
+    splits = follow_split_column(splits)
+    if options.integers == "ids":
+        for split in splits.values():
+            split[:] = [
+                each if each.has_ids else LabelsAsIds(each.name, each.n_bytes, each, limits(Ids())) for each in split
+            ]
+    elif len(has_ids) > 1:
+        raise ValueError(f"{has_ids[True]!r} holds ids, but {has_ids[False]!r} holds labels")
+    return Input(name, splits, Ids() if True in has_ids or options.integers == "ids" else None)

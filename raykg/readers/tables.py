@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykg.readers.interface import MAX_LABEL_BYTES, Piece, Skipped
-from raykg.readers.messages import TO_SKIP, blame_rows, blaming, label_problem
-from raykg.readers.options import Options
+from raykg.readers.interface import MAX_LABEL_BYTES, Skipped
+from raykg.readers.messages import TO_SKIP, Blame, blame_rows, blaming, label_problem
+from raykg.readers.rows import RowPiece
+from raykg.readers.selection import MARKS, Selection
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -46,18 +47,25 @@ def as_extra(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
     return array.cast(pa.large_string() if kind == pa.string_view() else kind)
 
 
-def with_extra(table: pa.Table, names: Sequence[str], columns: Sequence[Any]) -> pa.Table:
-    """`table`, followed by `columns` as extra columns with these `names`."""
-    for name, column in zip(names, columns):
-        table = table.append_column(name, as_extra(name, column))
-    return table
+def as_mark(values: Any) -> pa.Array | pa.ChunkedArray:
+    """`values` as text, whatever their type."""
+    try:
+        return as_extra("mark", values).cast(pa.large_string())
+    except (TypeError, pa.ArrowException):
+        return pa.array(map(str, values), pa.large_string())
 
 
-def labels_and_extra(columns: Sequence[Any], options: Options) -> pa.Table:
-    """A batch's table, from an array for each role and then one for each extra column."""
-    roles = options.all_roles
-    texts = [as_text(f"the {role} column", column, integers=True) for role, column in zip(roles, columns)]
-    return with_extra(pa.table(texts, names=roles), options.extra_columns, columns[len(roles) :])
+def selected_table(selection: Selection, columns: Sequence[Any]) -> pa.Table:
+    """A table of the arrays in `columns`, which has one for each of the selection's `positions`."""
+    table = {}
+    for (name, at), values in zip(selection.positions.items(), columns):
+        if name == "type" and isinstance(getattr(values, "type", None), pa.ListType):
+            values = pc.binary_join(values, "|")  # As KGX's TSV writes a node's list of categories.
+        if name in selection.labels:
+            table[name] = as_text(f"the {name} column", values, integers=True)
+        else:
+            table[name] = as_mark(values) if name in MARKS else as_extra(selection.names[at], values)
+    return pa.table(table)
 
 
 def has_labels(table: pa.Table) -> pa.ChunkedArray:
@@ -76,28 +84,31 @@ def first_bad_row(table: pa.Table) -> tuple[int, str] | None:
     return row, next(filter(None, map(label_problem, table.column_names, labels)))
 
 
-@dataclass(frozen=True)
-class TablePiece(Piece):
+@dataclass(frozen=True, eq=False)
+class TablePiece(RowPiece):
     """A piece whose errors name a row, counted from 1. It starts after `first_row` others."""
 
-    options: Options
     first_row: int
 
     @abstractmethod
     def _columns(self) -> Iterator[Sequence[Any]]:
-        """Runs of rows, each as one array for each role and then one for each extra column."""
+        """Runs of rows, each as an array for each of the selection's `positions`."""
 
-    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
-        n_before, roles = self.first_row, self.options.all_roles
+    def _traced_rows(self) -> Iterator[tuple[pa.Table, Blame]]:
+        n_before = self.first_row
         for columns in self._columns():
             with blaming(self.name):
-                table = labels_and_extra(columns, self.options)
+                table = selected_table(self.selection, columns)
                 table.validate(full=True)  # Readers take a file's word for it that its text is UTF-8.
-            n_row = len(table)
-            if bad := first_bad_row(table.select(roles)):
+            yield table, blame_rows(self.name, n_before)
+            n_before += len(table)
+
+    def _rows(self, skipped: Skipped) -> Iterator[pa.Table]:
+        for table, blame in self._traced_rows():
+            labels = table.select(list(self.selection.labels))
+            if bad := first_bad_row(labels):
                 if not self.options.skip_bad_rows:
-                    raise blame_rows(self.name, n_before)(f"{bad[1]}. {TO_SKIP}", bad[0])
-                table = table.filter(has_labels(table.select(roles)))
-                skipped.rows[self.name] += n_row - len(table)
-            n_before += n_row
+                    raise blame(f"{bad[1]}. {TO_SKIP}", bad[0])
+                table = table.filter(has_labels(labels))
+                skipped.rows[self.name] += len(labels) - len(table)
             yield table

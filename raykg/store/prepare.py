@@ -124,7 +124,7 @@ class Preparation:
             manifest = self._write(work, name, graph, vocabulary_folder)
             leftovers(self._folder)  # which also notices a store that has appeared meanwhile
             manifest.publish(self._folder)
-        warn_of_skipped(skipped.rows, skipped.literals, stacklevel=3)
+        warn_of_skipped(skipped.rows, skipped.literals, skipped.false_triples)
         growth.warn_of_unknown(n_unknown, stacklevel=3)
         return Store(StoreFiles.open(self._folder))
 

@@ -1,5 +1,6 @@
 """Folders, globs and URIs."""
 
+import lzma
 import traceback
 
 import pyarrow as pa
@@ -27,6 +28,16 @@ def folder(write):
         ({"train.tsv": "head\trelation\ttail\n" + ROW, "test.tsv": 2}, "", {"train": 1, "test": 2}),
         ({"train-0-of-2.tsv": 1, "train-1-of-2.tsv": 2, "validation-0-of-1.tsv": 1}, "", {"train": 3, "valid": 1}),
         ({"train-0.tsv": 1, "train-1.tsv": 2, "test-0.tsv": 1}, "*.tsv", {"train": 3, "test": 1}),
+        ({"wn-18_train.txt": 3, "wn-18_dev.txt": 2, "notes.txt": 9}, "", {"train": 3, "valid": 2}),
+        ({"wn_train.txt": 3, "wn_test.txt": 1, "fb_train.txt": 9}, "wn*", {"train": 3, "test": 1}),
+        ({"train_triples.txt": 3, "test_triples.txt": 1}, "", {"train": 3, "test": 1}),
+        ({"train.txt": 3, "old_train.txt": 9, "old_test.txt": 9, "training.txt": 9}, "", {"train": 3}),
+        ({"training.tsv": 3, "Testing.tsv": 1}, "*.tsv", {"train": 3, "test": 1}),
+        ({"split=train/0.tsv": 3, "split=test/0.tsv": 1}, "", {"train": 3, "test": 1}),
+        ({"y=1/split=train/0.tsv": 3, "y=2/split=dev/0.tsv": 1}, "", {"train": 3, "valid": 1}),
+        ({"y=1/split=train/0.tsv": 3, "y=2/split=dev/0.tsv": 1}, "**/*.tsv", {"train": 3, "valid": 1}),
+        ({"kind=train/0.tsv": 3, "kind=bus/0.tsv": 1}, "", {"train": 4}),
+        ({"kind=train/0.tsv": 3, "kind=bus/0.tsv": 1}, "*/*.tsv", {"train": 4}),
         ({"train.txt": 3, "word2id.txt": "x"}, "", {"train": 3}),
         ({"part-0.tsv": 1, "part-1.tsv": 2, "other.tsv": 9}, "part-*.tsv", {"train": 3}),
         ({"a.tsv": 1, "x/y/b.tsv": 2, "x/c.csv": 9}, "**/*.tsv", {"train": 3}),
@@ -34,6 +45,7 @@ def folder(write):
         ({"train/0.tsv": 1, "train/1.tsv": 1, "test/0.tsv": 1}, "*/?.tsv", {"train": 2, "test": 1}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*folds or subsets")
 def test_finds_splits(folder, files, path, sizes):
     dataset = KGDataset.read(folder(files) / path)
     assert [(part, len(triples)) for part, triples in dataset.triples.items()] == list(sizes.items())
@@ -46,17 +58,19 @@ def test_finds_splits(folder, files, path, sizes):
         ({"train.tsv": 0, "test.tsv": 1}, "", r"no training triples.*train\.tsv"),
         ({"train.tsv": 1, "train.txt": 1}, "", r"train\.tsv' and .*train\.txt' could both be the train split"),
         ({"train.tsv": 1, "dev.tsv": 1, "valid/0.tsv": 1}, "", "could both be the valid split"),
-        ({"wn_train.txt": 1, "wn_test.txt": 1}, "*.txt", "different splits"),
+        ({"wn_train.txt": 1, "fb_test.txt": 1}, "", "'wn_train.txt' and 'fb_test.txt' are named as splits, but not"),
+        ({"wn_train.txt": 1, "fb_train.txt": 1}, "", "not alike.*glob"),
+        ({"train_labels.txt": 1}, "", "no train split"),
         ({"train.txt": 1, "valid.txt": 1, "valid_negatives.txt": 1}, "*.txt", "valid_negatives.*different splits"),
         ({"train.tsv": "tail\trelation\thead\n" + ROW, "test.tsv": 1}, "", r"test\.tsv.*columns=\(2, 1, 0\)"),
         ({"train.tsv": 1, "train-0.tsv": 1}, "", "could both be the train split"),
         ({"train-0.tsv": 1, "train-0.txt": 1}, "", "could both be the train split"),
         ({"train2id.txt": "1\n0 1 0\n"}, "*.txt", "belongs to a folder with format='openke'"),
-        ({"train.txt": 1, "entity2id.txt": "1\na\t0\n"}, "", "found no train2id.txt.*format='tsv', and columns="),
+        ({"train.txt": 1, "entity2id.txt": "1\na\t0\n"}, "", "found no relation2id.txt"),
         ({"train.txt": 1, "entities.dict": "0\tb\n1\ta\n"}, "", "found no relations.dict"),
         ({"train.del": "0\t0\t1\n", "train2id.txt": ""}, "", "format='openke' or format='libkge'"),
         ({"train.tsv": 1, "test.xlsx": "PK"}, "", r"test\.xlsx.*supported format"),
-        ({"train.tsv": 1, "test.tsv.xz": "x"}, "", r"test\.tsv\.xz.*unpack"),
+        ({"train.tsv": 1, "test.tar.xz": "x"}, "", r"test\.tar\.xz.*unpack"),
     ],
 )
 def test_refuses(folder, files, path, message):
@@ -119,9 +133,10 @@ def test_a_dict_has_the_usual_splits(folder, names):
         KGDataset.read(dict.fromkeys(names, folder({"g.tsv": 1}) / "g.tsv"))
 
 
-@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd"), ("lz4", "lz4")])
-@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data[4:], lambda data: data + b"junk"])
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd"), ("lz4", "lz4"), ("xz", "xz")])
+@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data[4:], lambda data: data + data[:30]])
 def test_a_damaged_compressed_file_is_named(load, suffix, codec, damage):
-    data = pa.compress("".join(f"e{n}\tr\te{n + 1}\n" for n in range(999)).encode(), codec, asbytes=True)
+    text = "".join(f"e{n}\tr\te{n + 1}\n" for n in range(999)).encode()
+    data = lzma.compress(text) if codec == "xz" else pa.compress(text, codec, asbytes=True)
     with pytest.raises(ValueError, match=f"g.tsv.{suffix}': could not be read as {codec}"):
         load(f"g.tsv.{suffix}", damage(data))

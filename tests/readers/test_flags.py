@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 
+from raykg.cli.flags import in_flags
 from raykg.cli.main import main
 from raykg.cli.reading import READER_FLAGS
 from raykg.graph.dataset import KGDataset
@@ -28,7 +29,7 @@ def run(write, capsys, monkeypatch):
 
 def test_every_option_is_a_flag_and_every_format_is_in_the_help():
     flags = {flag.name: flag for flag in READER_FLAGS}
-    assert ["path", *flags, "split", "seed", "options"] == list(inspect.signature(KGDataset.read).parameters)
+    assert {"path", *flags, "split", "seed"} == set(inspect.signature(KGDataset.read).parameters)
     assert all(name in flags["format"].help and f'"{name}"' in KGDataset.read.__doc__ for name in FORMATS)
 
 
@@ -47,3 +48,21 @@ def test_skipped_literals_are_reported(run):
     files = {"g.nt": ntriples(ROWS) + '<urn:e0> <urn:name> "Zero" .'}
     assert "skipped 1 triple with a literal. To keep literals, pass --keep-literals\n" in run(files, "g.nt")
     assert "8 entities, 3 relations" in run(files, "g.nt", "--keep-literals")
+
+
+def test_a_warning_names_the_flag_that_settles_it(run):
+    files = {"g.tsv": delimited(IDS)}
+    assert "pass --integers 'ids'" in run(files, "g.tsv")
+    assert "warning" not in run(files, "g.tsv", "--integers", "ids")
+
+
+def test_false_triples_in_ragged_rows_between_spaces(run):
+    rows = [(*row, " ", (1, -1)[n % 2], *["note"] * (n % 3)) for n, row in enumerate(ROWS)]
+    printed = run({"g.txt": delimited(rows, " ")}, "g.txt", "--delimiter=whitespace", "--ragged", "--truth-column=3")
+    assert "every triple once: 35 triples" in printed
+    assert "skipped 35 triples marked as false" in printed
+
+
+def test_keywords_in_a_message_become_flags():
+    message = "pass columns=(0, 1), extra={'weight': 2, 'time': 'when'}, or ragged=True"
+    assert in_flags(message, READER_FLAGS) == "pass --columns 0,1, --extra 'weight'=2,'time'='when', or --ragged"

@@ -18,6 +18,8 @@ from readers.graphs import AB, ROLES, labelled, table
         (table(AB, "xyz").to_pandas().astype("category"), {"columns": ("x", "y", "z")}),
         (pd.DataFrame(AB), {}),
         (np.array(AB), {}),
+        (AB, {}),
+        ([dict(zip(ROLES, row)) for row in AB], {}),
         (np.array(AB, object)[:, ::-1], {"columns": (2, 1, 0)}),
     ],
 )
@@ -29,6 +31,18 @@ def test_integer_arrays_are_ids():
     dataset = KGDataset.read({"train": np.array([[10, 2, 9]], np.uint64), "test": np.zeros((0, 3), int)})
     assert (dataset.triples["train"].tolist(), dataset.triples["test"].shape) == ([[10, 2, 9]], (0, 3))
     assert (dataset.n_entity, dataset.n_relation_type, dataset.entity_dict) == (11, 3, None)
+
+
+def test_tuples_of_integers_are_ids_unless_said_to_be_labels():
+    assert KGDataset.read([(10, 2, 9)]).triples["train"].tolist() == [[10, 2, 9]]
+    assert labelled(KGDataset.read([(10, 2, 9)], integers="labels")) == [("10", "2", "9")]
+    assert KGDataset.read(np.array([[10, 9]]), columns=(1, 0)).triples["train"].tolist() == [[9, 0, 10]]
+
+
+def test_polars():
+    polars = pytest.importorskip("polars")
+    frame = polars.from_arrow(table(AB)).with_columns(polars.col("relation").cast(polars.Categorical))
+    assert labelled(KGDataset.read(frame)) == AB
 
 
 def test_splits_may_be_of_different_kinds(write):
@@ -49,7 +63,11 @@ def test_splits_may_be_of_different_kinds(write):
         ({"train": table(AB), "test": np.zeros((1, 3), int)}, {}, ValueError, "test data' holds ids, but"),
         (table(AB), {"header": True}, ValueError, "header=True does not apply"),
         (table(AB), {"format": "tsv"}, ValueError, "format='tsv' does not apply"),
-        (AB, {}, TypeError, "must be a path.*not list"),
+        (set(AB), {}, TypeError, "must be a path.*not set"),
+        (["a.tsv", "b.tsv"], {}, TypeError, "list of tuples, not of str.*glob"),
+        ([*AB, ("a", "r")], {}, ValueError, "row 3: expected 3 fields, found 2"),
+        ([], {}, ValueError, "no training triples"),
+        (np.zeros((3, 2), int), {}, ValueError, "expected 3 columns, found 2"),
     ],
 )
 def test_refusals(data, options, error, message):
@@ -83,6 +101,44 @@ class TestPyKeen:
         dataset = KGDataset.read(factory(AB).to_core_triples_factory())
         assert (dataset.triples["train"].tolist(), dataset.n_entity) == ([[1, 1, 2], [2, 0, 0]], 4)
 
+    def test_a_dataset_gives_its_splits(self, factory):
+        from pykeen.datasets.base import EagerDataset
+
+        dataset = KGDataset.read(EagerDataset(factory(AB), factory(AB[1:])))
+        assert {part: labelled(dataset, part) for part in dataset.triples} == {"train": AB, "test": AB[1:]}
+
     def test_splits_must_share_their_ids(self, factory):
         with pytest.raises(ValueError, match="the same entity_to_id"):
             KGDataset.read({"train": factory(AB), "test": factory(AB, relation_to_id={"r": 0, "s": 1})})
+
+
+class TestPyG:
+    @pytest.fixture
+    def read(self):
+        torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric.data")
+
+        def read(num_nodes=9, **tensors):
+            data = pyg.Data(num_nodes=num_nodes, **{key: torch.tensor(value) for key, value in tensors.items()})
+            dataset = KGDataset.read(data)
+            assert dataset.n_entity == num_nodes
+            return {part: triples.tolist() for part, triples in dataset.triples.items()}
+
+        return read
+
+    def test_edges_with_and_without_types(self, read):
+        assert read(edge_index=[[0, 4], [1, 2]], edge_type=[1, 0]) == {"train": [[0, 1, 1], [4, 0, 2]]}
+        assert read(edge_index=[[0, 4], [1, 2]]) == {"train": [[0, 0, 1], [4, 0, 2]]}
+
+    def test_masks_of_edges_are_splits_but_masks_of_nodes_are_not(self, read):
+        masks = {"train_mask": [False, True], "val_mask": [True, False]}
+        assert read(edge_index=[[0, 4], [1, 2]], **masks) == {"train": [[4, 0, 2]], "valid": [[0, 0, 1]]}
+        assert read(2, edge_index=[[0], [1]], **masks) == {"train": [[0, 0, 1]]}
+
+    def test_edges_by_split(self, read):
+        train = {"train_edge_index": [[0], [1]], "train_edge_type": [2]}
+        splits = read(edge_index=[[0, 1], [1, 0]], **train, test_edge_index=[[3], [4]], test_edge_type=[1])
+        assert splits == {"train": [[0, 2, 1]], "test": [[3, 1, 4]]}
+
+    def test_an_id_beyond_the_nodes_is_refused(self, read):
+        with pytest.raises(ValueError, match="row 1: the tail is 9"):
+            read(edge_index=[[0], [9]])

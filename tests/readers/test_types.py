@@ -44,8 +44,13 @@ def test_from_columns(load, name, content, type_columns):
         ("n.csv", delimited([("class", "key"), *(row[::-1] for row in NODES)], ","), ("key", "class")),
         ("n.csv", delimited([("Nodes, May",), (), ("type", "id"), *(row[::-1] for row in NODES)], ","), None),
         ("n.parquet", parquet(table(NODES, ("Entity", "Type"))), None),
+        ("n.tsv", delimited([f'"{field}"' for field in row] for row in [("id", "type"), *NODES]), None),
+        ("n.tsv", delimited([("id", "category", "taxon"), *NODES[1:], (*NODES[0], "human")]), None),
+        ("n.jsonl", json_lines([(label, [kind]) for label, kind in NODES], ("id", "category")), None),
+        ("n.jsonl", json_lines([NODES[0], *((label, [kind]) for label, kind in NODES)], ("id", "category")), None),
+        ("n.csv", delimited([("key:ID", ":LABEL"), *NODES], ","), None),
     ],
-    ids=["hetionet", "no header", "named", "title", "parquet"],
+    ids=["hetionet", "no header", "named", "title", "parquet", "quoted", "short rows", "lists", "some lists", "neo4j"],
 )
 def test_from_a_node_table(write, load, name, content, type_columns):
     assert_typed(load("g.tsv", delimited(AB), entity_types=write({name: content}) / name, type_columns=type_columns))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from raykg.readers.columns import pick
 from raykg.readers.files import Entry
 from raykg.readers.interface import Piece
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
+from raykg.readers.selection import select
 from raykg.readers.tables import TablePiece
 
 _FILE_MAGIC = b"ARROW1"
@@ -21,20 +21,19 @@ def open_arrow(file: Entry, options: Options) -> list[Piece]:
     with file.reading_as("Arrow"), file.open_seekable() as source:
         names = _reader(source).schema.names
     with blaming(file.path):
-        return [ArrowFile(file.path, file.size, options, 0, file, pick(names, options))]
+        return [ArrowFile(file.path, file.size, options, select(names, options, file.partition), 0, file)]
 
 
 @dataclass(frozen=True)
 class ArrowFile(TablePiece):
     file: Entry
-    positions: tuple[int, ...]
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
         with self.file.reading_as("Arrow"), self.file.open_seekable() as source:
             reader = _reader(source)
             is_file = isinstance(reader, pa.RecordBatchFileReader)
             for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-                wanted = batch.select(self.positions)
+                wanted = batch.select(list(self.selection.positions.values()))
                 wanted.validate(full=True)  # A damaged offset would crash the first kernel that followed it.
                 yield wanted.columns
 

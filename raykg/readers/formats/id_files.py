@@ -1,7 +1,8 @@
-"""Text files of ids, as OpenKE, DGL-KE and LibKGE keep them: fields between spaces or tabs, perhaps below a count."""
+"""Text files of ids, with fields between spaces or tabs and perhaps a count on top: triples, and the ids' labels."""
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,13 +16,14 @@ from raykg.readers.files import Entry
 from raykg.readers.ids import Limits, check_count, id_table, labels_by_id, limits
 from raykg.readers.interface import ROLES, Ids, Piece, Skipped
 from raykg.readers.messages import TO_SKIP, blaming, shorten
-from raykg.readers.options import Options
+from raykg.readers.options import WHITESPACE, Options
 from raykg.readers.tables import first_bad_row
-from raykg.readers.text.blocks import TextPiece, TextSpan
+from raykg.readers.text.blocks import TextSpan
 
 # Up to 18 digits fit in an int64, from which an id that is too big can be reported as it was written.
 _INTEGER = r"-?\d{1,18}"
 _GAP = "[ \t]+"
+_ID, _LABEL = f"(?P<id>{_INTEGER})", "(?P<label>.*[^ \t])"
 
 
 def open_id_triples(file: Entry, options: Options, ids: Ids, order: tuple[str, ...], has_count: bool) -> list[Piece]:
@@ -33,9 +35,10 @@ def open_id_triples(file: Entry, options: Options, ids: Ids, order: tuple[str, .
 
 
 @dataclass(frozen=True)
-class IdTriples(TextPiece):
+class IdTriples(Piece):
     """Lines of three integers, which have the roles in `order`."""
 
+    span: TextSpan
     order: tuple[str, ...]
     has_count: bool
     limits: Limits
@@ -56,28 +59,40 @@ class IdTriples(TextPiece):
 
 
 @dataclass(frozen=True)
-class LabelFile:
-    """Lines that each give an id its label. Calling it reads the labels by id."""
+class IdMap:
+    """A file whose lines each give an id its label, in the form of `pattern`. Calling it reads the labels by id."""
 
     span: TextSpan
-    label_first: bool = False
-    has_count: bool = False
+    has_count: bool
+    count: int
+    pattern: str
 
-    def count(self) -> int:
-        n_lines = (len(lines) for lines, _ in _lines(self.span, has_count=False))
-        count = _declared_count(self.span) if self.has_count else sum(n_lines)
-        with blaming(self.span.file.path):
-            return check_count(count, "labels")
+    @classmethod
+    def open(cls, file: Entry, options: Options, label_first: bool) -> IdMap:
+        """Takes the first form in which the top lines have different ids, starting with the layout's usual one."""
+        span = TextSpan(file, options.encoding)
+        top = [line.strip(" \t") for line in span.top_lines() if line.strip()]
+        has_count = bool(top) and top[0].isdecimal()
+        count = _declared_count(span) if has_count else sum(len(lines) for lines, _ in _lines(span, has_count=False))
+        with blaming(file.path):
+            check_count(count, "labels")
+        patterns = _patterns(label_first, options.delimiter)
+
+        def fits(pattern: str) -> bool:
+            ids = [int(found["id"]) for line in top[has_count:] if (found := re.match(pattern, line))]
+            return len(set(ids)) == len(top[has_count:]) and all(0 <= each < count for each in ids)
+
+        # If none fits, reading will say what is wrong with the lines in the form that comes nearest.
+        nearest = max(patterns, key=lambda pattern: sum(bool(re.match(pattern, line)) for line in top))
+        return cls(span, has_count, count, next(filter(fits, patterns), nearest))
 
     def __call__(self) -> pa.LargeStringArray:
         blocks, line_numbers = zip(*_lines(self.span, self.has_count))
-        lines, numbers = pa.chunked_array(blocks), np.concatenate(line_numbers)
-        blame = self.span.blame(numbers)
-        parts = [f"(?P<id>{_INTEGER})", "(?P<label>.*[^ \t])"]
-        fields = pc.extract_regex(lines, f"^{_GAP.join(reversed(parts) if self.label_first else parts)}$")
+        lines, blame = pa.chunked_array(blocks), self.span.blame(np.concatenate(line_numbers))
+        fields = pc.extract_regex(lines, self.pattern)
         if fields.null_count:
             row = pc.index(fields.is_null(), True).as_py()
-            expected = "a label and then its id" if self.label_first else "an id and then its label"
+            expected = "an id and then its label" if self.pattern.startswith(f"^{_ID}") else "a label and then its id"
             raise blame(f"expected {expected}, found {shorten(lines[row].as_py())}", row)
         ids, labels = pc.struct_field(fields, "id"), pc.struct_field(fields, "label")
         if bad := first_bad_row(pa.table({"label": labels})):
@@ -85,8 +100,17 @@ class LabelFile:
         return labels_by_id(ids.cast(pa.int64()).to_numpy(), labels, blame)
 
 
-def ids_of(entities: LabelFile | None, relations: LabelFile | None) -> Ids:
-    return Ids(entities.count() if entities else None, relations.count() if relations else None, entities, relations)
+def ids_of(entities: IdMap | None, relations: IdMap | None) -> Ids:
+    return Ids(entities.count if entities else None, relations.count if relations else None, entities, relations)
+
+
+def _patterns(label_first: bool, delimiter: str | None) -> list[str]:
+    """The forms that the lines of an id map may have, from the likeliest."""
+    characters = ",|;" if delimiter in (None, WHITESPACE) else f"{delimiter},|;"
+    gaps = [_GAP, *(f"[ \t]*\\x{ord(character):02x}[ \t]*" for character in characters)]
+    orders = [(_LABEL, _ID), (_ID, _LABEL)] if label_first else [(_ID, _LABEL), (_LABEL, _ID)]
+    with_more_fields = f"^(?P<label>[^\t]*[^ \t]) *\t{_ID}(?:\t.*)?$"  # Some temporal graphs add an entity's dates.
+    return [*(f"^{gap.join(order)}$" for order, gap in itertools.product(orders, gaps)), with_more_fields]
 
 
 def _declared_count(span: TextSpan) -> int:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.json
 
-from raykg.readers.columns import pick
 from raykg.readers.files import Entry
 from raykg.readers.interface import EmptyPiece, Piece
 from raykg.readers.messages import blaming, shorten
 from raykg.readers.options import Options
-from raykg.readers.tables import labels_and_extra
+from raykg.readers.selection import NEGATED, select
+from raykg.readers.tables import selected_table
 from raykg.readers.text.blocks import TextSpan
 from raykg.readers.text.lines import LinePiece
 
@@ -36,21 +37,27 @@ def open_json_lines(file: Entry, options: Options) -> list[Piece]:
     number, first = next((number, line) for number, line in enumerate(top, 1) if line.strip())
     if not examples:
         raise file.error(f"JSON Lines has one whole object on each line, but this is {shorten(first)}", number)
-    names = list(examples)
     with blaming(file.path, number):
-        keys = [names[position] for position in pick(names, options)]
-    n_role = len(options.all_roles)
-    types = {key: _EXTRA_TYPES.get(type(examples[key]), pa.string()) for key in keys[n_role:]}
-    types.update({key: pa.int64() if type(examples[key]) is int else pa.large_string() for key in keys[:n_role]})
+        selection = select(list(examples), options, file.partition)
+    if "predicate" in examples and "negated" not in examples:  # KGX has this key only on the edges that it negates.
+        positions = {**selection.positions, NEGATED: len(examples)}
+        selection, examples["negated"] = replace(selection, names=(*examples, "negated"), positions=positions), True
+
+    keys = {column: selection.names[at] for column, at in selection.positions.items()}
+    types = {key: _EXTRA_TYPES.get(type(examples[key]), pa.string()) for key in keys.values()}
+    for role in selection.labels:
+        types[keys[role]] = pa.int64() if type(examples[keys[role]]) is int else pa.large_string()
+    if "type" in keys and type(examples[keys["type"]]) is list:
+        types[keys["type"]] = pa.list_(pa.string())
     schema = pa.schema(types)
-    return [JsonLines(file.path, span.n_bytes, span, options, tuple(keys), schema) for span in whole.split()]
+    return [JsonLines(file.path, span.n_bytes, options, selection, span, keys, schema) for span in whole.split()]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class JsonLines(LinePiece):
-    """The values at `keys`. A block whose values are not all of the types in `schema` is read a line at a time."""
+    """Each column's values at its key. A block with values not of the types in `schema` is read a line at a time."""
 
-    keys: tuple[str, ...]
+    keys: Mapping[str, str]
     schema: pa.Schema
 
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
@@ -62,17 +69,21 @@ class JsonLines(LinePiece):
             pyarrow.json.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior="ignore"),
         )
         table.validate(full=True)  # An escape can spell half of a surrogate pair, which is no UTF-8.
-        return labels_and_extra([table[key] for key in self.keys], self.options), 0
+        return selected_table(self.selection, [table[key] for key in self.keys.values()]), 0
 
     def _parse_line(self, line: bytes) -> tuple[list[list[Any]], int]:
-        record, n_role = _object(line.decode()), len(self.options.all_roles)
-        for key in self.keys[:n_role]:
-            if key not in record:
-                raise ValueError(f"there is no {key!r}")
-            if type(record[key]) not in (str, int, type(None)):
-                raise ValueError(f"{key!r} is neither text nor an integer")
-        labels = [None if record[key] is None else str(record[key]) for key in self.keys[:n_role]]
-        return [[*labels, *map(record.get, self.keys[n_role:])]], 0
+        record, roles = _object(line.decode()), self.selection.labels
+        return [[_label(record, name, key) if name in roles else record.get(key) for name, key in self.keys.items()]], 0
+
+
+def _label(record: dict[str, Any], role: str, key: str) -> str | None:
+    if key not in record:
+        raise ValueError(f"there is no {key!r}")
+    if role == "type" and type(record[key]) is list:
+        return "|".join(map(str, record[key]))
+    if type(record[key]) not in (str, int, type(None)):
+        raise ValueError(f"{key!r} is neither text nor an integer")
+    return None if record[key] is None else str(record[key])
 
 
 def _object(line: str) -> dict[str, Any]:

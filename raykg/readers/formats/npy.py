@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from raykg.readers.columns import numbered, pick
 from raykg.readers.files import Entry
-from raykg.readers.ids import Limits, id_table, limits
-from raykg.readers.interface import BATCH_ROWS, EmptyPiece, Ids, Piece, Skipped, row_runs
-from raykg.readers.messages import blame_rows, blaming
+from raykg.readers.ids import IdRows, limits, select_ids
+from raykg.readers.interface import EmptyPiece, Ids, Piece, row_runs
+from raykg.readers.messages import blaming
 from raykg.readers.options import Options
-from raykg.readers.tables import with_extra
 
 
 def open_npy(file: Entry, options: Options) -> list[Piece]:
-    array = NpyFile.open(file)
-    with blaming(file.path):
-        positions = pick(numbered(array.n_column), options)
-    return row_ranges([array], positions, limits(Ids()), options.extra_columns)
+    return row_ranges([NpyFile.open(file)], options, Ids())
 
 
 @dataclass(frozen=True)
@@ -70,31 +65,15 @@ class NpyFile:
             return list(read(rows.start * self.n_column, len(rows) * self.n_column).reshape(len(rows), -1).T)
 
 
-def row_ranges(
-    arrays: Sequence[NpyFile], positions: Sequence[int], ends: Limits, extra: tuple[str, ...] = ()
-) -> list[Piece]:
-    """Pieces of `arrays` side by side. The columns at `positions` are the head, the relation, the tail and `extra`."""
+def row_ranges(arrays: Sequence[NpyFile], options: Options, ids: Ids) -> list[Piece]:
+    """Pieces of `arrays` side by side."""
     name, row_bytes = " and ".join(array.file.path for array in arrays), sum(array.row_bytes for array in arrays)
-    runs = row_runs(arrays[0].n_row, arrays[0].n_row * row_bytes)
+    selection, load = select_ids(name, sum(array.n_column for array in arrays), options), partial(_columns, arrays)
     return [
-        RowRange(name, len(run) * row_bytes, arrays, positions, ends, run, extra) if run else EmptyPiece(name)
-        for run in runs
+        IdRows(name, len(run) * row_bytes, options, selection, limits(ids), run, load) if run else EmptyPiece(name)
+        for run in row_runs(arrays[0].n_row, arrays[0].n_row * row_bytes)
     ]
 
 
-@dataclass(frozen=True)
-class RowRange(Piece):
-    has_ids = True
-
-    arrays: Sequence[NpyFile]
-    positions: Sequence[int]
-    limits: Limits
-    rows: range
-    extra_columns: tuple[str, ...]
-
-    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
-        for rows in (self.rows[start : start + BATCH_ROWS] for start in range(0, len(self.rows), BATCH_ROWS)):
-            columns = [column for array in self.arrays for column in array.columns(rows)]
-            columns = [columns[at] for at in self.positions]
-            table = id_table(columns, self.limits, blame_rows(self.name, rows.start))
-            yield with_extra(table, self.extra_columns, columns[3:])
+def _columns(arrays: Sequence[NpyFile], rows: range) -> list[NDArray[Any]]:
+    return [column for array in arrays for column in array.columns(rows)]

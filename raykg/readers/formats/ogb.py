@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +19,7 @@ from pyarrow import csv
 from raykg.readers.files import Entry, glob
 from raykg.readers.formats.pickles import load_dict
 from raykg.readers.ids import Limits, check_count, checked_ids, id_table, labels_by_id, limits
-from raykg.readers.interface import ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped
+from raykg.readers.interface import EDGE_ROLES, PARTS, ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped
 from raykg.readers.messages import blame_rows, blaming, shorten
 from raykg.readers.options import Options
 from raykg.readers.splits import named_splits
@@ -25,7 +27,7 @@ from raykg.readers.tables import as_text
 
 
 def open_ogb(root: Entry, options: Options) -> Input:
-    trains = glob(root, ["split", "*", "train.pt"])
+    trains = glob(root, ["split", "*", "train.pt"]) or glob(root, ["split", "*", "split_dict.pt"])
     if len(trains) != 1:
         raise root.error(f"expected one split/*/train.pt in an OGB folder, found {[file.path for file in trains]}")
     type_counts = _type_counts(root)
@@ -33,21 +35,31 @@ def open_ogb(root: Entry, options: Options) -> Input:
     if names := root.find("mapping/relidx2relname.csv") or root.find("mapping/reltype2relid.csv"):
         ids = replace(ids, n_relation=len(_labels(names)), relation_labels=partial(_labels, names))
 
-    files = named_splits(trains[0].folder, "{}.pt")
-    splits = {part: PickledSplit(file.path, file.size, file, limits(ids), type_counts) for part, file in files.items()}
+    if trains[0].name == "train.pt":
+        files = named_splits(trains[0].folder, "{}.pt")
+        splits = {
+            part: PickledSplit(each.path, each.size, each, None, limits(ids), type_counts)
+            for part, each in files.items()
+        }
+        has_candidates = {(part, role) for part in splits if part != "train" for role in EDGE_ROLES}
+    else:  # OGB's DatasetSaver puts all splits in one file, with or without candidates.
+        (file,), keys = trains, load_dict(trains[0], PARTS)
+        splits = {part: PickledSplit(file.path, file.size, file, part, limits(ids), type_counts) for part in keys}
+        has_candidates = {(part, role) for part in keys for role in EDGE_ROLES if f"{role}_neg" in keys[part]}
     heads, tails = (
-        {part: partial(split.candidates, role) for part, split in splits.items() if part != "train"}
-        for role in ("head", "tail")
+        {part: partial(split.candidates, role) for part, split in splits.items() if (part, role) in has_candidates}
+        for role in EDGE_ROLES
     )
-    pieces = {part: [split] for part, split in splits.items()}
+    pieces = {"train": [], **{part: [split] for part, split in splits.items()}}
     return Input(root.path, pieces, replace(ids, neg_heads=heads, neg_tails=tails))
 
 
 @dataclass(frozen=True)
 class PickledSplit(Piece):
-    """One pickle, which can only be read whole. With `type_counts`, its entity ids are local to their types."""
+    """A pickle, or what it has under `key`. With `type_counts`, its entity ids are local to their types."""
 
     file: Entry
+    key: str | None
     limits: Limits
     type_counts: Mapping[str, int]
 
@@ -62,7 +74,7 @@ class PickledSplit(Piece):
 
     def _load(self, n_axes: Mapping[str, int]) -> dict[str, Any]:
         """The arrays named in `n_axes`, and the types. All have a row for each triple."""
-        saved = load_dict(self.file, [*n_axes, *TYPE_ROLES])
+        saved = load_dict(self.file, [*n_axes, *TYPE_ROLES], self.key)
         for key, ndim in n_axes.items():
             if not isinstance(saved.get(key), np.ndarray) or saved[key].ndim != ndim:
                 raise self.file.error(f"expected a {ndim}-dimensional NumPy array named {key!r}")
@@ -93,10 +105,10 @@ class PickledSplit(Piece):
 
 def _type_counts(root: Entry) -> dict[str, int]:
     """The entities of each type, in order of name, which is the order that OGB's own examples number them in."""
-    file = root.find("raw/num-node-dict.csv")
+    file = root.find("raw/num-node-dict.csv", "raw/num_nodes_dict.npz")
     if file is None:
         return {}
-    table = _read_csv(file)
+    table = _read_npz(file) if file.name.endswith(".npz") else _read_csv(file)
     with blaming(file.path):
         counts = {name: _only_count(table[name], f"entities of type {name!r}") for name in sorted(table.column_names)}
         check_count(sum(counts.values()), "entities")
@@ -114,10 +126,13 @@ def _typed_ids(root: Entry, counts: Mapping[str, int]) -> Ids:
 
 def _untyped_ids(root: Entry) -> Ids:
     count, names = None, root.find("mapping/nodeidx2entityid.csv")
-    if file := root.find("raw/num-node-list.csv"):
-        table = _read_csv(file, csv.ReadOptions(column_names=["count"]))
+    if file := root.find("raw/num-node-list.csv", "raw/data.npz"):
+        key = "num_nodes_list"
+        table = (
+            _read_npz(file, key) if file.name.endswith(".npz") else _read_csv(file, csv.ReadOptions(column_names=[key]))
+        )
         with blaming(file.path):
-            count = _only_count(table["count"], "entities")
+            count = _only_count(table[key], "entities")
     elif names:
         count = len(_labels(names))
     return Ids(n_entity=count, entity_labels=partial(_labels, names, count) if names else None)
@@ -144,3 +159,12 @@ def _labels(file: Entry, count: int | None = None) -> pa.LargeStringArray:
 def _read_csv(file: Entry, read: csv.ReadOptions = None, convert: csv.ConvertOptions = None) -> pa.Table:
     with file.reading_as("CSV"), file.open() as stream:
         return csv.read_csv(stream, read, convert_options=convert)
+
+
+def _read_npz(file: Entry, *keys: str) -> pa.Table:
+    """The arrays named `keys`, or all of them."""
+    try:
+        with file.open_seekable() as source, np.load(source, allow_pickle=False) as arrays:
+            return pa.table({key: arrays[key] for key in keys or arrays})
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise file.error(f"could not be read as NumPy's counts of nodes: {error}") from error

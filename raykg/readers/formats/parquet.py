@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raykg.readers import interface
-from raykg.readers.columns import pick
 from raykg.readers.files import Entry
 from raykg.readers.interface import BATCH_ROWS, EmptyPiece, Piece
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
+from raykg.readers.selection import select
 from raykg.readers.tables import TablePiece
 
 # A column of repeated labels takes next to no space in the file, so bytes alone would let a piece grow far too long.
@@ -30,7 +30,7 @@ def open_parquet(file: Entry, options: Options) -> list[Piece]:
     if not metadata.num_rows:
         return [EmptyPiece(file.path)]
     with blaming(file.path):
-        columns = tuple(names[position] for position in pick(names, options))
+        selection = select(names, options, file.partition)
 
     pieces: list[Piece] = []
     first_group = first_row = n_row = n_bytes = 0
@@ -40,7 +40,7 @@ def open_parquet(file: Entry, options: Options) -> list[Piece]:
         n_bytes += max(group.total_byte_size, group.num_rows * _MIN_BYTES_A_ROW)
         if n_bytes >= interface.PIECE_BYTES or number + 1 == metadata.num_row_groups:
             size, groups = file.size * n_row // metadata.num_rows, range(first_group, number + 1)
-            pieces.append(RowGroups(file.path, size, options, first_row, file, groups, columns))
+            pieces.append(RowGroups(file.path, size, options, selection, first_row, file, groups))
             first_group, first_row, n_row, n_bytes = number + 1, first_row + n_row, 0, 0
     return pieces
 
@@ -49,10 +49,10 @@ def open_parquet(file: Entry, options: Options) -> list[Piece]:
 class RowGroups(TablePiece):
     file: Entry
     groups: range
-    columns: tuple[str, ...]
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
+        names = [self.selection.names[at] for at in self.selection.positions.values()]
         with self.file.reading_as("Parquet"), self.file.open_seekable() as source:
             parquet = pq.ParquetFile(source, buffer_size=_READ_BYTES, pre_buffer=False)
-            for batch in parquet.iter_batches(BATCH_ROWS, list(self.groups), list(dict.fromkeys(self.columns))):
-                yield [batch[column] for column in self.columns]
+            for batch in parquet.iter_batches(BATCH_ROWS, list(self.groups), list(dict.fromkeys(names))):
+                yield [batch[name] for name in names]

@@ -22,11 +22,12 @@ _ZIP_MAGIC = b"PK"
 _PICKLES_BEFORE_DATA = 3  # In torch's older format: a magic number, a version and facts about the machine.
 
 
-def load_dict(file: Entry, keys: Collection[str]) -> dict[str, Any]:
-    """The values in `file` of those `keys` that it has."""
+def load_dict(file: Entry, keys: Collection[str], under: str | None = None) -> dict[str, Any]:
+    """The values in `file` of those `keys` that it has, at its top or in the dict `under` another key."""
     with file.open_seekable() as source:
         try:
             saved = _unpickle(io.BufferedReader(source))
+            saved = saved if under is None else saved[under]
             return {key: _value(saved[key]) for key in keys if key in saved}
         except MemoryError:
             raise

@@ -8,10 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 from raykg.readers.files import Entry, glob
-from raykg.readers.formats import arrow, dglke, json_lines, libkge, npy, ntriples, ogb, openke, parquet, wikikg90m
+from raykg.readers.formats import arrow, id_folders, json_lines, npy, ogb, parquet, wikikg90m
+from raykg.readers.formats.rdf import open_rdf_document, open_rdf_lines
 from raykg.readers.interface import Input, Piece
-from raykg.readers.options import Options
-from raykg.readers.text.delimited import open_delimited
+from raykg.readers.options import TABLE_OPTIONS, TEXT_OPTIONS, Options
+from raykg.readers.text.delimited import open_csv, open_delimited
 
 
 class FileFormat(NamedTuple):
@@ -30,25 +31,27 @@ class FolderFormat(NamedTuple):
     takes: tuple[str, ...] = ()
 
 
-TABLE_OPTIONS = ("columns", "type_columns", "extra")
-_TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding")
+_RDF_OPTIONS = ("keep_literals", "encoding")
+_MAPPED_OPTIONS = tuple(option for option in TEXT_OPTIONS if option != "type_columns")
 
 FILE_FORMATS = {
-    "tsv": FileFormat((".tsv", ".txt", ".sif"), open_delimited, _TEXT_OPTIONS),
-    "csv": FileFormat((".csv",), partial(open_delimited, delimiters=",;\t", quoting=True), _TEXT_OPTIONS),
+    "tsv": FileFormat((".tsv", ".txt", ".tab", ".sif", ".kg", ".edges", ".edgelist"), open_delimited, TEXT_OPTIONS),
+    "csv": FileFormat((".csv",), open_csv, TEXT_OPTIONS),
     "parquet": FileFormat((".parquet", ".pq"), parquet.open_parquet, TABLE_OPTIONS),
     "arrow": FileFormat((".arrow", ".arrows", ".feather", ".ipc"), arrow.open_arrow, TABLE_OPTIONS),
     "jsonl": FileFormat((".jsonl", ".ndjson", ".json"), json_lines.open_json_lines, (*TABLE_OPTIONS, "encoding")),
-    "ntriples": FileFormat((".nt",), ntriples.open_ntriples, ("keep_literals", "encoding")),
-    "npy": FileFormat((".npy",), npy.open_npy, ("columns", "extra")),
+    "ntriples": FileFormat((".nt",), partial(open_rdf_lines, syntax="N_TRIPLES"), _RDF_OPTIONS),
+    "nquads": FileFormat((".nq",), partial(open_rdf_lines, syntax="N_QUADS"), _RDF_OPTIONS),
+    "turtle": FileFormat((".ttl",), partial(open_rdf_document, syntax="TURTLE"), ("keep_literals",)),
+    "trig": FileFormat((".trig",), partial(open_rdf_document, syntax="TRIG"), ("keep_literals",)),
+    "rdfxml": FileFormat((".rdf", ".owl"), partial(open_rdf_document, syntax="RDF_XML"), ("keep_literals",)),
+    "npy": FileFormat((".npy",), npy.open_npy, ("columns", "extra", "truth_column")),
 }
 FOLDER_FORMATS = {
-    "openke": FolderFormat(openke.MARKERS, openke.open_openke, ("encoding",)),
-    "dglke": FolderFormat(
-        ("entities.dict", "relations.dict"), dglke.open_dglke, ("columns", "delimiter", "header", "encoding", "extra")
-    ),
-    "libkge": FolderFormat(("*.del",), libkge.open_libkge, ("encoding",)),
-    "ogb": FolderFormat(("split/*/train.pt",), ogb.open_ogb),
+    "openke": FolderFormat(id_folders.OPENKE_SPLITS + id_folders.OPENKE_MAPS, id_folders.open_openke, _MAPPED_OPTIONS),
+    "dglke": FolderFormat(id_folders.DGLKE_MAPS, id_folders.open_dglke, _MAPPED_OPTIONS),
+    "libkge": FolderFormat(("*.del",), id_folders.open_libkge, ("encoding",)),
+    "ogb": FolderFormat(("split/*/train.pt", "split/*/split_dict.pt"), ogb.open_ogb),
     "wikikg90mv2": FolderFormat(("processed/train_hrt.npy", "train_hrt.npy"), wikikg90m.open_wikikg90m),
 }
 FORMATS = (*FILE_FORMATS, *FOLDER_FORMATS)
@@ -65,7 +68,7 @@ def folder_format_of(root: Entry) -> str | None:
 def file_format_of(file: Entry) -> str:
     # Read alone, as TSV, such a file would give a graph with other ids, or with tails for relations.
     if layout := folder_format_of(file):
-        raise file.error(f"this belongs to a folder with format={layout!r}. Pass that folder, or another format=")
+        raise file.error(f"this belongs to a folder with format={layout!r}. Pass that folder")
     for name, format in FILE_FORMATS.items():
         if file.plain_name.endswith(format.suffixes):
             return name

@@ -5,11 +5,10 @@ from __future__ import annotations
 from raykg.readers.files import Entry
 from raykg.readers.formats.npy import NpyFile, row_ranges
 from raykg.readers.formats.pickles import load_dict
-from raykg.readers.ids import check_count, limits
+from raykg.readers.ids import check_count
 from raykg.readers.interface import Ids, Input
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
-from raykg.readers.splits import require
 
 _COUNTS = ("num_entities", "num_relations")
 
@@ -22,11 +21,11 @@ def open_wikikg90m(root: Entry, options: Options) -> Input:
         with blaming(meta.path):
             ids = Ids(check_count(saved.get(_COUNTS[0]), "entities"), check_count(saved.get(_COUNTS[1]), "relations"))
 
-    splits = {"train": [NpyFile.open(require(processed, "train_hrt.npy") if root.is_folder else root, 3)]}
+    splits = {"train": [NpyFile.open(processed.require("train_hrt.npy") if root.is_folder else root, 3)]}
     if root.is_folder and (processed.find("val_hr.npy") or processed.find("val_t.npy")):
-        queries = NpyFile.open(require(processed, "val_hr.npy"), 2)
-        tails = NpyFile.open(require(processed, "val_t.npy"), 1)
+        queries = NpyFile.open(processed.require("val_hr.npy"), 2)
+        tails = NpyFile.open(processed.require("val_t.npy"), 1)
         splits["valid"] = [queries, tails]
         if queries.n_row != tails.n_row:
             raise tails.file.error(f"found {tails.n_row} tails for the {queries.n_row} rows of val_hr.npy")
-    return Input(root.path, {part: row_ranges(arrays, range(3), limits(ids)) for part, arrays in splits.items()}, ids)
+    return Input(root.path, {part: row_ranges(arrays, options, ids) for part, arrays in splits.items()}, ids)

@@ -15,14 +15,13 @@ import pyarrow as pa
 
 from raykg.readers import interface
 from raykg.readers.files import Entry
-from raykg.readers.interface import Piece
 from raykg.readers.messages import Blame
 
 BLOCK_CHARS = 8 << 20
 MAX_LINE_BYTES = 16 << 20
 N_TOP_ROWS = 100
-TOP_CHARS = 1 << 14
 
+_FIRST_BLOCK_CHARS = 1 << 14
 _BOM = "\ufeff"
 _LINE_END = re.compile(rb"\r?\n|\r(?=[^\n])")
 _PROBE_BYTES = 1 << 16
@@ -73,20 +72,19 @@ class TextSpan:
             cuts = sorted({0, *(_next_line(source, offset) for offset in range(top + step, size, step)), size})
         return [replace(self, start=start, stop=stop) for start, stop in zip(cuts, cuts[1:])]
 
-    def blocks(
-        self, n_chars: int = 0, whole: Callable[[bytes], int] = whole_lines, unfinished: str = ""
-    ) -> Iterator[TextBlock]:
-        """The text, in blocks of about `n_chars`. `whole` says how much of some text is whole rows.
+    def blocks(self, whole: Callable[[bytes], int] = whole_lines, unfinished: str = "") -> Iterator[TextBlock]:
+        """The text, in blocks that start small, so that a look at the top is cheap.
 
-        A row that does not end within the span or within `MAX_LINE_BYTES` is refused with the message `unfinished`.
+        `whole` says how much of some text is whole rows. A row that does not end within the span or within
+        `MAX_LINE_BYTES` is refused with the message `unfinished`.
         """
-        line, rest = 1, b""
+        line, rest, n_chars = 1, b"", min(_FIRST_BLOCK_CHARS, BLOCK_CHARS)
         with self._open(self.start, self.stop, self.encoding) as stream:
             # Reading as much again as is left over keeps the time linear when a row does not end.
-            while len(rest) <= MAX_LINE_BYTES and (chunk := self._read(stream, max(n_chars or BLOCK_CHARS, len(rest)))):
+            while len(rest) <= MAX_LINE_BYTES and (chunk := self._read(stream, max(n_chars, len(rest)))):
                 data = rest + self._encode(chunk, line + count_lines(rest), starts_line=not rest)
                 end = whole(data)
-                data, rest = data[:end], data[end:]
+                data, rest, n_chars = data[:end], data[end:], min(n_chars * 8, BLOCK_CHARS)
                 if data:
                     yield TextBlock(line, data)
                     line += count_lines(data)
@@ -99,7 +97,7 @@ class TextSpan:
 
     def top_lines(self) -> list[str]:
         """The first line that is not blank, the blank ones above it, and the `N_TOP_ROWS` lines below it."""
-        lines = (line.decode() for block in self.blocks(n_chars=TOP_CHARS) for line in block.data.splitlines())
+        lines = (line.decode() for block in self.blocks() for line in block.data.splitlines())
         top = []
         for line in lines:
             top.append(line)
@@ -150,13 +148,6 @@ class TextSpan:
 
     def _wrong_encoding(self) -> str:
         return f"this is not {self.encoding} text. Pass the file's own encoding, such as encoding='utf-16' or 'latin-1'"
-
-
-@dataclass(frozen=True)
-class TextPiece(Piece):
-    """A piece that is a span of a text file."""
-
-    span: TextSpan
 
 
 def _next_line(source: pa.NativeFile, offset: int) -> int:

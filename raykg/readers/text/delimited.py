@@ -13,40 +13,41 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg.readers.files import Entry
-from raykg.readers.interface import EmptyPiece, Piece, Skipped
-from raykg.readers.messages import TO_SKIP
-from raykg.readers.options import Options
+from raykg.readers.interface import NODE_ROLES, EmptyPiece, Piece, Skipped
+from raykg.readers.messages import TO_SKIP, Blame, label_problem
+from raykg.readers.options import WHITESPACE, Options
+from raykg.readers.rows import RowPiece
 from raykg.readers.tables import has_labels
-from raykg.readers.text.blocks import N_TOP_ROWS, TextBlock, TextPiece, TextSpan
+from raykg.readers.text.blocks import N_TOP_ROWS, TextBlock, TextSpan
 from raykg.readers.text.dialect import Dialect, ParsedRows, Row, choose_delimiter
 from raykg.readers.text.row_format import RowFormat, find_row_format
 
+# Bad rows are a feature of a file, and no accident, if there are this many and this share of them.
+_MANY_ROWS, _MANY_SHARE = 5, 0.05
+
 
 @dataclass(frozen=True)
-class DelimitedPiece(TextPiece):
+class DelimitedPiece(RowPiece):
     """A span of a TSV or CSV file."""
 
+    span: TextSpan
     dialect: Dialect
     row_format: RowFormat
-    skip_bad_rows: bool
 
     def top_triples(self) -> list[Row]:
         """The good rows among the first few."""
         rows = itertools.islice(self.dialect.top_rows(self.span), N_TOP_ROWS)
-        return [row for row in rows if row.line > self.row_format.n_skipped_lines and not self.row_format.problem(row)]
+        return [row for row in rows if row.line > self.row_format.n_skipped_lines and not self._problem(row)]
 
-    def line_with(self, role: str, label: str) -> int:
-        """The first line of the span on which a good row has `label` as its `role`."""
-        for rows in map(self.dialect.rows, self._blocks()):
-            table, is_good = self._judge(rows)
-            if (n := pc.index(pc.and_(is_good, pc.equal(table[role], label)), True).as_py()) >= 0:
-                return int(rows.lines[n])
-        raise self.span.file.error("the file changed while it was being read")
-
-    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+    def _rows(self, skipped: Skipped) -> Iterator[pa.Table]:
         for block in self._blocks():
             table = self._read_clean(block)
             yield self._read_any(block, skipped) if table is None else table
+
+    def _traced_rows(self) -> Iterator[tuple[pa.Table, Blame]]:
+        for rows in map(self.dialect.rows, self._blocks()):
+            table, is_good = self._judge(rows)
+            yield table.filter(is_good), self.span.blame(rows.lines[:-1][is_good])
 
     def _blocks(self) -> Iterator[TextBlock]:
         """The blocks, without the header and what is above it."""
@@ -60,11 +61,11 @@ class DelimitedPiece(TextPiece):
     def _read_clean(self, block: TextBlock) -> pa.Table | None:
         """The triples of a block in which every row is good and has the usual width. None for any other block."""
         try:
-            columns = self.dialect.columns(block, self.row_format.width)
+            columns = self.dialect.columns(block, self.row_format.usual_width)
         except pa.ArrowInvalid:
             return None
         table, is_good = self._select(columns.__getitem__)
-        is_too_wide = any(pc.max(pc.binary_length(field)).as_py() for field in columns[self.row_format.n_column :])
+        is_too_wide = any(pc.max(pc.binary_length(field)).as_py() for field in columns[self.row_format.most_filled :])
         return table if pc.all(is_good).as_py() and not is_too_wide else None
 
     def _read_any(self, block: TextBlock, skipped: Skipped) -> pa.Table:
@@ -72,56 +73,93 @@ class DelimitedPiece(TextPiece):
         table, is_good = self._judge(rows)
         bad = np.flatnonzero(~is_good & (rows.n_filled() > 0))
         if len(bad):
-            if not self.skip_bad_rows:
-                raise self._error(rows.row(bad[0]))
+            if not self.options.skip_bad_rows:
+                row = rows.row(bad[0])
+                advice = self._advice(row, len(bad), len(bad) + int(is_good.sum()))
+                raise self.span.error(f"{self._problem(row)}: {row}. {advice}", row.line)
             skipped.rows[self.name] += len(bad)
         return table.filter(is_good)
 
     def _judge(self, rows: ParsedRows) -> tuple[pa.Table, NDArray[np.bool_]]:
-        """Every row's labels, and whether the row is good. `RowFormat.problem` says the same in words."""
+        """Every row's columns, and whether the row is good. `_problem` says the same in words."""
         table, is_good = self._select(rows.column)
-        fits = (np.diff(rows.starts) >= self.row_format.least_width) & (rows.n_filled() <= self.row_format.n_column)
+        fits = (np.diff(rows.starts) >= self.row_format.least_width) & (rows.n_filled() <= self.row_format.most_filled)
         return table, np.asarray(is_good) & fits
 
     def _select(self, column_at: Callable[[int], pa.Array]) -> tuple[pa.Table, pa.ChunkedArray]:
         """Every row's columns, and whether its labels are all there and are not the header again."""
-        positions, header = self.row_format.positions, self.row_format.header
-        table = pa.table(list(map(column_at, positions)), self.row_format.roles)
+        labels, header = self.selection.labels, self.row_format.header
+        table = pa.table({role: column_at(at) for role, at in labels.items()})
         is_good = has_labels(table)
         if header:
-            differs = (pc.not_equal(column, header[at]) for column, at in zip(table.columns, positions))
+            differs = (pc.not_equal(table[role], header[at]) for role, at in labels.items())
             is_good = pc.and_(is_good, functools.reduce(pc.or_, differs))
-        for name, position in self.row_format.extra:
-            column = column_at(position)
-            table = table.append_column(name, pc.if_else(pc.equal(column, ""), None, column))
+        for name, at in self.selection.positions.items():
+            if name not in labels:
+                column = column_at(at)
+                table = table.append_column(name, pc.if_else(pc.equal(column, ""), None, column))
         return table, is_good
 
-    def _error(self, row: Row) -> ValueError:
-        hint = ""
+    def _problem(self, row: Row) -> str | None:
+        """Why a row is no triple, if it is not."""
+        labels, form = self.selection.labels, self.row_format
+        if len(row.fields) < form.least_width:
+            return f"expected {form.least_width} fields, found {len(row.fields)}"
+        if row.n_filled > form.most_filled:
+            return f"expected {form.most_filled} fields, found {row.n_filled}"
+        if form.header and all(row.fields[at] == form.header[at] for at in labels.values()):
+            return "the header is repeated"
+        return next(filter(None, (label_problem(role, row.fields[at]) for role, at in labels.items())), None)
+
+    def _advice(self, row: Row, n_bad: int, n_row: int) -> str:
+        """What to do about a bad row, which is the first of `n_bad` among `n_row`."""
+        advice = []
         if row.line == 1 and not self.span.start:
-            hint = " If it is a title above a header, pass the header's line as header=."
-        elif not self.dialect.quoting and any(field.startswith('"') for field in row.fields):
-            hint = " If quotes enclose its fields, pass format='csv'."
-        return self.span.error(f"{self.row_format.problem(row)}: {row}.{hint} {TO_SKIP}", row.line)
+            advice.append("If it is a title above a header, pass the header's line as header=")
+        if not self.dialect.quoting and any(field.startswith('"') for field in row.fields):
+            advice.append("If quotes enclose its fields, pass format='csv'")
+        fits = self.row_format.least_width <= len(row.fields) and row.n_filled <= self.row_format.most_filled
+        is_ragged = not fits and all(at < len(row.fields) and row.fields[at] for at in self.selection.labels.values())
+        if is_ragged:
+            advice.append(
+                f"If its triple is in columns {self.selection.order} and the rest is optional, pass ragged=True"
+            )
+        if n_bad < max(_MANY_ROWS, _MANY_SHARE * n_row):
+            advice.append(TO_SKIP)
+        else:
+            advice.insert(0, f"{n_bad:,} of the {n_row:,} rows around it are bad")
+            advice += [] if is_ragged else [TO_SKIP]
+        return ". ".join(advice)
 
 
 def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quoting: bool = False) -> list[Piece]:
     """By default, the file is TSV. The top rows decide among several `delimiters`."""
     whole = TextSpan(file, options.encoding)
-    dialect = Dialect(options.delimiter or choose_delimiter(whole, delimiters, len(options.roles)), quoting)
+    delimiter = options.delimiter or choose_delimiter(whole, delimiters, len(options.roles))
+    if delimiter == WHITESPACE and quoting:
+        raise file.error("delimiter='whitespace' allows no quoting. If there is none, pass format='tsv' too")
+    dialect = Dialect(" ", False, in_runs=True) if delimiter == WHITESPACE else Dialect(delimiter, quoting)
     top = _top_rows(whole, dialect, options.header)
     if not top:
         return [EmptyPiece(file.path)]
-    if not quoting and options.format is None and all(map(_is_all_quoted, top)):
-        raise file.error(
-            "every field is in quotes, but TSV has no quoting. Pass format='csv' to remove them, or format='tsv' to "
-            "keep them in the labels",
-            top[0].line,
-        )
-    row_format = find_row_format(file, top, options)
+    if not quoting and options.format != "tsv":
+        # `format` is the triples' option, so a node table has no other way to say that it has quotes.
+        if options.roles == NODE_ROLES and _is_all_quoted(top[0]):
+            return open_delimited(file, options, delimiters, quoting=True)
+        if all(map(_is_all_quoted, top)):
+            raise file.error(
+                "every field is in quotes, but TSV has no quoting. Pass format='csv' to remove them, or format='tsv' "
+                "to keep them in the labels",
+                top[0].line,
+            )
+    selection, row_format = find_row_format(file, top, options)
     # A line end may be inside quotes, so only a reader that starts at the top knows where a quoted file's rows end.
     spans = [whole] if quoting else whole.split(row_format.n_skipped_lines)
-    return [DelimitedPiece(file.path, span.n_bytes, span, dialect, row_format, options.skip_bad_rows) for span in spans]
+    return [DelimitedPiece(file.path, span.n_bytes, options, selection, span, dialect, row_format) for span in spans]
+
+
+def open_csv(file: Entry, options: Options) -> list[Piece]:
+    return open_delimited(file, options, delimiters=",;\t", quoting=True)
 
 
 def _top_rows(span: TextSpan, dialect: Dialect, header: bool | int | None) -> list[Row]:
@@ -135,4 +173,4 @@ def _top_rows(span: TextSpan, dialect: Dialect, header: bool | int | None) -> li
 
 
 def _is_all_quoted(row: Row) -> bool:
-    return len(row.fields) >= 3 and all(field[0] == field[-1] == '"' for field in row.fields if field)
+    return len(row.fields) >= 2 and all(field[0] == field[-1] == '"' for field in row.fields if field)

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from raykg.readers.messages import shorten
-from raykg.readers.text.blocks import TOP_CHARS, TextBlock, TextSpan, count_lines, whole_lines
+from raykg.readers.options import WHITESPACE
+from raykg.readers.text.blocks import TextBlock, TextSpan, count_lines, whole_lines
 
 PADDING = " \t"
 
@@ -70,22 +71,24 @@ class ParsedRows:
 
 @dataclass(frozen=True)
 class Dialect:
-    """The character between fields, and whether quotes may enclose a field."""
+    """The character between fields, whether quotes may enclose a field, and whether a run of spaces is one gap."""
 
     delimiter: str
     quoting: bool
+    in_runs: bool = False
 
-    def blocks(self, span: TextSpan, n_chars: int = 0) -> Iterator[TextBlock]:
+    def blocks(self, span: TextSpan) -> Iterator[TextBlock]:
         """Blocks of whole rows. Refuses broken quoting, which pyarrow would read past."""
         unfinished = (
             "a quote is unclosed or misplaced: text follows a closing quote, or a space comes before an opening one. "
             f"Mend it, or if quotes are part of the labels, pass format='tsv', delimiter={self.delimiter!r}"
         )
-        return span.blocks(n_chars, self._whole_rows, unfinished)
+        blocks = span.blocks(self._whole_rows, unfinished)
+        return map(_with_single_spaces, blocks) if self.in_runs else blocks
 
     def top_rows(self, span: TextSpan) -> Iterator[Row]:
         """The rows that are not blank, read in small steps for a caller that wants only the first few."""
-        for rows in map(self.rows, self.blocks(span, TOP_CHARS)):
+        for rows in map(self.rows, self.blocks(span)):
             for row in map(rows.row, np.flatnonzero(rows.n_filled()).tolist()):
                 if not (row.line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(row.fields))):
                     yield row
@@ -155,13 +158,31 @@ class Dialect:
 
 
 def choose_delimiter(span: TextSpan, candidates: str, n_field: int) -> str:
-    """The delimiter that Excel declared, or else the candidate that splits most of the top rows into `n_field`."""
+    """The delimiter that Excel declared, or else the candidate that splits most top rows in `n_field`, or in two."""
     top = span.top_lines()
     if top and (declared := _EXCEL_DELIMITER.fullmatch(top[0])):
         return declared[1]
     unquoted = [line for line in re.sub(_QUOTED, "_", "\n".join(top)).split("\n") if line.strip(f"{candidates} ")]
-    votes = {candidate: sum(line.count(candidate) >= n_field - 1 for line in unquoted) for candidate in candidates}
-    best, *tied = (candidate for candidate in candidates if votes[candidate] == max(votes.values()))
-    if tied and votes[best]:
-        raise span.file.error(f"both {best!r} and {tied[0]!r} could separate its fields. Say which with delimiter=")
-    return best
+    for n_gap in (n_field - 1, 1):
+        votes = {candidate: sum(line.count(candidate) >= n_gap for line in unquoted) for candidate in candidates}
+        best, *tied = (candidate for candidate in candidates if votes[candidate] == max(votes.values()))
+        if votes[best] and tied:
+            raise span.file.error(f"both {best!r} and {tied[0]!r} could separate its fields. Say which with delimiter=")
+        if votes[best]:
+            return best
+    return candidates[0]
+
+
+def likely_delimiter(line: str) -> str | None:
+    """What seems to separate the fields of a line, for a message or where something else will confirm it."""
+    likely = next((each for n_gap in (2, 1) for each in "\t,;| " if line.count(each) >= n_gap), None)
+    return WHITESPACE if likely == " " and "  " in line else likely
+
+
+def _with_single_spaces(block: TextBlock) -> TextBlock:
+    data = block.data.replace(b"\t", b" ")
+    while b"  " in data:
+        data = data.replace(b"  ", b" ")
+    for end in (b"\r", b"\n"):
+        data = data.replace(end + b" ", end).replace(b" " + end, end)
+    return TextBlock(block.line, data.lstrip(b" "))

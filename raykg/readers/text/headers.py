@@ -4,85 +4,91 @@ from __future__ import annotations
 
 import itertools
 import re
-import warnings
 from collections import Counter
-from typing import Iterable, Sequence
+from typing import Iterable, Sequence, Tuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from raykg.readers.interface import ROLES, Piece
+from raykg.readers.messages import warn
 from raykg.readers.options import Options
+from raykg.readers.rows import is_among, top_tables
 from raykg.readers.text.delimited import DelimitedPiece
 from raykg.readers.text.row_format import doubt_about_header
 
-Triple = Sequence[str]
+Triple = Tuple[str, ...]  # In an edge list, it has just two labels.
 
-_BATCHES_TO_SEARCH = 16
 _ROWS_TO_BE_SURE = 10
+_RELATION_NAMES = ("relation", "relationship", "predicate")
 _COLUMN_NAME = re.compile(r"[^\W\d][\w .()-]+")
-_PANDAS_NAMES = ("0", "1", "2")
 
 
 def check_headers(pieces: Iterable[Piece], options: Options) -> None:
     delimited = [piece for piece in pieces if isinstance(piece, DelimitedPiece)]
-    starts = [piece for piece in delimited if piece.span.start == 0]
-    _check_agreement(starts)
-    if options.header is None and not all(piece.row_format.header for piece in starts):
-        _check_first_rows(starts, delimited)
+    files = [piece for piece in delimited if piece.span.start == 0]
+    _check_agreement(files)
+    if options.header is None and not all(file.row_format.header for file in files):
+        _check_first_rows(files, delimited)
 
 
 def _check_agreement(files: Sequence[DelimitedPiece]) -> None:
     """Refuses a file whose columns were taken by position when another file's header casts doubt on that."""
-    formats = {file.name: file.row_format for file in files}
-    headed = {(each.header, each.positions): name for name, each in formats.items() if each.header}
+    headed = {(file.row_format.header, file.selection.order): file.name for file in files if file.row_format.header}
     for file in files:
-        for (header, positions), other in () if file.row_format.by_name else headed.items():
+        for (header, order), other in () if file.selection.by_name else headed.items():
             if file.row_format.header and file.row_format.header != header:
                 raise file.span.file.error(
                     f"its header would be {file.row_format.header}, but that of {other!r} is {header}. "
                     "With header= set, every file needs the same header"
                 )
-            if file.row_format.positions != positions:
+            if file.selection.order != order:
                 raise file.span.file.error(
                     f"it has no header, and {other!r} has the columns {header}, so its order is unclear. "
-                    f"Add a header, or pass columns={positions[:3]} if the order is the same"
+                    f"Add a header, or pass columns={order} if the order is the same"
                 )
 
 
 def _check_first_rows(files: Sequence[DelimitedPiece], pieces: Sequence[DelimitedPiece]) -> None:
-    """Refuses, or warns of, a first row that shares no label with the triples and so may be an unknown header."""
-    tops = {file: file.top_triples() for file in files}
-    sample = [file.row_format.labels(row)[:3] for file, rows in tops.items() for row in rows]
-    for file, rows in tops.items():
-        if file.row_format.header or not rows:
+    """Refuses, or warns of, a first row that has so little in common with the triples that it may be a header."""
+    tops = [file.top_triples() for file in files]
+    triples = [
+        [tuple(row.fields[at] for at in file.selection.order) for row in rows] for file, rows in zip(files, tops)
+    ]
+    sample = list(itertools.chain(*triples))
+    for file, rows, its_triples in zip(files, tops, triples):
+        if file.row_format.header or len(rows) < 2:
             continue
-        first = file.row_format.labels(rows[0])[:3]
-        if first == _PANDAS_NAMES and file.dialect.quoting:
-            doubt = file.span.error(doubt_about_header(rows[0], "pandas writes it for unnamed columns"), rows[0].line)
-            is_likely, is_possible = _pattern(first) not in (_pattern(row) for row in sample if row != first), True
-        elif others := _unrelated_rows(first, sample, pieces):
-            doubt = file.span.error(doubt_about_header(rows[0], "no other row has any of its labels"), rows[0].line)
-            # A later file may well start with a triple that train knows nothing of.
-            is_likely = file is files[0] and len(others) >= _ROWS_TO_BE_SURE and _hang_together(others)
-            is_possible = len(rows) > 1 and all(map(_COLUMN_NAME.fullmatch, first))
-        else:
-            continue
-        if is_likely and len(rows) > 1:
-            raise doubt
-        if is_possible:
-            warnings.warn(str(doubt), stacklevel=1)
+        # A later file may well start with a triple that train knows nothing of.
+        reason, is_likely = _doubt(its_triples[0], sample, pieces, file.dialect.quoting, file is files[0])
+        if is_likely:
+            raise file.span.error(doubt_about_header(rows[0], reason), rows[0].line)
+        if reason:
+            warn(file.name, doubt_about_header(rows[0], reason), rows[0].line)
 
 
-def _unrelated_rows(first: Triple, sample: Sequence[Triple], pieces: Sequence[Piece]) -> list[Triple]:
-    """The rest of the sample, if no row shares a label with `first` or looks like it."""
+def _doubt(
+    first: Triple, sample: Sequence[Triple], pieces: Sequence[DelimitedPiece], is_csv: bool, is_first_file: bool
+) -> tuple[str, bool]:
+    """Why `first` may be a header, if it may, and whether that is likely."""
     # Rows with only these labels are no evidence: they may be the same header, further down or in another file.
     labels = set(first)
-    if any(0 < sum(label in labels for label in triple) < 3 for triple in sample):
-        return []
-    others = [triple for triple in sample if labels.isdisjoint(triple)]
-    return [] if _pattern(first) in map(_pattern, others) or _shared_further_down(first, pieces) else others
+    others = [triple for triple in sample if not labels.issuperset(triple)]
+    if is_csv and first in (("0", "1", "2"), ("0", "1")):
+        alike = any(_pattern(triple) == _pattern(first) for triple in sample if triple != first)
+        return "pandas writes it for unnamed columns", not alike
+    # A row is a triple if another has its relation, or looks like it. An edge list has heads in place of relations.
+    if not others or any(triple[-2] == first[-2] or _pattern(triple) == _pattern(first) for triple in others):
+        return "", False
+    shared = _shared_labels(first, pieces)
+    is_sure = is_first_file and len(others) >= _ROWS_TO_BE_SURE and _hang_together(others)
+    reads_like_names = all(map(_COLUMN_NAME.fullmatch, first))
+    if not shared and (is_sure or reads_like_names):
+        return "no other row has any of its labels", is_sure
+    if reads_like_names and len(first) == 3 and "relation" not in shared.get(first[1], ()):
+        is_odd = is_sure and len(shared) == 1 and 2 * len({triple[1] for triple in others}) <= len(others)
+        if is_odd or first[1].lower() in _RELATION_NAMES:
+            return f"no other row has the relation {first[1]!r}", False
+    return "", False
 
 
 def _pattern(triple: Triple) -> list[str]:
@@ -90,13 +96,18 @@ def _pattern(triple: Triple) -> list[str]:
     return [re.sub(r"\d+", "0", label) for label in triple]
 
 
-def _shared_further_down(triple: Triple, pieces: Sequence[Piece]) -> bool:
-    labels = pa.array(triple, pa.large_string())
-    for batch in itertools.islice((batch for piece in pieces for batch in piece.batches()), _BATCHES_TO_SEARCH):
-        n_shared = np.sum([pc.is_in(batch[role], labels).to_numpy(zero_copy_only=False) for role in ROLES], axis=0)
-        if (n_shared % 3).any():
-            return True
-    return False
+def _shared_labels(first: Triple, pieces: Sequence[DelimitedPiece]) -> dict[str, set[str]]:
+    """The labels of `first` that other rows have, each with its roles there. It stops once `first` proves a triple."""
+    shared: dict[str, set[str]] = {}
+    for table in top_tables(pieces):
+        n_shared = np.sum([np.asarray(is_among(table[role], first)) for role in ROLES], axis=0)
+        rows = table.filter((n_shared > 0) & (n_shared < len(first)))
+        for role, label in itertools.product(ROLES, first):
+            if np.any(is_among(rows[role], [label])):
+                shared.setdefault(label, set()).add(role)
+        if "relation" in shared.get(first[1], ()) or (shared and len(first) == 2):
+            break
+    return shared
 
 
 def _hang_together(triples: Sequence[Triple]) -> bool:

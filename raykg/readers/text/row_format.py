@@ -2,80 +2,65 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from raykg.readers.columns import by_position, find_by_name, has_usual_order, hinted_roles, with_further_columns
+from raykg.readers.column_names import hinted_roles, numbered
 from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES
-from raykg.readers.messages import blaming, label_problem
+from raykg.readers.messages import blaming
 from raykg.readers.options import Options
-from raykg.readers.text.dialect import Row
+from raykg.readers.selection import SIGN, Selection, roles_by_name, select
+from raykg.readers.text.dialect import Row, likely_delimiter
+
+_DASHES = re.compile(r"[\[(:]?[-=\u2013\u2014]+[\]):]?")
 
 
 @dataclass(frozen=True)
 class RowFormat:
-    """Which field of a file's rows holds each of the `roles`, and how wide the rows are.
+    """A file's header, how many lines come before its triples, and how wide its rows are.
 
-    `extra` has the name in a batch and the position of each extra column.
-    After `n_skipped_lines`, most rows have `width` fields. Those from `n_column` on are only trailing separators.
+    A good row has at least `least_width` fields, and none after the first `most_filled` has any text.
     """
 
-    roles: tuple[str, ...]
-    positions: tuple[int, ...]
-    extra: tuple[tuple[str, int], ...]
     header: tuple[str, ...] | None
-    by_name: bool
     n_skipped_lines: int
-    n_column: int
-    width: int
-
-    @property
-    def least_width(self) -> int:
-        return min(self.width, self.n_column)
-
-    def problem(self, row: Row) -> str | None:
-        """Why a row is no triple, if it is not."""
-        if len(row.fields) < self.least_width:
-            return f"expected {self.least_width} fields, found {len(row.fields)}"
-        if row.n_filled > self.n_column:
-            return f"expected {self.n_column} fields, found {row.n_filled}"
-        if self.header and all(row.fields[position] == self.header[position] for position in self.positions):
-            return "the header is repeated"
-        return next(filter(None, map(label_problem, self.roles, self.labels(row))), None)
-
-    def labels(self, row: Row) -> tuple[str, ...]:
-        return tuple(row.fields[position] for position in self.positions)
+    usual_width: int
+    least_width: int
+    most_filled: int
 
 
-def find_row_format(file: Entry, top: list[Row], options: Options) -> RowFormat:
+def find_row_format(file: Entry, top: list[Row], options: Options) -> tuple[Selection, RowFormat]:
     """`top` starts at the header's line if the options give one."""
     if options.roles == NODE_ROLES:
         # `header` is the triples' option. Skipping a title is safe here: an entity that it hid would have no type.
-        top = top[next((at for at, row in enumerate(top) if find_by_name(row.fields, options)), 0) :]
-    first, n_role = top[0], len(options.roles)
-    if all(len(row.fields) < n_role for row in top):
-        raise _too_few_fields(file, first, n_role)
-    if _starts_with_header(file, top, options):
-        positions, by_name = _columns_of_header(file, first, options)
-        header, names, body, n_skipped_lines = first.fields, first.fields, top[1:], first.last_line
-    else:
-        may_be_wider = options.columns or options.type_columns or options.extra
-        n_column = _commonest([len(row.fields) for row in top]) if may_be_wider else n_role
-        if all(row.n_filled > n_column for row in top):
-            problem = f"found {first.n_filled} columns and no known header: {first}. {options.pass_columns}"
-            raise file.error(problem, first.line)
-        positions, by_name = by_position(options), False
-        header, names, body, n_skipped_lines = None, tuple(map(str, range(n_column))), top, first.line - 1
-    with blaming(file.path, first.line):
-        positions = with_further_columns(positions, names, options)
+        top = top[next((at for at, row in enumerate(top) if roles_by_name(row.fields, options)), 0) :]
+    first = top[0]
+    if all(len(row.fields) < 2 for row in top):
+        likely = likely_delimiter(top[-1].fields[0])
+        advice = f"If another character separates them, pass delimiter={repr(likely) if likely else ''}"
+        raise file.error(f"expected {len(options.roles)} fields, found 1: {first}. {advice}", first.line)
 
-    min_width = max(max(positions) + 1, first.n_filled if header else 0)
-    widths = [len(row.fields) for row in body if len(row.fields) >= min_width and row.n_filled <= len(names)]
-    width = _commonest(widths or [len(names)])
-    n_label = len(options.all_roles)
-    extra = tuple(zip(options.extra_columns, positions[n_label:]))
-    return RowFormat(options.all_roles, positions[:n_label], extra, header, by_name, n_skipped_lines, len(names), width)
+    header = first.fields if _starts_with_header(file, top, options) else None
+    names = header or numbered(_number_of_columns(file, top, options))
+    trust_order = not header or min(len(header), 3) <= first.n_filled <= 3 + len(options.extra_by_name)
+    with blaming(file.path, first.line):
+        selection = select(names, options, file.partition, trust_order)
+    n_above = 0 if not header else 2 if top[1:] and _is_rule(top[1], selection) else 1
+    body, n_skipped_lines = top[n_above:], top[n_above - 1].last_line if n_above else first.line - 1
+    unused = [at for at in range(len(names)) if at not in selection.positions.values()]
+    if (signs := _column_of_signs(body, unused)) is not None:
+        selection = replace(selection, positions={**selection.positions, SIGN: signs})
+
+    full = max(max(selection.positions.values()) + 1, first.n_filled if header else 0)
+    most_filled = sys.maxsize if options.ragged else len(names)
+    widths = [len(row.fields) for row in body if len(row.fields) >= full and row.n_filled <= most_filled]
+    usual_width = _commonest(widths or [len(names)])
+    may_be_short = options.ragged or options.roles == NODE_ROLES
+    least_width = max(selection.labels.values()) + 1 if may_be_short else min(usual_width, len(names))
+    return selection, RowFormat(header, n_skipped_lines, usual_width, least_width, most_filled)
 
 
 def doubt_about_header(row: Row, reason: str) -> str:
@@ -88,7 +73,7 @@ def doubt_about_header(row: Row, reason: str) -> str:
 def _starts_with_header(file: Entry, top: list[Row], options: Options) -> bool:
     if options.header is False:
         return False
-    header = next((row for row in top if find_by_name(row.fields, options)), None)
+    header = next((row for row in top if roles_by_name(row.fields, options)), None)
     if header is top[0]:
         return True
     if header is not None:
@@ -116,30 +101,34 @@ def _reads_like_names(top: list[Row]) -> bool:
     return len(hinted_roles(first)) >= 2 and not is_triple
 
 
-def _columns_of_header(file: Entry, header: Row, options: Options) -> tuple[tuple[int, ...], bool]:
-    """The positions, and whether the header's names gave them."""
-    if options.columns and not options.names_columns:
-        return by_position(options), False
-    if positions := find_by_name(header.fields, options):
-        return positions, True
-    if options.columns:
-        given = f"{options.columns_keyword}={options.columns}"
-        raise file.error(f"the header {header} must have each of {given} once", header.line)
-    is_accounted_for = options.implies_order or header.n_filled <= 3 + len(options.extra_by_name)
-    if header.n_filled < 3 or not is_accounted_for or not has_usual_order(header.fields):
-        problem = f"the header {header} leaves the order of columns unclear. {options.pass_columns}"
-        raise file.error(problem, header.line)
-    return by_position(options), False
+def _number_of_columns(file: Entry, top: list[Row], options: Options) -> int:
+    """For a file without a header."""
+    widths = [len(row.fields) for row in top]
+    if options.columns or options.implies_order:
+        given = [at for at in (*(options.columns or ()), *options.further_positions) if isinstance(at, int)]
+        n_needed = max(given, default=0) + 1
+        # A column that only some rows have is there all the same. With ragged=True, even none of these need have it.
+        return max(_commonest(widths), n_needed if options.ragged else min(n_needed, max(widths)))
+    n_column = min(len(options.roles), max(widths))
+    if all(row.n_filled > n_column for row in top):
+        advice = options.pass_columns
+        if options.roles == ROLES and _column_of_signs(top, [3]):
+            advice += ". If 1 and -1 mark triples as true and false, pass truth_column=3"
+        raise file.error(f"found {top[0].n_filled} columns and no known header: {top[0]}. {advice}", top[0].line)
+    return n_column
+
+
+def _is_rule(row: Row, selection: Selection) -> bool:
+    """Whether a row has only dashes for labels, as one that underlines the header or gives the columns' units does."""
+    labels = [field for at, field in enumerate(row.fields) if at in selection.labels.values()]
+    return any(map(_DASHES.fullmatch, row.fields)) and all(map(_DASHES.fullmatch, filter(None, labels)))
+
+
+def _column_of_signs(rows: list[Row], candidates: list[int]) -> int | None:
+    """The first of `candidates` at which all `rows` have 1 or -1."""
+    values = {at: {field for row in rows for field in row.fields[at : at + 1]} for at in candidates}
+    return next((at for at in candidates if values[at] and values[at] <= {"1", "+1", "-1"}), None)
 
 
 def _commonest(widths: list[int]) -> int:
     return Counter(widths).most_common(1)[0][0]
-
-
-def _too_few_fields(file: Entry, row: Row, n_role: int) -> ValueError:
-    likely = [delimiter for delimiter in "\t,;| " if "".join(row.fields).count(delimiter) >= n_role - 1]
-    advice = f"delimiter={likely[0]!r}" if likely else "delimiter="
-    return file.error(
-        f"expected {n_role} fields, found {len(row.fields)}: {row}. If another character separates them, pass {advice}",
-        row.line,
-    )

@@ -43,6 +43,67 @@ def test_ids_are_kept(write, format, files, is_named):
     assert (dataset.entity_dict, dataset.relation_dict) == (["z", "New York 2", "007", "unused"], ["s", "r"])
 
 
+def maps(entity_name, relation_name, line="{label}\t{id}\n", counted=False):
+    files = {entity_name: ["z", "New York 2", "007", "unused"], relation_name: ["s", "r"]}
+    return {
+        name: f"{len(labels)}\n" * counted + "".join(line.format(label=each, id=n) for n, each in enumerate(labels))
+        for name, labels in files.items()
+    }
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "files",
+    [
+        maps("entity2id.txt", "relation2id.txt"),
+        maps("entity2id.txt", "relation2id.txt", counted=True),
+        maps("entity2id.txt", "relation2id.txt", "{id} {label}\n"),
+        maps("entity2id.txt", "relation2id.txt", "{label}\t{id}\t1999-##-##\t0\n"),
+        maps("entities.dict", "relations.dict"),
+        maps("entity.dict", "relation.dict", "{id}|{label}\n"),
+        maps("entities.dict", "relations.dict", "{label},{id}\n"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("train.txt", "z\tr\t007\n007\ts\tNew York 2\n", {}),
+        ("train.txt", "z\t007\tr\n007\tNew York 2\ts\n", {}),
+        ("train.tsv", "r|z|007\ns|007|New York 2\n", {}),
+        ("train.csv", 'z,r,007\n007,s,"New York 2"\n', {}),
+        ("train.txt", "0\t1\t2\n2\t0\t1\n", {}),
+        ("train.txt", "0 2 1\n2 1 0\n", {}),
+        ("train.txt", "0\t1\t2\t24\t0\n2\t0\t1\t48\t0\n", {"columns": (0, 1, 2)}),
+        ("train.txt", "z\tr\t007\t1\nz\tr\tz\t-1\n007\ts\tNew York 2\t1\n", {"truth_column": 3}),
+    ],
+)
+def test_maps_settle_what_the_splits_beside_them_hold(write, files, name, content, options):
+    dataset = KGDataset.read(write({**files, name: content}), **options)
+    assert dataset.triples["train"].tolist() == [[0, 1, 2], [2, 0, 1]]
+    assert (dataset.entity_dict, dataset.relation_dict) == (["z", "New York 2", "007", "unused"], ["s", "r"])
+
+
+def test_triple2id_is_the_train_split(write):
+    files = {**maps("entity2id.txt", "relation2id.txt"), "triple2id.txt": "1\n0 2 1\n"}
+    assert KGDataset.read(write(files)).triples["train"].tolist() == [[0, 1, 2]]
+
+
+def test_integers_that_could_be_ids_or_labels(write, recwarn):
+    folder = write({"entities.dict": "0\t2\n1\t0\n2\t1\n", "relations.dict": "0\t0\n", "train.txt": "0\t0\t2\n"})
+    assert KGDataset.read(folder, integers="ids").triples["train"].tolist() == [[0, 0, 2]]
+    assert KGDataset.read(folder, integers="labels").triples["train"].tolist() == [[1, 0, 0]]
+    assert not recwarn
+    with pytest.warns(UserWarning, match="could be ids or labels.*integers='ids'"):
+        assert KGDataset.read(folder).triples["train"].tolist() == [[1, 0, 0]]
+
+
+def test_ids_that_fit_two_orders(write):
+    folder = write({**maps("entity2id.txt", "relation2id.txt"), "train.txt": "3\t0\t1\n"})
+    with pytest.warns(UserWarning, match=r"relation in the middle or last.*columns=\(0, 2, 1\)"):
+        assert KGDataset.read(folder).triples["train"].tolist() == [[3, 0, 1]]
+    assert KGDataset.read(folder, columns=(0, 2, 1)).triples["train"].tolist() == [[3, 1, 0]]
+
+
 def test_one_file_is_the_train_split_with_the_labels_beside_it(write):
     dataset = KGDataset.read(write(OPENKE) / "test2id.txt.gz")
     assert (dataset.triples["train"].tolist(), list(dataset.triples), dataset.n_entity) == ([[1, 1, 0]], ["train"], 4)
@@ -71,14 +132,15 @@ def test_skipped_rows_count_towards_the_declared_number(write):
         (OPENKE, "train2id.txt", "1\n0 1 1.0\n", r"line 2: expected three integers \(head, tail, relation\)"),
         (OPENKE, "train2id.txt", "0\n", None),
         (OPENKE, "relation2id.txt", "3\ns\t0\nr\t1\n", "line 1: .*3 declared, 2 found"),
-        (OPENKE, "relation2id.txt", "2\n0\ts\n1\tr\n", "line 2: expected a label and then its id"),
+        (OPENKE, "relation2id.txt", "2\ns\t0\nr\n", "line 3: expected a label and then its id"),
         (OPENKE, "relation2id.txt", "2\ns\t1\nr\t1\n", "line 3: the id 1 already has a label"),
         (OPENKE, "entity2id.txt", f"{2**31}\n", "must be from 1 to 2147483647"),
         (LIBKGE, "test.del", "0\t0\t4\n", "line 1: the tail is 4, but ids run from 0 to 3"),
         (LIBKGE, "relation_ids.del", "1\ts\n2\tr\n", "line 2: the id is 2, but ids run from 0 to 1"),
+        ({**DGLKE, "train.txt": "0\t1\t2\n"}, "test.txt", "0\t0\t1\n\n0\t0\t4\n", "line 3: the tail is '4', but ids"),
         (DGLKE, "test.txt", "z\tr\tz\n\nz\tr\tr\n", "line 3: the tail 'r' is not in entities.dict"),
         (DGLKE, "relations.dict", "0\ts\n1\tr\n2\ts\n", "the label 's' has more than one id"),
-        (DGLKE, "relations.dict", "s\t0\nr\t1\n", "line 1: expected an id and then its label"),
+        (DGLKE, "relations.dict", "0\ts\nr\n", "line 2: expected an id and then its label"),
     ],
     ids=lambda value: "" if isinstance(value, dict) else None,
 )

@@ -1,5 +1,6 @@
 """OGB's wikikg2, biokg and WikiKG90Mv2, in miniature."""
 
+import io
 import pickle
 
 import numpy as np
@@ -71,6 +72,29 @@ def test_biokg_ids_and_candidates_become_global(write, names):
     assert lists(dataset.triples) == {"train": [[4, 0, 1], [0, 0, 2]], "test": [[3, 0, 0], [1, 0, 4]]}
     assert lists(dataset.neg_heads) == {"test": [[2, 4], [1, 0]]}
     assert lists(dataset.neg_tails) == {"test": [[1, 1], [4, 3]]}
+
+
+def npz(**arrays):
+    sink = io.BytesIO()
+    np.savez_compressed(sink, **arrays)
+    return sink.getvalue()
+
+
+def test_all_splits_in_one_file(write):
+    splits = {"train": split([[0, 1, 2]]), "valid": split([[1, 0, 0]], tail_neg=[[4, 3]]), "test": split([[2, 0, 0]])}
+    files = {"split/time/split_dict.pt": torch_file(splits), "raw/data.npz": npz(num_nodes_list=[7], edge_index=[[0]])}
+    dataset = KGDataset.read(write(files))
+    assert lists(dataset.triples) == {"train": [[0, 1, 2]], "valid": [[1, 0, 0]], "test": [[2, 0, 0]]}
+    assert (dataset.n_entity, dataset.neg_heads, lists(dataset.neg_tails)) == (7, None, {"valid": [[4, 3]]})
+
+
+def test_all_splits_in_one_file_with_types(write):
+    train = split([[2, 0, 1]], head_type=np.array(["drug"]), tail_type=np.array(["disease"]))
+    files = {
+        "split/s/split_dict.pt": torch_file({"train": train}),
+        "raw/num_nodes_dict.npz": npz(drug=[3], disease=[2]),
+    }
+    assert lists(KGDataset.read(write(files)).triples) == {"train": [[4, 0, 1]]}
 
 
 def test_what_comes_with_the_ids_pickles(write):

@@ -86,6 +86,12 @@ def test_a_parquet_folder_is_one_table(write):
     assert labelled(KGDataset.read(write({**files, "g.parquet/_SUCCESS": ""}) / "g.parquet")) == AB
 
 
+@pytest.mark.parametrize("name", SAVERS)
+def test_hive_folders_give_columns(write, name):
+    files = {f"relation={r}%2F/{name}": SAVERS[name]([(h, t, 0.5)], ("head", "tail", "score")) for h, r, t in AB}
+    assert labelled(KGDataset.read(write(files))) == [(h, f"{r}/", t) for h, r, t in AB]
+
+
 def test_json_strings_among_integers_stay_as_written(load):
     rows = [("007", 1, 2**70), *[(7, 1, 2)] * 150]
     assert labelled(load("g.jsonl", json_lines(rows)))[:2] == [("007", "1", str(2**70)), ("7", "1", "2")]

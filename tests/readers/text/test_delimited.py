@@ -3,6 +3,7 @@
 import bz2
 import csv
 import gzip
+import lzma
 import random
 
 import pyarrow as pa
@@ -63,6 +64,18 @@ def test_labels_are_kept_as_written(load, triples):
         ("g.csv", "drug,effect,disease\na,r,b\nb,s,c\n", {"header": True}),
         ("g.csv", "y,x,kind\nb,a,r\nc,b,s\n", {"columns": ["x", "kind", "y"]}),
         ("g.csv", "My graph\n\nhead,relation,tail\na,r,b\nb,s,c\n", {"header": 3}),
+        ("g.csv", ":END_ID,name:START_ID,:TYPE,since:int\nb,a,r,1\nc,b,s,2\n", {}),
+        ("g.csv", "~id,~from,~to,~label\n1,a,b,r\n2,b,c,s\n", {}),
+        ("g.kg", "head_id:token\trelation_id:token\ttail_id:token\na\tr\tb\nb\ts\tc\n", {}),
+        ("g.tsv", "?o\t?p\t?s\nb\tr\ta\nc\ts\tb\n", {}),
+        ("g.csv", "s,p,o\na,r,b\nb,s,c\n", {}),
+        ("g.tsv", "id\tnode1\trelation\tnode2\tnode1;label\n1\ta\tr\tb\tA\n2\tb\ts\tc\tB\n", {}),
+        ("g.csv", "X Index,Relation,Y Index\na,r,b\nb,s,c\n", {}),
+        ("g.csv", "head,relation,tail\n-,-,-\na,r,b\nb,s,c\n", {}),
+        ("g.csv", "head,relation,tail,weight\n,,,[-]\na,r,b,1.5\nb,s,c,2\n", {}),
+        ("g.txt", "  a   r \t b \r\n \n\tb s    c", {"delimiter": "whitespace"}),
+        ("g.tsv", "a\tr\tb\tsince\t1999\nb\ts\tc\n", {"ragged": True}),
+        ("g.tsv.xz", lzma.compress(b"a\tr\tb\nb\ts\tc\n"), {}),
         ("G.TSV.GZ", gzip.compress(b"a\tr\tb\nb\ts\tc\n"), {}),
         ("g.csv.bz2", bz2.compress(b"a,r,b\nb,s,c\n"), {}),
         ("g.csv.zst", pa.compress(b"a,r,b\nb,s,c\n", "zstd", asbytes=True), {}),
@@ -102,11 +115,16 @@ def test_reads_as_the_clean_file(load, name, content, options):
         ("g.csv", "Graph,,\nx,y,z\na,r,b\n", {"columns": ("x", "y", "z")}, "line 2: .*header=2"),
         ("g.csv", "Graph, v2, May\n" + MANY, {}, "line 1: .*header=True.*header=False"),
         ("g.csv", "drug,effect,disease\n" + MANY, {}, "line 1: .*header=True"),
-        ("g.csv", "Graph\nx,y,z\n" + MANY, {}, "line 1: .*title.*header="),
+        ("g.csv", "Graph\nx,y,z\n" + MANY, {}, "line 2: .*header=2"),
+        ("g.csv", "Graph\n" + MANY, {}, "line 1: .*title.*header="),
         ("g.csv", "Graph\nx,y,z\n" + MANY, {"skip_bad_rows": True}, "line 2: .*header=2"),
         ("g.csv", "from,to,type\na,b,r\n", {}, "line 1: .*header=True"),
         ("g.csv", "head_id,rel_id,tail_id\na,r,b\n", {}, "line 1: .*header=True"),
-        ("g.csv", "s,p,o\na,r,b\n", {}, "line 1: .*header=True"),
+        ("g.csv", "h,r,t\na,s,b\n", {}, "line 1: .*header=True"),
+        ("g.csv", "head,relation\na,r\n", {}, "line 1: .*header=True"),
+        ("g.csv", "relation,tail\nr,b\n", {"header": True}, "line 1: .*columns="),
+        ("g.txt", "a  r   b\n", {}, "line 1: .*delimiter='whitespace'"),
+        ("g.csv", "a r b\n", {"delimiter": "whitespace"}, "no quoting.*format='tsv'"),
         ("g.csv", "from,to,type\na,b,r\n", {"header": True}, "line 1: .*columns="),
         ("g.csv", "x,y,z\na,r,b\n", {"columns": ("x", "y", "w")}, r"line 1: the header \['x', 'y', 'z'\]"),
         ("g.csv", "x,y,z\n\na,r,b\n", {"header": 2}, "line 2: header=2"),
@@ -134,6 +152,48 @@ def test_reads_as_the_clean_file(load, name, content, options):
 def test_refusals_name_the_file_and_the_cause(load, name, content, options, message):
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
         load(name, content, **options)
+
+
+def test_ragged_rows_are_not_advised_to_be_skipped(load):
+    content = "a\tr\tb\n" * 20 + "a\tr\tb\tsince\t1999\n" * 8
+    with pytest.raises(ValueError, match=r"line 21: .*8 of the 28 rows.*ragged=True$"):
+        load("g.tsv", content)
+    assert len(labelled(load("g.tsv", content, ragged=True))) == 28
+    with pytest.raises(ValueError, match="line 29: expected 3 fields, found 2"):
+        load("g.tsv", content + "a\tr\n", ragged=True)
+
+
+def test_neo4j_id_spaces_keep_entities_apart(write, load):
+    nodes = write({"n/cooks.csv": "id:ID(Cook),:LABEL\n1,Person\n", "n/dishes.csv": ":ID(Dish),:LABEL\n1,Food\n"})
+    dataset = load("g.csv", ":START_ID(Cook),:END_ID(Dish),:TYPE\n1,1,MAKES\n", entity_types=nodes / "n")
+    assert labelled(dataset) == [("Cook:1", "MAKES", "Dish:1")]
+    assert dataset.type_offsets == {"Food": 0, "Person": 1}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("g.tsv", "a\tb\nb\tc\n", {}),
+        ("g.csv", "a;b\nb;c\n", {}),
+        ("g.csv", "Target,Source\nb,a\nc,b\n", {}),
+        ("g.csv", "cook,dish\na,b\nb,c\n", {"header": True}),
+        ("g.csv", "source,target,weight\na,b,1\nb,c,2\n", {"columns": ("source", "target")}),
+        (
+            "g.txt",
+            "# A graph\n# From To\na b\nb  c\n",
+            {"header": 2, "delimiter": "whitespace", "columns": (0, 1), "ragged": True},
+        ),
+        ("g.jsonl", '{"from": "a", "to": "b"}\n{"from": "b", "to": "c"}', {}),
+    ],
+)
+def test_an_edge_list_has_one_relation(load, name, content, options):
+    assert labelled(load(name, content, **options)) == [("a", "edge", "b"), ("b", "edge", "c")]
+
+
+def test_pairs_beside_triples_are_no_edge_list(write):
+    with pytest.raises(ValueError, match=r"test\.tsv': found just two columns, but .*train\.tsv' has triples"):
+        KGDataset.read(write({"train.tsv": "a\tr\tb\n", "test.tsv": "a\tr\n"}))
 
 
 def test_header_false_keeps_a_triple_that_looks_like_one(load):
@@ -259,7 +319,7 @@ def test_reads_what_a_csv_writer_wrote(tmp_path, seed):
     [
         ({"format": "xlsx"}, ValueError),
         ({"columns": "hrt"}, TypeError),
-        ({"columns": (0, 1)}, ValueError),
+        ({"columns": (0,)}, ValueError),
         ({"columns": (0, 1, -1)}, ValueError),
         ({"columns": ("x", "y", "z"), "header": False}, ValueError),
         ({"delimiter": "\\t"}, ValueError),
@@ -267,6 +327,10 @@ def test_reads_what_a_csv_writer_wrote(tmp_path, seed):
         ({"header": "infer"}, TypeError),
         ({"encoding": "utf-9"}, ValueError),
         ({"skip_bad_rows": "yes"}, TypeError),
+        ({"ragged": "yes"}, TypeError),
+        ({"integers": "yes"}, ValueError),
+        ({"truth_column": 3}, ValueError),
+        ({"truth_column": 1}, ValueError),
         ({"keep_literals": True}, ValueError),
         ({"type_columns": (3,)}, ValueError),
         ({"entity_types": 5}, TypeError),

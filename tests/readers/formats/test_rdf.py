@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from readers.graphs import labelled
+from readers.graphs import gzipped, labelled
 
 GRAPH = r"""# A comment
 <http://x.org/a#1> <urn:p> <urn:caf\u00E9> . # Another
@@ -58,3 +58,46 @@ def test_a_missing_library_names_the_extra(load, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyoxigraph", None)
     with pytest.raises(ImportError, match=r"raykg\[rdf\]"):
         load("g.nt", ROW)
+
+
+XML = """<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#" xmlns:u="urn:">
+<rdf:Description rdf:about="urn:a"><u:p rdf:resource="urn:b"/><u:name>A</u:name></rdf:Description>
+</rdf:RDF>"""
+TURTLE = '@prefix u: <urn:> .\nu:a u:p u:b ;\n  u:name """A\n""" .\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("g.ttl", TURTLE),
+        ("g.ttl.gz", gzipped(TURTLE)),
+        ("g.trig", '<urn:g> { <urn:a> <urn:p> <urn:b>, "A" }'),
+        ("g.nq", '<urn:a> <urn:p> <urn:b> <urn:g> .\n<urn:a> <urn:p> "A" .'),
+        ("g.rdf", XML),
+    ],
+)
+def test_other_syntaxes(load, name, content):
+    pytest.importorskip("pyoxigraph")
+    dataset = load(name, content)
+    assert (labelled(dataset), list(dataset.skipped_literals.values())) == ([("urn:a", "urn:p", "urn:b")], [1])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [("g.ttl", TURTLE + "u:a u:p .", "line 5: this is not Turtle"), ("g.rdf", XML[:-10], "line 3: this is not XML")],
+)
+def test_a_broken_document_is_refused(load, name, content, message):
+    pytest.importorskip("pyoxigraph")
+    with pytest.raises(ValueError, match=f"{name}', {message}"):
+        load(name, content)
+
+
+def test_unnamed_nodes_get_lasting_labels_of_their_own(load):
+    pytest.importorskip("pyoxigraph")
+    one, again, other = (labelled(load("g.ttl", f"<urn:a> <urn:p> [], [], _:{name} .")) for name in "xxy")
+    assert one == again
+    assert len({tail for _, _, tail in one + other}) == 6
+
+
+def test_iris_need_only_follow_the_grammar(load_rdf):
+    assert labelled(load_rdf("<fig> <urn:p> <http://x.org/#a#b%> .")) == [("fig", "urn:p", "http://x.org/#a#b%")]

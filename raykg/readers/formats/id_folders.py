@@ -1,0 +1,47 @@
+"""The folders of OpenKE, LibKGE and DGL-KE, which have splits beside maps that give each label its id."""
+
+from __future__ import annotations
+
+from raykg.readers.files import Entry
+from raykg.readers.formats.id_files import IdMap, ids_of, open_id_triples
+from raykg.readers.formats.mapped import open_mapped
+from raykg.readers.interface import ROLES, Ids, Input
+from raykg.readers.options import Options
+from raykg.readers.splits import named_splits
+
+OPENKE_SPLITS = ("train2id.txt", "triple2id.txt", "valid2id.txt", "test2id.txt")
+OPENKE_MAPS = ("entity2id.txt", "relation2id.txt")
+DGLKE_MAPS = ("entities.dict", "entity.dict", "relations.dict", "relation.dict")
+
+
+def open_openke(root: Entry, options: Options) -> Input:
+    """`train2id.txt` and so on each have a count, and then head, tail, relation. Other folders have just the maps."""
+    train = root.find(*OPENKE_SPLITS[:2])
+    if not (train or root.plain_name in OPENKE_SPLITS):
+        entities, relations = (IdMap.open(root.folder.require(name), options, label_first=True) for name in OPENKE_MAPS)
+        return open_mapped(root, options, entities, relations)
+    options.refuse_all_but(["encoding"], "the openke format")
+    ids, order = _ids(root, options, OPENKE_MAPS, label_first=True), ("head", "tail", "relation")
+    files = named_splits(root, "{}2id.txt", train)
+    return Input(
+        root.path, {part: open_id_triples(file, options, ids, order, True) for part, file in files.items()}, ids
+    )
+
+
+def open_libkge(root: Entry, options: Options) -> Input:
+    files = named_splits(root, "{}.del")
+    ids = _ids(root, options, ("entity_ids.del", "relation_ids.del"), label_first=False)
+    return Input(
+        root.path, {part: open_id_triples(file, options, ids, ROLES, False) for part, file in files.items()}, ids
+    )
+
+
+def open_dglke(root: Entry, options: Options) -> Input:
+    files = (root.folder.require(*DGLKE_MAPS[:2]), root.folder.require(*DGLKE_MAPS[2:]))
+    entities, relations = (IdMap.open(file, options, label_first=False) for file in files)
+    return open_mapped(root, options, entities, relations)
+
+
+def _ids(root: Entry, options: Options, names: tuple[str, str], label_first: bool) -> Ids:
+    """Triples of ids can do without their maps."""
+    return ids_of(*(IdMap.open(file, options, label_first) if file else None for file in map(root.folder.find, names)))

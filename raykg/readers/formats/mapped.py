@@ -1,0 +1,131 @@
+"""Splits of delimited text beside id maps. The maps settle whether the splits hold labels or ids, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raykg.readers.doubts import warn_of_false_triples, warn_of_folds
+from raykg.readers.files import Entry
+from raykg.readers.formats.id_files import IdMap, ids_of
+from raykg.readers.ids import LabelsAsIds, are_integers, limits
+from raykg.readers.interface import ROLES, Input, Piece, Skipped
+from raykg.readers.messages import shorten, warn
+from raykg.readers.options import Options
+from raykg.readers.rows import check_agreement, row_pieces, sample_of
+from raykg.readers.splits import find_splits
+from raykg.readers.text.blocks import TextSpan
+from raykg.readers.text.delimited import open_csv, open_delimited
+from raykg.readers.text.dialect import likely_delimiter
+
+# Each order has the positions of the head, the relation and the tail.
+_USUAL, _RELATION_LAST, _RELATION_FIRST = _ORDERS = ((0, 1, 2), (0, 2, 1), (1, 0, 2))
+
+
+def open_mapped(root: Entry, options: Options, entities: IdMap, relations: IdMap) -> Input:
+    files, ids = find_splits(root, []), ids_of(entities, relations)
+    # The maps decide what a label is, so nothing needs guessing about a first row or about quotes.
+    header = options.header or options.names_columns or bool(options.extra_by_name)
+    options = replace(options, format="tsv", header=header)
+
+    are_ids = options.integers == "ids"
+    top = next(iter(row_pieces(_open_file(files["train"][0], options))), None) if files["train"] else None
+    if top and (sample := sample_of(top)):
+        orders = [_USUAL] if options.columns or top.selection.by_name or top.selection.fixed else list(_ORDERS)
+        are_ids, order = _reading(top.name, sample, orders, options, entities, relations)
+        options = options if order == _USUAL else replace(options, columns=order)
+
+    splits = {part: [piece for file in each for piece in _open_file(file, options)] for part, each in files.items()}
+    check_agreement(root.path, [piece for pieces in splits.values() for piece in pieces], options)
+    warn_of_folds(splits)
+    for pieces in splits.values():
+        warn_of_false_triples(pieces)
+        pieces[:] = [
+            LabelsAsIds(piece.name, piece.n_bytes, piece, limits(ids))
+            if are_ids
+            else LookedUp(piece.name, piece.n_bytes, piece, entities, relations)
+            for piece in pieces
+        ]
+    return Input(root.path, splits, ids)
+
+
+@dataclass(frozen=True)
+class LookedUp(Piece):
+    """The triples of `source`, with the ids that the maps give their labels."""
+
+    source: Piece
+    entities: IdMap
+    relations: IdMap
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        entities, relations = _distinct_labels(self.entities), _distinct_labels(self.relations)
+        maps = ((self.entities, entities), (self.relations, relations), (self.entities, entities))
+        # Each look-up hashes its whole map anew, which pays only for at least as many rows.
+        for table in _at_least(len(entities), self.source.batches(skipped)):
+            ids = [pc.index_in(table[role], labels) for role, (_, labels) in zip(ROLES, maps)]
+            for role, found, (id_map, _) in zip(ROLES, ids, maps):
+                if found.null_count:
+                    label = table[role].filter(found.is_null())[0].as_py()
+                    problem = f"the {role} {shorten(label)} is not in {id_map.span.file.name}"
+                    advice = "Add it there, or if this row is a header, pass header=True"
+                    raise self.source.error_about(role, label, f"{problem}. {advice}")
+            yield pa.table([*ids, *table.columns[3:]], table.column_names)
+
+
+def _open_file(file: Entry, options: Options) -> list[Piece]:
+    if file.plain_name.endswith(".csv"):
+        return open_csv(file, options)
+    line = next(filter(str.strip, TextSpan(file, options.encoding).top_lines()), "")
+    return open_delimited(file, replace(options, delimiter=options.delimiter or likely_delimiter(line)))
+
+
+def _reading(
+    name: str, sample: pa.Table, orders: list[tuple[int, int, int]], options: Options, entities: IdMap, relations: IdMap
+) -> tuple[bool, tuple[int, int, int]]:
+    """Whether the file `name` holds ids, and which of `orders` its columns have, judged by a `sample` of it."""
+    columns, relation_labels = sample.columns, relations()
+    n_known = {order: pc.sum(pc.is_in(columns[order[1]], relation_labels)).as_py() for order in orders}
+    as_labels = max(orders, key=n_known.__getitem__)
+    if options.integers == "labels" or not are_integers(sample):
+        return options.integers == "ids", as_labels
+
+    highest, ends = [pc.max(column.cast(pa.int64())).as_py() for column in columns], limits(ids_of(entities, relations))
+    as_ids = [order for order in orders if all(highest[at] < end for at, end in zip(order, ends))]
+    if not options.integers and n_known[as_labels] == len(sample):
+        head, relation, tail = (columns[at] for at in as_labels)
+        both_ends = pa.chunked_array(head.chunks + tail.chunks)
+        found = [pc.index_in(both_ends, entities()), pc.index_in(relation, relation_labels)]
+        if not found[0].null_count:
+            if as_ids and [each.cast(pa.large_string()) for each in found] != [both_ends, relation]:
+                doubt = "its integers could be ids or labels, and are read as labels"
+                warn(name, f"{doubt}. Say which they are with integers='ids' or integers='labels'")
+            return False, as_labels
+    if _USUAL in as_ids and _RELATION_LAST in as_ids:
+        order = _RELATION_LAST if entities.has_count else _USUAL  # DGL-KE's Freebase has such maps and this order.
+        doubt = f"the ids fit with the relation in the middle or last, and are read as columns={order}"
+        warn(name, f"{doubt}. Say which it is with columns={_USUAL} or columns={_RELATION_LAST}")
+        return True, order
+    return True, next(iter(as_ids), _USUAL)
+
+
+def _distinct_labels(id_map: IdMap) -> pa.LargeStringArray:
+    labels = id_map()
+    counts = pc.value_counts(labels)
+    if len(counts) < len(labels):
+        label = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
+        raise id_map.span.file.error(f"the label {shorten(label)} has more than one id")
+    return labels
+
+
+def _at_least(n_row: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= n_row:
+            yield pa.Table.from_batches(held)
+            held = []
+    if held:
+        yield pa.Table.from_batches(held)

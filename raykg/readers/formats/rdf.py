@@ -1,0 +1,142 @@
+"""RDF, which pyoxigraph parses.
+
+An IRI's label is the IRI. A blank node's or a literal's is its N-Triples form, so that no two can collide.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+from xml.parsers import expat
+
+import pyarrow as pa
+
+from raykg.readers.files import Entry
+from raykg.readers.interface import ROLES, Piece, Skipped
+from raykg.readers.options import Options
+from raykg.readers.selection import Selection
+from raykg.readers.tables import first_bad_row, selected_table
+from raykg.readers.text.blocks import TextSpan
+from raykg.readers.text.lines import LinePiece
+
+_SELECTION = Selection(ROLES, {role: at for at, role in enumerate(ROLES)})
+_BATCH_ROWS = 1 << 16
+_UNCLOSED = re.compile("[\0- <]")
+_MADE_UP_NAME = re.compile("[0-9a-f]{24,32}")  # The parser gives each `[]` 128 random bits.
+
+
+def open_rdf_lines(file: Entry, options: Options, syntax: str) -> list[Piece]:
+    """`syntax` is a name in `pyoxigraph.RdfFormat`."""
+    _oxigraph()
+    spans = TextSpan(file, options.encoding).split()
+    return [RdfLines(file.path, span.n_bytes, options, _SELECTION, span, syntax) for span in spans]
+
+
+def open_rdf_document(file: Entry, options: Options, syntax: str) -> list[Piece]:
+    _oxigraph()
+    return [RdfDocument(file.path, file.size, file, syntax, options.keep_literals)]
+
+
+@dataclass(frozen=True)
+class RdfLines(LinePiece):
+    """N-Triples or N-Quads, in which each line stands alone."""
+
+    syntax: str
+
+    def _parse_line(self, line: bytes) -> tuple[list[tuple[str, str, str]], int]:
+        try:
+            return _labelled(_parse(line, self.syntax), self.options.keep_literals, str)
+        except SyntaxError as error:
+            # The message starts with a position that is counted from the start of `line`, not of the file.
+            raise ValueError(_complaint(error, self.syntax)) from None
+
+
+@dataclass(frozen=True)
+class RdfDocument(Piece):
+    """Turtle, TriG or RDF/XML, which can only be read from the top."""
+
+    file: Entry
+    syntax: str
+    keep_literals: bool
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        if self.syntax == "RDF_XML" and self.file.size:
+            self._check_xml()
+        with self.file.open() as stream:
+            prefix = hashlib.sha256(stream.read(1 << 20)).hexdigest()[:8]
+        numbers: dict[str, int] = {}
+
+        def name_blank(node: Any) -> str:
+            """A node without a name in the file gets one that is the same in every reading, and in no other file."""
+            is_unnamed = _MADE_UP_NAME.fullmatch(node.value)
+            return f"_:{prefix}-{numbers.setdefault(node.value, len(numbers))}" if is_unnamed else str(node)
+
+        with self.file.open() as stream:
+            quads = _parse(stream, self.syntax)
+            while True:
+                try:
+                    rows, n_literals = _labelled(itertools.islice(quads, _BATCH_ROWS), self.keep_literals, name_blank)
+                except SyntaxError as error:
+                    raise self.file.error(_complaint(error, self.syntax), error.lineno) from None
+                if not (rows or n_literals):
+                    return
+                if n_literals:
+                    skipped.literals[self.name] += n_literals
+                table = selected_table(_SELECTION, [[row[at] for row in rows] for at in range(3)])
+                if bad := first_bad_row(table):
+                    raise self.file.error(bad[1])
+                yield table
+
+    def _check_xml(self) -> None:
+        """pyoxigraph takes a file that was cut short for a whole one."""
+        try:
+            with self.file.open() as stream:
+                expat.ParserCreate().ParseFile(stream)
+        except expat.ExpatError as error:
+            raise self.file.error(f"this is not XML ({expat.ErrorString(error.code)})", error.lineno) from None
+
+
+def _parse(source: Any, syntax: str) -> Iterator[Any]:
+    # A strict parser refuses IRIs that the grammar allows and that real dumps have, such as one with two `#`.
+    yield from _oxigraph().parse(source, getattr(_oxigraph().RdfFormat, syntax), lenient=True)
+
+
+def _labelled(
+    quads: Iterable[Any], keep_literals: bool, name_blank: Callable[[Any], str]
+) -> tuple[list[tuple[str, str, str]], int]:
+    """The triples as labels, without the graphs that they are in; and the number left out for their literals."""
+    rdf, rows, n_literals = _oxigraph(), [], 0
+
+    def label(term: Any) -> str:
+        if type(term) is rdf.NamedNode:
+            if _UNCLOSED.search(iri := term.value):
+                raise SyntaxError("an IRI has a space or a '<' in it")
+            return str(iri)
+        if type(term) is rdf.Triple:
+            raise SyntaxError("a triple inside a triple has no label")
+        return name_blank(term) if type(term) is rdf.BlankNode else str(term)
+
+    for quad in quads:
+        if type(tail := quad.object) is rdf.Literal and not keep_literals:
+            n_literals += 1
+        else:
+            rows.append((label(quad.subject), label(quad.predicate), label(tail)))
+    return rows, n_literals
+
+
+def _complaint(error: SyntaxError, syntax: str) -> str:
+    reason = re.sub("^Parser error [^:]*: ", "", error.msg)
+    return f"this is not {getattr(_oxigraph().RdfFormat, syntax).name} ({reason!r})"
+
+
+def _oxigraph() -> ModuleType:
+    try:
+        import pyoxigraph
+    except ImportError as error:
+        raise ImportError("reading RDF needs pyoxigraph: pip install 'raykg[rdf]'") from error
+    return pyoxigraph

@@ -1,0 +1,118 @@
+"""Decides from a table's column names and the options which of its columns are read, and as what."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from raykg.readers.column_names import hinted_roles, known_header, numbered, plain, positions_of
+from raykg.readers.interface import EDGE_ROLES, ROLES
+from raykg.readers.messages import shorten
+from raykg.readers.options import Options
+
+EDGE_LABEL = "edge"  # The one relation of an edge list.
+
+# Marks are columns that say something about a row. They are read as text, and are in no batch.
+SPLIT, NEGATED, TRUTH, SIGN = MARKS = ("mark:split", "mark:negated", "mark:truth", "mark:sign")
+_MARK_NAMES = {SPLIT: "split", NEGATED: "negated", SIGN: "label"}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Where a table with the columns `names` has each role, extra column and mark.
+
+    Attributes:
+        positions: Those that are columns of the table.
+        fixed: Those that are the same in every row: an edge list's relation, and the values of Hive's partitions.
+        by_name: Whether names, and not positions, said which columns are the head, the relation and the tail.
+    """
+
+    names: tuple[str, ...]
+    positions: Mapping[str, int] = field(hash=False)
+    fixed: Mapping[str, str | int | None] = field(default_factory=dict, hash=False)
+    by_name: bool = True
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.positions or column in self.fixed
+
+    @property
+    def labels(self) -> dict[str, int]:
+        """The positions of the columns that every row must fill."""
+        return {column: at for column, at in self.positions.items() if ":" not in column}
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The positions of the head, the relation and the tail, as the option `columns` would give them."""
+        return tuple(self.positions[role] for role in ROLES if role in self.positions)
+
+
+def select(
+    names: Sequence[str],
+    options: Options,
+    partition: Mapping[str, str | None] | None = None,
+    trust_order: bool = False,
+) -> Selection:
+    """`partition` has the columns that a file's path gives. Unknown names go by position only with `trust_order`."""
+    partition = {name: value for name, value in (partition or {}).items() if name not in names}
+    every_name = [*names, *partition]
+    by_name = None if options.columns and not options.names_columns else roles_by_name(every_name, options)
+    positions = by_name or _roles_by_position(names, options, trust_order)
+    positions.update(_further_columns(every_name, list(positions.values()), options))
+    if options.roles == ROLES:
+        unused = {plain(name): at for at, name in enumerate(every_name) if at not in positions.values()}
+        positions.update({mark: unused[name] for mark, name in _MARK_NAMES.items() if name in unused})
+
+    fixed: dict[str, str | int | None] = {}
+    if options.roles == ROLES and "relation" not in positions:
+        fixed["relation"] = partition.get("relation") or (0 if options.integers == "ids" else EDGE_LABEL)
+    for column in [column for column, at in positions.items() if at >= len(names)]:
+        fixed[column] = partition[every_name[positions.pop(column)]]
+        if column in options.all_roles and not fixed[column]:
+            raise ValueError(f"the {column}, which the folder's name gives, is null. Move the folder away")
+    return Selection(tuple(names), positions, fixed, bool(by_name))
+
+
+def roles_by_name(names: Sequence[str], options: Options) -> dict[str, int] | None:
+    """The positions of the columns that the options name, or else of a known header's. None unless all are there."""
+    if options.columns and options.names_columns:
+        positions = positions_of(options.columns, names)
+        return dict(zip(options.roles_of_columns, positions)) if positions else None
+    is_two_wide = options.roles == ROLES and len(names) == 2 + len(options.extra_by_name)
+    return known_header(names, options.roles) or (known_header(names, EDGE_ROLES) if is_two_wide else None)
+
+
+def _roles_by_position(names: Sequence[str], options: Options, trust_order: bool) -> dict[str, int]:
+    if options.names_columns:
+        raise ValueError(f"the header {shorten(list(names))} must have each of {options.given_columns} once")
+    if options.columns:
+        return dict(zip(options.roles_of_columns, map(int, options.columns)))
+    roles = EDGE_ROLES if options.roles == ROLES and len(names) == 2 else options.roles
+    is_trusted = trust_order or options.implies_order or list(names) == numbered(len(roles))
+    hints = hinted_roles(names[: len(roles)])
+    if len(names) < len(roles) or not is_trusted or any(roles[at] != role for at, role in hints.items()):
+        raise ValueError(f"the columns {shorten(list(names))} have no known names. {options.pass_columns}")
+    return {role: at for at, role in enumerate(roles)}
+
+
+def _further_columns(names: Sequence[str], taken: list[int], options: Options) -> dict[str, int]:
+    """The positions of the type columns, the extra columns and the truth column, given those `taken` by the roles."""
+    among = f"columns of {shorten(list(names))}"
+    if len(set(taken)) < len(taken) or max(taken) >= len(names):
+        raise ValueError(f"{options.given_columns} must pick {'three' if len(taken) == 3 else 'two'} different {among}")
+
+    def unused(wanted: Sequence[str | int], complaint: str) -> list[int]:
+        positions = positions_of(wanted, names)
+        if positions is None or any(at >= len(names) or at in taken for at in positions):
+            raise ValueError(f"{complaint} {among}, other than columns={tuple(taken)}")
+        return positions
+
+    types = unused(options.type_columns or (), f"type_columns={options.type_columns} must pick two more")
+    if len(set(types)) < len(types):
+        raise ValueError(f"type_columns={options.type_columns} must pick two more {among}")
+    extra = unused(list((options.extra or {}).values()), f"extra={options.extra} must pick")
+    further = dict(zip(options.all_roles[len(options.roles) :] + options.extra_columns, types + extra))
+    # Often only valid and test have false triples, so a file may lack this column.
+    truth = None if options.truth_column is None else positions_of([options.truth_column], names)
+    if truth and truth[0] < len(names):
+        (further[TRUTH],) = unused(truth, f"truth_column={options.truth_column!r} must be one of the")
+    return further
