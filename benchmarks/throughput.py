@@ -17,10 +17,10 @@ from benchmarks.harness.timing import (
     Batch,
     endless,
     mean_per_step,
+    numpy_step_rate,
     pace_of,
     seconds_for,
     step_rate,
-    torch_step_rate,
     touched,
     triple_rate,
     typical,
@@ -30,7 +30,7 @@ from benchmarks.peers.limits import fill_bandwidth, gather_rate
 from benchmarks.peers.numpy_sampler import NumpySampler
 from benchmarks.peers.ray_data import ray_data_epochs
 
-TARGETS = {"shared": 7, "rigid": 6, "wide": 20, "typed": 20, "small": 2}
+TARGETS = {"shared": 1.3, "rigid": 2, "wide": 4.5, "typed": 5.5, "small": 3}
 _WITHOUT_SHARED_MEMORY = {"runtime_env": {"env_vars": {"RAYKG_SHARED_MEMORY": "0"}}}
 
 
@@ -52,8 +52,7 @@ class Served(NamedTuple):
 def run(scale: Scale) -> Iterator[Table]:
     triples = partition(skewed_graph(WIKIKG2.at(scale)))
     numpy = {
-        name: workload.rows_per_step(N_SHARD)
-        * torch_step_rate(NumpySampler(triples, workload), "negative", scale, batch_size=None)
+        name: workload.rows_per_step(N_SHARD) * numpy_step_rate(NumpySampler(triples, workload).step, "negative", scale)
         for name, workload in WORKLOADS.items()
     }
     return _tables(triples, Peers(numpy, fill_bandwidth(scale), gather_rate(triples.triples, scale)), scale)

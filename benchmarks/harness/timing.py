@@ -6,9 +6,12 @@ import itertools
 import mmap
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
@@ -74,3 +77,28 @@ def torch_step_rate(dataset: Any, field: str, scale: Scale, **options: Any) -> f
     workers = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork"}
     loaders = (DataLoader(dataset, **settings) for settings in (options, {**options, **workers}))
     return max(step_rate(touched(endless(loader), field), scale) for loader in loaders)
+
+
+def numpy_step_rate(step: Callable[[int, np.random.Generator], Batch], field: str, scale: Scale) -> float:
+    """Steps a second from a function of a step's number and a generator, at the better of 1 and 2 threads.
+
+    NumPy releases the GIL, and unlike a DataLoader's processes, threads hand a batch over without copying it.
+    """
+    alone = step_rate(touched(map(step, itertools.count(), itertools.repeat(_fastest_generator(0))), field), scale)
+    with ThreadPoolExecutor(2) as threads:
+        return max(alone, step_rate(touched(_made_ahead(step, threads), field), scale))
+
+
+def _made_ahead(
+    step: Callable[[int, np.random.Generator], Batch], threads: Executor, depth: int = 5
+) -> Iterator[Batch]:
+    generators = [_fastest_generator(seed) for seed in range(depth)]  # one for each step under way
+    under_way = deque(threads.submit(step, number, rng) for number, rng in enumerate(generators))
+    for number in itertools.count(depth):
+        batch = under_way.popleft().result()
+        under_way.append(threads.submit(step, number, generators[number % depth]))
+        yield batch
+
+
+def _fastest_generator(seed: int) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64(seed))

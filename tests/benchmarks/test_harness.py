@@ -42,11 +42,26 @@ def test_each_shard_gets_a_hub_of_distinct_tails(graph):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_numpy_peer_makes_the_same_fields(graph, name):
-    def layout(batches):
-        return {field: (tensor.shape, tensor.dtype) for field, tensor in next(iter(batches)).items()}
+    def layout(batch):
+        return {field: (tensor.shape, tensor.dtype, tensor.is_contiguous()) for field, tensor in batch.items()}
 
     triples = partition(graph)
-    assert layout(NumpySampler(triples, WORKLOADS[name])) == layout(in_process(WORKLOADS[name].sampler(triples)))
+    theirs = NumpySampler(triples, WORKLOADS[name]).step(0, np.random.default_rng(0))
+    assert layout(theirs) == layout(next(iter(in_process(WORKLOADS[name].sampler(triples)))))
+
+
+def test_the_numpy_peers_typed_negatives_have_their_tails_type(graph):
+    triples = partition(graph)
+    batch = NumpySampler(triples, WORKLOADS["typed"]).step(0, np.random.default_rng(0))
+
+    def types(shard, local_ids):
+        ids = triples.sharding.shard_and_idx_to_entity[shard, local_ids.numpy()]
+        return np.searchsorted(list(graph.type_offsets.values()), ids, side="right")
+
+    # The peer's first block is the only one that is sure to start where the real one does.
+    tails = types(0, batch["tail"][:, 0, 0])
+    for shard in range(N_SHARD):
+        assert (types(shard, batch["negative"][:, shard, 0, : tails.shape[1]]) == tails[..., None]).all()
 
 
 def test_padding_is_left_out_of_a_rate(graph, monkeypatch):
