@@ -78,6 +78,9 @@ def assert_same_set(actual, expected):
     assert_same_arrays(
         actual, expected, "triples triple_counts triple_offsets triple_sort_idx types neg_heads neg_tails"
     )
+    assert list(actual.extra) == list(expected.extra)
+    for name, values in expected.extra.items():
+        np.testing.assert_array_equal(np.asarray(actual.extra[name]), values, name, strict=True)
     assert (len(actual), actual.inverse_triples, actual.dummy) == (len(expected), expected.inverse_triples, "none")
     assert actual.by_shard.fingerprint() == expected.by_shard.fingerprint()
 

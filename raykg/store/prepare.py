@@ -12,6 +12,7 @@ from raykg.graph import growth
 from raykg.graph.assembly import open_checked
 from raykg.graph.dataset import KGDataset
 from raykg.graph.saved import SavedDataset, open_vocabulary
+from raykg.graph.sharding import Sharding
 from raykg.graph.splitting import check_all_train, checked_shares
 from raykg.graph.vocabulary import Vocabulary
 from raykg.readers.files import is_path
@@ -134,8 +135,13 @@ class Preparation:
             return read(work, folder, self._source, skipped, self._old)
         return replace(read_numbered(work, folder, self._source, skipped, None), vocabulary=self._own)
 
+    def _sharding_to_extend(self) -> Sharding | None:
+        old = self._old.sharding if self._old else None
+        return old if old is not None and old.n_shard == self._n_shard else None
+
     def _write(self, work: Work, data_folder: str, graph: Graph, vocabulary_folder: Folder) -> Manifest:
-        sharding = write_sharding(work, graph, self._n_shard, self._seed, self._old.sharding if self._old else None)
+        kept = self._sharding_to_extend()
+        sharding = write_sharding(work, graph, self._n_shard, self._seed, kept)
         files, splits = {**write_labels(work, graph), **sharding.files}, {}
         vocabulary_folder.remove()
         n_removed = remove_duplicates(work, graph) if self._drop_duplicates else 0
@@ -144,7 +150,7 @@ class Preparation:
         for name in graph.splits:
             splits[name], its_files = write_split(work, graph, name, sharding)
             files.update(its_files)
-            if name == "train":
+            if name == "train" and kept is None:
                 check_seed(work, graph, sharding, self._seed, splits[name].counts)
         graph.scratch.remove()
         return Manifest(

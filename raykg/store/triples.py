@@ -66,7 +66,11 @@ class StoredTripleSet(PartitionedTripleSet):
 
     @cached_property
     def extra(self) -> Any:
-        return {}
+        manifest = self._stored.blocks.files.manifest
+        return {
+            name: self._stored.lazy_column(manifest.stored_name(name), (), column.dtype)
+            for name, column in (manifest.extra or {}).items()
+        }
 
     def _candidates(self, column: str) -> LazyRows | NDArray[np.int32] | None:
         blocks = self._stored.blocks

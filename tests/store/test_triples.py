@@ -18,7 +18,7 @@ from helpers import assert_same_steps, copied, in_process, one_epoch, rank_slice
 from raykg.store.files import StoreFiles
 from raykg.store.lazy_rows import LazyRows
 from samples import triple_text
-from stores import MODES, assert_holds, assert_same_arrays, assert_same_set, in_memory
+from stores import MODES, assert_holds, assert_same_arrays, assert_same_set, grown_dataset, in_memory
 
 
 def typed(triples, scheme):
@@ -87,6 +87,28 @@ def test_every_attribute_is_as_in_memory(store, dataset, mode, inverse):
 def test_batches_and_state_are_as_in_memory(store, dataset, split, negatives, mode, inverse):
     sets = store.triples(split, mode, inverse), in_memory(dataset, split, mode, inverse)
     assert_same_loader(*(in_process(sampler_of(triples, negatives)) for triples in sets))
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+@pytest.mark.parametrize("mode", MODES)
+def test_batches_carry_the_extra_columns(store_with_columns, mode, inverse):
+    dataset = grown_dataset()
+    for split in dataset.triples:
+        assert_same_set(store_with_columns.triples(split, mode, inverse), in_memory(dataset, split, mode, inverse))
+    sets = store_with_columns.triples("train", mode, inverse), in_memory(dataset, "train", mode, inverse)
+    for layout in ("bess", "global"):
+        assert_same_loader(*(in_process(sampler_of(triples, by_degree), layout=layout) for triples in sets))
+    for batch in one_epoch(in_process(sampler_of(sets[0], by_degree))):
+        rows = sets[0].triple_sort_idx[batch["triple_idx"][batch["triple_mask"]]] % 600
+        for name, values in dataset.extra["train"].items():
+            np.testing.assert_array_equal(batch[name][batch["triple_mask"]], values[rows], name, strict=True)
+
+
+def test_actors_read_the_extra_columns_themselves(store_with_columns):
+    expected = in_process(sampler_of(in_memory(grown_dataset()), by_degree))
+    with driver_reads_no_triples():
+        sampler = sampler_of(store_with_columns.triples("train"), by_degree)
+        assert_same_loader(raykg.Loader(sampler, num_actors=1), expected)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -37,12 +37,9 @@ class WrittenSharding(NamedTuple):
 
 
 def write_sharding(work: Work, graph: Graph, n_shard: int, seed: int, old: Sharding | None) -> WrittenSharding:
-    """Extends `old` if it has as many shards, and otherwise deals the entities afresh."""
+    """Extends `old`, or without it, deals the entities afresh."""
     n_entity, _ = graph.counts
-    if old is not None and old.n_shard == n_shard:
-        make = partial(old.extend, n_entity)
-    else:
-        make = partial(Sharding.create, n_entity, n_shard, seed)
+    make = partial(Sharding.create, n_entity, n_shard, seed) if old is None else partial(old.extend, n_entity)
     return work.run_one("Sharding", partial(_write, work.data, graph.vocabulary.load_types), make)
 
 
