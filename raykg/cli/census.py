@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg.graph.hashing import hash_triples
+from raykg.graph.partition import global_ids
 
 if TYPE_CHECKING:
     from raykg.graph.dataset import KGDataset
-    from raykg.graph.partition import global_ids
-from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.graph.shards import ShardedTriples
+    from raykg.graph.partitioned import PartitionedTripleSet
+    from raykg.graph.shards import ShardedTriples
 
 _LOCAL_FIELDS = {"ht_shardpair": ("head", "tail"), "h_shard": ("head",), "t_shard": ("tail",)}
 
