@@ -28,6 +28,7 @@ class ShardedDataset:
     def triples(
         self, split: str, partition_mode: str = "ht_shardpair", add_inverse_triples: bool = False
     ) -> PartitionedTripleSet:
+        """Partitions a split, as `Store.triples` does."""
         create = raykg.PartitionedTripleSet.create_from_dataset
         return create(self.dataset, split, self.sharding, partition_mode, add_inverse_triples)
 

@@ -11,7 +11,7 @@ from raykg import checks
 
 
 def checked_candidates(name: str, values: Any, n_row: int, unit: str, n_entity: int) -> NDArray[np.int32]:
-    """One row that all share, or one for each of `n_row` triples or queries, which messages call `unit`."""
+    """Returns one row that all share, or one for each of `n_row` triples or queries, which messages call `unit`."""
     if isinstance(values, (list, tuple)) or getattr(values, "dtype", None) == np.dtype(object):
         values = list(values)  # pandas and Arrow give a column of lists as an array of objects
         lengths = {len(row) if hasattr(row, "__len__") else 1 for row in values}
@@ -29,6 +29,7 @@ def checked_candidates(name: str, values: Any, n_row: int, unit: str, n_entity: 
 
 
 def check_invertible(n_relation_type: int, n_head_candidates: int | None, n_tail_candidates: int | None) -> None:
+    """Raises a `ValueError` unless a split with these numbers of candidates can have inverse triples."""
     checks.integer("n_relation_type, with inverse triples,", n_relation_type, maximum=2**30)
     if n_head_candidates != n_tail_candidates:
         raise ValueError(
@@ -40,6 +41,7 @@ def check_invertible(n_relation_type: int, n_head_candidates: int | None, n_tail
 def with_inverses(
     heads: NDArray[np.int32] | None, tails: NDArray[np.int32] | None, n_triple: int
 ) -> tuple[NDArray[np.int32] | None, NDArray[np.int32] | None]:
+    """Returns the head and tail candidates of the triples and then of their inverses, which swap the two."""
     if heads is None or tails is None:
         return None, None
     heads, tails = (np.broadcast_to(rows, (n_triple, rows.shape[1])) for rows in (heads, tails))

@@ -35,10 +35,12 @@ class Blocks:
 
     @property
     def split(self) -> StoredSplit:
+        """What the manifest says of this split."""
         return self.files.manifest.splits[self.name]
 
     @cached_property
     def sharding(self) -> StoredSharding:
+        """The store's sharding."""
         return StoredSharding(self.files)
 
     @cached_property
@@ -51,7 +53,7 @@ class Blocks:
         return frozen(self._stored_counts + self._stored_counts.T if self.inverse else self._stored_counts)
 
     def around(self, column: str, shard: int, kept: int) -> NDArray[Any]:
-        """A stored column. In "triples", both entities are local."""
+        """Returns a stored column for the triples around a shard. In "triples", both entities are local."""
         stored = self._stored(column, shard, kept)
         if not self.inverse:
             return stored
@@ -62,6 +64,7 @@ class Blocks:
         return np.concatenate([block for pair in pairs for block in pair])
 
     def sizes(self, shard: int, kept: int) -> NDArray[np.int64]:
+        """Returns [shard]: how many of the triples around `shard` have their other entity on each shard."""
         return sizes_around(self.counts, shard, kept)
 
     def global_ids(self, triples: NDArray[np.int32], side: int, shard: int, kept: int) -> NDArray[np.int32]:
@@ -73,13 +76,14 @@ class Blocks:
         return np.concatenate([table[block] for table, block in zip(tables, blocks)])
 
     def shared_candidates(self, column: str) -> NDArray[np.int32] | None:
-        """[1, candidate], if all the stored triples have the same."""
+        """Returns int32 [1, candidate] if all the stored triples have the same candidates, and otherwise None."""
         name = shared_candidates_file(self.name, column)
         if name not in self.files.manifest.files:
             return None
         return frozen(self.files.column(name).flatten().to_numpy()[None].copy())
 
     def n_candidates(self, column: str) -> int | None:
+        """Returns how many "neg_heads" or "neg_tails" a triple has, or None if it has none."""
         shared = self.shared_candidates(column)
         return self.split.candidates.get(column) if shared is None else shared.shape[1]
 

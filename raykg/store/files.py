@@ -30,6 +30,7 @@ class StoreFiles:
 
     @classmethod
     def open(cls, folder: Folder) -> StoreFiles:
+        """Reads the manifest, and checks that every file has its size."""
         manifest = Manifest.read(folder)
         manifest.check_sizes(folder)
         files = cls(folder, manifest.checksum)
@@ -38,6 +39,7 @@ class StoreFiles:
 
     @cached_property
     def manifest(self) -> Manifest:
+        """The manifest, which each process reads for itself."""
         return _manifest_again(self.folder, self.checksum)
 
     @property
@@ -45,10 +47,12 @@ class StoreFiles:
         return self.folder / self.manifest.data_folder
 
     def verify(self) -> None:
+        """Checks every file's checksum."""
         for name, seal in self.manifest.files.items():
             self._data.read_sealed(name, seal)
 
     def column(self, name: str) -> pa.Array:
+        """Reads a file, checks it, and returns its one column."""
         if name not in self.manifest.files:
             raise self.folder.damaged(MANIFEST, f"it does not list {name!r}")
         return read_column(self._data, name, self.manifest.files[name])

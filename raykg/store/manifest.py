@@ -28,10 +28,12 @@ def shard_file(split: str, side: int, shard: int, column: str) -> str:
 
 
 def shared_candidates_file(split: str, column: str) -> str:
+    """Names the file with the candidates that all of a split's triples share."""
     return f"{split}.{column}.arrow"
 
 
 def sharding_file(table: str) -> str:
+    """Names the file with one of the sharding's tables."""
     return f"sharding.{table}.arrow"
 
 

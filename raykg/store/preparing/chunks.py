@@ -69,7 +69,7 @@ def regrouped(items: Iterable[T], like: Mapping[str, Sized]) -> dict[str, list[T
 
 
 def read_splits(work: Work, source: Input, skipped: Skipped, function: Callable[[pa.Table], T]) -> dict[str, list[T]]:
-    """`function` of each chunk of each split. What reading leaves out is added to `skipped`."""
+    """Returns `function` of each chunk of each split. What reading leaves out is added to `skipped`."""
     splits = {}
     for name, pieces in source.splits.items():
         splits[name] = read_pieces(work, f"Reading {name}", pieces, skipped, function)
@@ -81,6 +81,7 @@ def read_splits(work: Work, source: Input, skipped: Skipped, function: Callable[
 def read_pieces(
     work: Work, title: str, pieces: Sequence[Piece], skipped: Skipped, function: Callable[[pa.Table], T]
 ) -> list[T]:
+    """Reads pieces in tasks, and returns `function` of each chunk, in order."""
     groups = [pieces[group.start : group.stop] for group in work.groups(piece.n_bytes for piece in pieces)]
     chunks = []
     for results, left_out in work.run(title, partial(_read, work.task_bytes, function), groups):

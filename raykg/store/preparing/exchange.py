@@ -23,22 +23,28 @@ from raykg.store.preparing.work import Work
 
 
 class Question(NamedTuple):
+    """One chunk's rows, sorted into slices."""
+
     slices: Parcel
     places: Parcel
     """For each of the chunk's rows, the row of `slices` that asks for it."""
 
     @classmethod
     def write(cls, folder: Folder, slices: Iterable[pa.RecordBatch], places: NDArray[np.int32]) -> Question:
+        """Writes a question to scratch files in `folder`."""
         return cls(Parcel.write(folder, slices), Parcel.of(folder, {"place": places}))
 
 
 @dataclass(frozen=True)
 class Answers:
+    """The replies to the questions of all the chunks."""
+
     questions: Sequence[Question]
     replies: Sequence[Parcel]
     """From each task in order of slice, with a part for each chunk."""
 
     def collect(self, chunk: int) -> NDArray[Any]:
+        """Returns the answer for each row of a chunk, in the order of its rows."""
         answers = np.concatenate([reply.columns(chunk)["answer"] for reply in self.replies])
         return answers.take(self.questions[chunk].places.columns()["place"])
 
@@ -50,6 +56,7 @@ def cut(rows: pa.RecordBatch, slice_of: NDArray[Any], n_slices: int) -> tuple[li
 
 
 def runs(rows: pa.RecordBatch, lengths: NDArray[np.int64]) -> list[pa.RecordBatch]:
+    """Cuts rows into consecutive runs of the given lengths."""
     return [rows.slice(end - length, length) for end, length in zip(lengths.cumsum().tolist(), lengths.tolist())]
 
 

@@ -39,18 +39,20 @@ class Parcel:
 
     @classmethod
     def of(cls, folder: Folder, columns: Mapping[str, Any]) -> Parcel:
-        """With a single part."""
+        """Writes arrays as a parcel with a single part."""
         return cls.write(folder, [to_batch(columns)])
 
     def __len__(self) -> int:
         return int(self.lengths.sum())
 
     def parts(self, wanted: range) -> list[pa.RecordBatch]:
+        """Reads a run of parts."""
         offsets = self.offsets[wanted.start : wanted.stop + 1].tolist()
         content = self.folder.read(self.name, offsets[0], offsets[-1] - offsets[0])
         return [pa.ipc.read_record_batch(content.slice(offset - offsets[0]), self.schema) for offset in offsets[:-1]]
 
     def part(self, number: int = 0) -> pa.RecordBatch:
+        """Reads one part."""
         return self.parts(range(number, number + 1))[0]
 
     def column(self, name: str) -> pa.Array:
@@ -58,4 +60,5 @@ class Parcel:
         return self.part()[name]
 
     def columns(self, number: int = 0) -> Columns:
+        """Reads one part as NumPy arrays."""
         return from_batch(self.part(number))

@@ -33,6 +33,7 @@ class WrittenSharding(NamedTuple):
     """Only if the types are no ranges."""
 
     def table(self, name: str) -> NDArray[Any]:
+        """Reads one of the sharding's tables."""
         return to_numpy(read_column(self.data, sharding_file(name), self.files[sharding_file(name)]))
 
 
