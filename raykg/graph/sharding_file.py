@@ -14,7 +14,7 @@ import numpy as np
 
 # The version is the archive's comment, so that the members are exactly the ones that besskge reads and writes.
 _FORMAT = b"raykg sharding 1"
-# A spoilt header can also claim encryption or an unknown compression (RuntimeError), or a bad offset (OSError).
+# A spoilt header can also claim encryption (RuntimeError), or a bad offset (OSError).
 _SIGNS_OF_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError
 
 
@@ -48,6 +48,9 @@ def _members(archive: zipfile.ZipFile, names: Iterable[str]) -> dict[str, Any]:
     # A spoilt length turns the next entries into a comment or part of a name, and the types would just seem absent.
     if any(member.comment or not member.filename.endswith(".npy") for member in archive.infolist()):
         raise zipfile.BadZipFile("its directory is spoilt")
+    # NumPy uses only these two, and each other decompressor has a kind of error of its own.
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+        raise zipfile.BadZipFile("it claims a compression that NumPy does not write")
     return {name: _member(archive, f"{name}.npy") for name in names if f"{name}.npy" in archive.namelist()}
 
 

@@ -182,6 +182,16 @@ def test_a_damaged_file_is_refused_by_name_or_loads_unharmed(tmp_path, compresse
     assert all(message.startswith(f"cannot load a sharding from {path}") for message in refusals)
 
 
+@pytest.mark.parametrize("method", [12, 14, 93], ids=["bzip2", "lzma", "zstd"])
+def test_a_file_that_claims_another_compression_is_damaged(tmp_path, method):
+    Sharding.create(23, 4, 7).save(tmp_path / "s.npz")
+    content = bytearray((tmp_path / "s.npz").read_bytes())
+    content[content.index(b"PK\1\2") + 10] = method
+    (tmp_path / "s.npz").write_bytes(content)
+    with pytest.raises(ValueError, match=r"damaged.*compression"):
+        Sharding.load(tmp_path / "s.npz")
+
+
 def test_a_missing_file_is_not_called_damaged(tmp_path):
     with pytest.raises(FileNotFoundError):
         Sharding.load(tmp_path / "absent.npz")
