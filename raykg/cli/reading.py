@@ -97,6 +97,11 @@ READER_FLAGS = [
         type=click.Choice(["ids", "labels"]),
         help="Whether triples of integers hold ids, which are kept, or labels, which get new ids.",
     ),
+    flags.flag(
+        "--decimal",
+        type=click.Choice([".", ","]),
+        help="The decimal mark in extra columns. With it, numbers may also have marks between their thousands.",
+    ),
     flags.switch("--drop-duplicates", help="Keep only the first of equal triples within each split."),
     flags.flag(
         "--extra",

@@ -22,7 +22,7 @@ from raykg.readers.messages import shorten
 _TEXT = pa.large_string()
 _INTEGER = r"^[+-]?[0-9]+$"
 _NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
-_LIKE_A_NUMBER = r"^[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?$"
+_LIKE_A_NUMBER = r"^[+-]?([0-9]*[.,]?[0-9]+|[0-9]{1,3}([.,'\p{Zs}][0-9]{3})+([.,][0-9]+)?)([eE][+-]?[0-9]+)?$"
 _EXACT_IN_FLOAT64 = 2**53
 
 
@@ -100,7 +100,8 @@ def settle(name: str, source: str, summaries: Sequence[ColumnSummary]) -> pa.Dat
     if no_number and 2 * sum(each.n_like_numbers for each in summaries) > n_value:
         warnings.warn(
             f"{subject} looks like numbers, but {shorten(no_number)} is none, so its values become ids in order of "
-            "text. To get numbers, write decimals with a point, and leave a missing value empty",
+            "text. To get numbers, leave a missing value empty, and if they have a decimal comma or marks between "
+            "thousands, pass decimal=',' or decimal='.'",
             stacklevel=2,
         )
     return kind

@@ -125,6 +125,7 @@ class KGDataset:
         ragged: bool = False,
         truth_column: str | int | None = None,
         integers: str | None = None,
+        decimal: str | None = None,
     ) -> KGDataset:
         """Reads triples, keeping their order, and any ids that they bring. Labels get ids in order of UTF-8 bytes.
 
@@ -160,6 +161,8 @@ class KGDataset:
             truth_column: A column with 1 for a true triple and -1 or 0 for a false one, which is left out and counted
                 in `skipped_false`. A file without that column has only true triples.
             integers: Whether triples of integers hold "ids", which are kept, or "labels", which get new ids.
+            decimal: The decimal mark, "." or ",", in the extra columns of text files. With it, numbers may also have
+                marks between their thousands.
 
         Raises:
             FileNotFoundError: Nothing is at `path`.
@@ -182,6 +185,7 @@ class KGDataset:
             "ragged": ragged,
             "truth_column": truth_column,
             "integers": integers,
+            "decimal": decimal,
         }
         skipped, folder = Skipped(), saved.SavedDataset.at(path, options)
         contents = assemble(open_checked(path, options), skipped, old) if folder is None else folder.contents()

@@ -12,7 +12,7 @@ from raykg.readers.interface import EDGE_ROLES, NODE_ROLES, ROLES, TYPE_ROLES, e
 WHITESPACE = "whitespace"  # The delimiter that stands for any run of spaces and tabs.
 
 TABLE_OPTIONS = ("columns", "type_columns", "extra", "truth_column", "integers")
-TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding", "ragged")
+TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding", "ragged", "decimal")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Options:
     type_columns: tuple[str | int, ...] | None = None
     keep_literals: bool = False
     extra: Mapping[str, str | int] | None = field(default=None, hash=False)
+    decimal: str | None = None
     truth_column: str | int | None = None
     integers: str | None = None
     roles: tuple[str, ...] = ROLES

@@ -61,6 +61,7 @@ def open_input(
     ragged: bool = False,
     truth_column: str | int | None = None,
     integers: str | None = None,
+    decimal: str | None = None,
 ) -> Input:
     """The arguments are those of `KGDataset.read`."""
     type_columns = check_columns("type_columns", type_columns, TYPE_ROLES if entity_types is None else NODE_ROLES)
@@ -77,6 +78,7 @@ def open_input(
         extra=check_extra(extra),
         truth_column=None if truth_column is None else check_column("truth_column", truth_column),
         integers=None if integers is None else checks.choice("integers", integers, ("ids", "labels")),
+        decimal=None if decimal is None else checks.choice("decimal", decimal, (".", ",")),
     )
     node_table = None if entity_types is None else open_node_table(entity_types, type_columns, options)
     options = replace(

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykg.readers.interface import MAX_LABEL_BYTES, Skipped
-from raykg.readers.messages import TO_SKIP, Blame, blame_rows, blaming, label_problem
+from raykg.readers.messages import TO_SKIP, Blame, blame_rows, blaming, label_problem, shorten
 from raykg.readers.rows import RowPiece
 from raykg.readers.selection import MARKS, Selection
 
@@ -42,7 +42,9 @@ def as_extra(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
     try:
         array = values if isinstance(values, (pa.Array, pa.ChunkedArray)) else pa.array(values, from_pandas=True)
     except (TypeError, OverflowError, pa.ArrowException) as error:
-        raise TypeError(f"the column {name!r} must hold values of one type: {error}") from None
+        examples = list({type(value): value for value in values if value is not None}.values())
+        found = f"it has {shorten(examples)}" if examples[1:] else error
+        raise TypeError(f"the column {name!r} must hold values of one type, but {found}") from None
     kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
     return array.cast(pa.large_string() if kind == pa.string_view() else kind)
 

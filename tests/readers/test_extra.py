@@ -100,3 +100,21 @@ def test_a_skipped_row_takes_its_values_along(kept):
 def test_a_bad_choice_is_refused(kept, extra, error):
     with pytest.raises(error, match="extra"):
         kept("g.tsv", delimited([NAMES, *DATED]), extra=extra)
+
+
+def test_json_values_of_two_types_are_shown(kept):
+    with pytest.raises(ValueError, match=r"g\.jsonl': the column 'when' .* one type, but it has \[0\.5, 'n/a'\]"):
+        kept("g.jsonl", json_lines([(*AB[0], 0.5), (*AB[1], "n/a")], NAMES), extra=["when"])
+
+
+@pytest.mark.parametrize(
+    ("number", "decimal"),
+    [("1327,5", ","), ("1.327,50", ","), ("1\u00a0327,5", ","), ("1,327.5", "."), ("1'327.5", ".")],
+)
+def test_numbers_with_other_marks_need_the_option_decimal(load, number, decimal):
+    content, extra = delimited([(*AB[0], number, "1.2.2014"), (*AB[1], number, "a, b")]), {"weight": 3, "note": 4}
+    with pytest.warns(UserWarning, match="looks like numbers.*decimal="):
+        load("g.tsv", content, extra=extra)
+    dataset = load("g.tsv", content, extra=extra, decimal=decimal)
+    assert dataset.extra["train"]["weight"].tolist() == [1327.5, 1327.5]
+    assert list(dataset.extra_dict["note"]) == ["1.2.2014", "a, b"]

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -163,8 +161,9 @@ def _read_csv(file: Entry, read: csv.ReadOptions = None, convert: csv.ConvertOpt
 
 def _read_npz(file: Entry, *keys: str) -> pa.Table:
     """The arrays named `keys`, or all of them."""
-    try:
-        with file.open_seekable() as source, np.load(source, allow_pickle=False) as arrays:
-            return pa.table({key: arrays[key] for key in keys or arrays})
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise file.error(f"could not be read as NumPy's counts of nodes: {error}") from error
+    with file.open_seekable() as source:
+        try:
+            with np.load(source, allow_pickle=False) as arrays:
+                return pa.table({key: arrays[key] for key in keys or arrays})
+        except Exception as error:  # A damaged archive raises whatever the decompressor that it names does.
+            raise file.error(f"could not be read as NumPy's counts of nodes: {error!r}") from error

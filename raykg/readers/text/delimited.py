@@ -23,7 +23,7 @@ from raykg.readers.text.dialect import Dialect, ParsedRows, Row, choose_delimite
 from raykg.readers.text.row_format import RowFormat, find_row_format
 
 # Bad rows are a feature of a file, and no accident, if there are this many and this share of them.
-_MANY_ROWS, _MANY_SHARE = 5, 0.05
+_MANY_ROWS, _MANY_SHARE = 3, 0.05
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class DelimitedPiece(RowPiece):
             is_good = pc.and_(is_good, functools.reduce(pc.or_, differs))
         for name, at in self.selection.positions.items():
             if name not in labels:
-                column = column_at(at)
+                column = _plain_numbers(column_at(at), self.options.decimal) if self.options.decimal else column_at(at)
                 table = table.append_column(name, pc.if_else(pc.equal(column, ""), None, column))
         return table, is_good
 
@@ -113,23 +113,20 @@ class DelimitedPiece(RowPiece):
 
     def _advice(self, row: Row, n_bad: int, n_row: int) -> str:
         """What to do about a bad row, which is the first of `n_bad` among `n_row`."""
-        advice = []
-        if row.line == 1 and not self.span.start:
-            advice.append("If it is a title above a header, pass the header's line as header=")
-        if not self.dialect.quoting and any(field.startswith('"') for field in row.fields):
-            advice.append("If quotes enclose its fields, pass format='csv'")
         fits = self.row_format.least_width <= len(row.fields) and row.n_filled <= self.row_format.most_filled
-        is_ragged = not fits and all(at < len(row.fields) and row.fields[at] for at in self.selection.labels.values())
-        if is_ragged:
-            advice.append(
-                f"If its triple is in columns {self.selection.order} and the rest is optional, pass ragged=True"
-            )
-        if n_bad < max(_MANY_ROWS, _MANY_SHARE * n_row):
-            advice.append(TO_SKIP)
-        else:
-            advice.insert(0, f"{n_bad:,} of the {n_row:,} rows around it are bad")
-            advice += [] if is_ragged else [TO_SKIP]
-        return ". ".join(advice)
+        has_triple = all(at < len(row.fields) and row.fields[at] for at in self.selection.labels.values())
+        has_quotes = not self.dialect.quoting and any(field.startswith('"') for field in row.fields)
+        is_ragged = has_triple and not fits and not has_quotes
+        is_common = n_bad >= max(_MANY_ROWS, _MANY_SHARE * n_row)
+        advice = {
+            f"{n_bad:,} of the {n_row:,} rows around it are bad": is_common,
+            "If it is a title above a header, pass the header's line as header=": row.line == 1 and not self.span.start,
+            "If quotes enclose its fields, pass format='csv'": has_quotes,
+            f"If columns {self.selection.order} are right and the rest is optional, pass ragged=True": is_ragged,
+            "Check the columns before you leave out so many with skip_bad_rows=True": is_common and not is_ragged,
+            TO_SKIP: not is_common,
+        }
+        return ". ".join(sentence for sentence, applies in advice.items() if applies)
 
 
 def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quoting: bool = False) -> list[Piece]:
@@ -160,6 +157,16 @@ def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quotin
 
 def open_csv(file: Entry, options: Options) -> list[Piece]:
     return open_delimited(file, options, delimiters=",;\t", quoting=True)
+
+
+def _plain_numbers(column: pa.Array, decimal: str) -> pa.Array:
+    """Writes numbers with a decimal point and no marks between thousands. Other text stays as it is."""
+    mark = rf"[{'.' if decimal == ',' else ','}'\p{{Zs}}]"
+    is_number = pc.match_substring_regex(
+        column, rf"^[+-]?(\d*|\d{{1,3}}({mark}\d{{3}})+)([{decimal}]\d+)?([eE][+-]?\d+)?$"
+    )
+    plain = pc.replace_substring(pc.replace_substring_regex(column, mark, ""), decimal, ".")
+    return pc.if_else(is_number, plain, column)
 
 
 def _top_rows(span: TextSpan, dialect: Dialect, header: bool | int | None) -> list[Row]:
