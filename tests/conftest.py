@@ -53,3 +53,19 @@ def cluster():
     ray.init(num_cpus=2, include_dashboard=False, object_store_memory=500 << 20, log_to_driver=False)
     yield
     ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def shared_pool(cluster):
+    """One actor that holds `helpers.partitioned()`, for tests that leave it as they found it."""
+    import raykg
+    from helpers import partitioned
+
+    with raykg.PartitionPool(partitioned(), 1) as pool:
+        yield pool
+
+
+@pytest.fixture(params=["in process", pytest.param("on an actor", marks=pytest.mark.ray)])
+def either_way(request):
+    """A loader's options: first for no actors, and then for the shared pool."""
+    return {"num_actors": 0} if request.param == "in process" else {"pool": request.getfixturevalue("shared_pool")}

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from forking import in_forked_child
-from raykg.forks import ray_is_usable, ray_was_inherited
+from raykg_actors.forks import ray_is_usable, ray_was_inherited
 
 
 def answers():
@@ -22,8 +22,8 @@ def test_a_child_of_a_worker_can_tell_although_it_imports_raykg_after_the_fork(c
     import ray
 
     def import_afresh():
-        sys.modules.pop("raykg.forks", None)
-        from raykg.forks import ray_is_usable, ray_was_inherited
+        sys.modules.pop("raykg_actors.forks", None)
+        from raykg_actors.forks import ray_is_usable, ray_was_inherited
 
         return ray_was_inherited(), ray_is_usable()
 
@@ -37,7 +37,7 @@ def test_a_child_forked_before_there_was_a_ray_may_start_its_own():
     program = """
 import ray
 from forking import in_forked_child
-from raykg.forks import ray_is_usable, ray_was_inherited
+from raykg_actors.forks import ray_is_usable, ray_was_inherited
 
 def start():
     before = ray_was_inherited(), ray_is_usable()

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import pickle
 from collections.abc import Mapping
 from typing import Any
 
 import ray
+
+from raykg_actors.forks import ray_was_inherited
 
 _PLACEMENT_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "accelerator_type", "label_selector")
 
@@ -17,15 +21,15 @@ class Member:
         self.number, self.handle, self.options = number, handle, options
         self.is_stopped = False
         self._context = ray.get_runtime_context()
-        self._made_in = self._connection()
+        self._process, self._made_in = os.getpid(), self._connection()
 
     def _connection(self) -> tuple[str, str]:
         """After `ray.shutdown()` and `ray.init()`, the node is new for a new cluster, and the job for the same one."""
         return self._context.get_node_id(), self._context.get_job_id()
 
     def is_callable(self) -> bool:
-        """False once Ray has been shut down here. A call would then go to a new Ray, which does not know the actor."""
-        return ray.is_initialized() and self._connection() == self._made_in
+        """False in a forked child, and once Ray has been shut down here, since a new Ray would not know the actor."""
+        return self._process == os.getpid() and ray.is_initialized() and self._connection() == self._made_in
 
     def check_callable(self) -> None:
         if self.is_stopped:
@@ -52,4 +56,11 @@ class Member:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy belongs to the connection of the process that unpickles it."""
+        if isinstance(self.handle, ray.actor.ActorHandle):  # and not Ray Client's, which only its own pickler knows
+            return _unpickled, (self.number, ray.cloudpickle.dumps(self.handle), self.options)  # type: ignore[no-untyped-call]
         return Member, (self.number, self.handle, self.options)
+
+
+def _unpickled(number: int, handle: bytes, options: Mapping[str, Any]) -> Member:
+    """Ray would wait for ever to unpickle a handle in a forked child. The child gets its error at first use."""
+    return Member(number, None if ray_was_inherited() else pickle.loads(handle), options)

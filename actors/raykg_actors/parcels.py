@@ -26,7 +26,7 @@ class _Parcel(NamedTuple):
 
 
 class Packer:
-    """Puts objects in the object store. It remembers each large array for as long as that array lives."""
+    """Puts objects in the object store. It remembers each large array, so that it need not store it again."""
 
     def __init__(self) -> None:
         self._stored: dict[int, tuple[weakref.ref[Any], Any]] = {}
@@ -50,6 +50,12 @@ class Packer:
     def fetch(self, reference: Any) -> Any:
         """As `fetch`. The result's arrays can be sent on without being stored a second time."""
         return fetch(reference, self._remember)
+
+    def forget_writable(self) -> None:
+        """Has each array that its owner may have changed stored anew, the next time that it is put."""
+        for key, (array, _) in self._stored.copy().items():
+            if (alive := array()) is not None and alive.flags.writeable:
+                del self._stored[key]
 
     def _reference(self, array: Any) -> Any:
         if id(array) not in self._stored:

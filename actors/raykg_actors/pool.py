@@ -45,6 +45,17 @@ def cluster_cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
 
 
+def this_node() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def is_connected_to(node: str) -> bool:
+    """Whether this process is connected to the Ray that has, or once had, that node."""
+    if not ray.is_initialized():
+        return False
+    return node == this_node() or any(each["NodeID"] == node for each in ray.nodes())  # type: ignore[no-untyped-call]
+
+
 def _with_defaults(options: Mapping[str, Any], data_bytes: int, prefers_this_node: bool) -> dict[str, Any]:
     """No CPU is reserved, or actors could starve the trainers that they feed. Memory still places them."""
     defaults: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1}
@@ -53,8 +64,7 @@ def _with_defaults(options: Mapping[str, Any], data_bytes: int, prefers_this_nod
     if isinstance(strategy, PlacementGroupSchedulingStrategy) or options.get("placement_group") or is_captured:
         return {**defaults, **options}  # an ordinary bundle has no memory to reserve
     if prefers_this_node and not options.keys() & _PLACING_OPTIONS:
-        node = ray.get_runtime_context().get_node_id()
-        strategy = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
+        strategy = NodeAffinitySchedulingStrategy(this_node(), soft=True, _spill_on_unavailable=True)
     return {**defaults, "memory": _PROCESS_BYTES + data_bytes, "scheduling_strategy": strategy, **options}
 
 
@@ -65,6 +75,8 @@ class ActorPool:
         self, options: Sequence[Mapping[str, Any]], data_bytes: Sequence[int], prefers_this_node: bool
     ) -> None:
         actor_class, self.packer = ray.remote(PartitionActor), Packer()
+        self.origin = this_node()
+        """The node of the process that started the actors."""
         self.is_placed = any(each.keys() & _PLACING_OPTIONS for each in options)
         """Whether the user has said where the actors go."""
         chosen = [_with_defaults(*each, prefers_this_node) for each in zip(options, data_bytes)]
@@ -78,6 +90,7 @@ class ActorPool:
     def assign(self, workers: Iterable[tuple[int, Worker]], partitions: Mapping[int, Any]) -> Assignment:
         """Stores each shard's worker. `partitions` are what `store` gave."""
         self.members[0].check_callable()
+        self.packer.forget_writable()
         stored = {shard: self.packer.put(worker) for shard, worker in workers}
         return Assignment(secrets.token_hex(8), stored, partitions)
 

@@ -55,6 +55,8 @@ class Plan:
     wanted: tuple[str, ...] | None = None
     """The fields that the user has asked for. None is all of them."""
     user_code: ConsumerCode | None = None
+    check_unchanged: Callable[[], None] | None = None
+    """Called before each epoch, to raise an error if the user has changed something that the plan has fixed."""
 
     @cached_property
     def _offered(self) -> dict[str, Field]:

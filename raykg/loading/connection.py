@@ -99,6 +99,8 @@ class Connection:
             try:
                 runs.append(run._replace(user_results=feed.user_code(run)) if feed.user_code else run)
             except Exception:
+                if not _fails_again(feed, run):  # so it came from a signal handler, say, and waiting would lose it
+                    raise
                 # The steps before the faulty one are good, so the error waits until the consumer gets there.
                 if run.n_steps > 1:
                     self._run_length = 1
@@ -128,3 +130,12 @@ class Connection:
             self._locks.close()
         finally:
             self._ring.close([slot for slot, lease in self._lent.items() if lease() is not None])
+
+
+def _fails_again(feed: Feed, run: Run) -> bool:
+    try:
+        if feed.user_code:
+            feed.user_code(run)
+    except Exception:
+        return True
+    return False

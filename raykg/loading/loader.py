@@ -109,7 +109,7 @@ class Loader:
             timeout=checks.number("timeout", timeout, 1e-3, 1e6),
         )
         self._plan: Plan | None = plan
-        self._owns_pool = pool is None
+        self._check_unchanged, self._owns_pool = plan.check_unchanged, pool is None
         self._pool = self._start_pool(plan, feed.writers, num_actors, actor_options) if pool is None else pool
         checks.instance("pool", self._pool, PartitionPool)
         self._kept_alive: Loader | None = None
@@ -151,14 +151,16 @@ class Loader:
         steps, notes = feed.steps(first), feed.layout.notes(feed.rank)
         for step, number in zip(steps, feed.layout.batch_numbers(steps, feed.rank)):
             self._check_open()
-            batch = step_batch(batch_class, self._stream.take(epoch, step), (epoch, number), notes)
+            ready = [step_batch(batch_class, self._stream.take(epoch, step), (epoch, number), notes)]
             self._position = Position(epoch, step + steps.step) if step != steps[-1] else Position(epoch + 1, 0)
-            yield batch
+            yield ready.pop()  # an iterator that kept its batch would keep the ring too
         if not steps:  # a position from fewer ranks can leave no whole round
             self._position = Position(epoch + 1, 0)
 
     def _begin_epoch(self) -> None:
         self._check_open()
+        if self._check_unchanged:
+            self._check_unchanged()
         if self._stream.feed.user_code:
             self._stream.drop_prefetched()
         if not self._knows_its_rank and distributed_rank().world_size > 1:
@@ -216,6 +218,7 @@ class Loader:
             "_stream": (feed, self._stream.deployment, False),
             "_device": self._device if device is None else checked_device(device),
             "_kept_alive": self,
+            "_check_unchanged": self._check_unchanged,
             "_next_start": self._position,
             "_knows_its_rank": True,
         }
@@ -265,7 +268,8 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         stream = self._stream
-        state = {**vars(self), "_fingerprint": self._fingerprint, "_plan": None, "_kept_alive": None}
+        state = {**vars(self), "_fingerprint": self._fingerprint}
+        state.update(_plan=None, _kept_alive=None, _check_unchanged=None)
         del state["_close_stream"]
         return {**state, "_owns_pool": False, "_stream": (stream.feed, stream.deployment, stream.is_closed)}
 

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from raykg.forks import ray_is_usable
 from raykg.loading.feed import Feed
 from raykg_actors.channels import OBJECT_STORE
+from raykg_actors.forks import ray_is_usable
 
 if TYPE_CHECKING:
     from raykg_actors.metrics import Metrics

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping, Tuple, Union
 from raykg import checks
 from raykg.batches.plan import Plan, ShardSource
 from raykg.caching import cached_property
-from raykg.forks import ray_was_inherited
 from raykg.graph.books import build_partition_book
 from raykg.loading.release import Release
 from raykg.store.opening import open_graph
 from raykg_actors.channels import Deployment, LocalDeployment
+from raykg_actors.forks import ray_was_inherited
 from raykg_actors.plans import Assignment
 
 if TYPE_CHECKING:
@@ -139,7 +139,9 @@ class PartitionPool:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_fingerprint": self._fingerprint, "_source": None, "_stop": None}
+        # This comes first, since Ray cannot unpickle the handles of another Ray's actors, and does not say why.
+        check = {"_same_ray": _SameRay(self._actors.origin)} if self._actors else {}
+        return {**check, **vars(self), "_fingerprint": self._fingerprint, "_source": None, "_stop": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _process=-1 if ray_was_inherited() else os.getpid())
@@ -147,6 +149,23 @@ class PartitionPool:
     def __repr__(self) -> str:
         held = "a whole graph" if self._shards is None else f"{len(self._shards)} shards"
         return f"<PartitionPool of {len(self.actors)} actors for {held}{', closed' * self._closed}>"
+
+
+class _SameRay:
+    """Unpickling it raises an error, unless the process is connected to the Ray that has `node`."""
+
+    def __init__(self, node: str) -> None:
+        self._node = node
+
+    def __setstate__(self, state: dict[str, str]) -> None:
+        from raykg_actors.pool import is_connected_to
+
+        self._node = state["_node"]
+        if not ray_was_inherited() and not is_connected_to(self._node):  # a forked child gets its error at first use
+            raise RuntimeError(
+                "this loader or pool is a handle to actors in a Ray that this process is not connected to. Join that "
+                "Ray with ray.init() before unpickling it, or make a new Loader and give it the old one's state_dict()"
+            )
 
 
 def _source_of(triples: Any) -> tuple[ShardSource | None, int | None]:

@@ -170,6 +170,7 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         """The batch for one list from `get_dataloader_sampler`, or for a plain list, whose contents key the draws."""
         if isinstance(idx, int) and not 0 <= idx < len(self):
             raise IndexError(f"idx must be below {len(self)}, not {idx}")
+        self._check_length()
         idx, n_steps = StepIndices.of(idx), self._epoch.n_steps
         if idx.step >= n_steps:
             raise IndexError(f"idx is step {idx.step}, but an epoch has {n_steps}; is it another sampler's?")
@@ -219,6 +220,7 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
                     "sample_triples or batch_stages instead, change the batches as they arrive, or use a torch "
                     "DataLoader(sampler, batch_size=None, sampler=sampler.get_dataloader_sampler(shuffle))"
                 )
+        self._check_length()
         return self._plan(layout == "global", fields)
 
     def batch_stages(self, layout: BessLayout) -> list[BessStage]:
@@ -269,8 +271,18 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
             sharding_digest=triples.sharding.fingerprint,
             local_sampling=bool(self.negative_sampler.local_sampling),
         )
-        stages = self.batch_stages(layout)
-        return Plan(layout, stages, triples, triples.n_entity, self._settings, _advice, fields, self._user_code)
+        stages, code = self.batch_stages(layout), self._user_code
+        return Plan(
+            layout, stages, triples, triples.n_entity, self._settings, _advice, fields, code, self._check_length
+        )
+
+    def _check_length(self) -> None:
+        fixed = self._epoch.n_steps * (self._epoch.step_size or 1)
+        if len(self) != fixed:
+            raise ValueError(
+                f"len({type(self).__name__}) was {fixed} and is now {len(self)}, but an epoch's length is fixed at "
+                "first use. Make a new sampler and a new loader, and go on with set_epoch"
+            )
 
     def _settings(self) -> dict[str, Any]:
         negatives, n_steps = self._drawing_sampler, self._epoch.n_steps

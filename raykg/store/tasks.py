@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from raykg import forks
+from raykg_actors import forks
 
 T = TypeVar("T")
 R = TypeVar("R")

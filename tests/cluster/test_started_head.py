@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import re
 import shutil
 import signal
@@ -11,14 +12,19 @@ from pathlib import Path
 
 import psutil
 import pytest
+import ray
 
+import raykg
 from cluster.head import RAY, running, started_head
+from cluster.streams import SAMPLER
 from helpers import eventually, is_gone, rings_mapped_by
 from raykg.graph.generated import generated_graph
 
 ROOT = Path(__file__).parents[2]
 
 pytestmark = [
+    pytest.mark.ray,
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
     pytest.mark.timeout(600),
 ]
@@ -136,3 +142,18 @@ unused.close()
 running.close()
 """
     subprocess.run([sys.executable, "-c", program], env=head, check=True)
+
+
+def test_a_handle_opens_only_in_its_own_ray(head, shared_pool, tmp_path):
+    with raykg.Loader(SAMPLER, pool=shared_pool) as loader:
+        handles = [pickle.dumps(loader), ray.cloudpickle.dumps(loader.for_rank(0, 2)), pickle.dumps(shared_pool)]
+    program = """
+import pickle, sys, pytest, ray
+handles = pickle.load(sys.stdin.buffer)
+for connect in (lambda: None, ray.init):
+    connect()
+    for handle in handles:
+        with pytest.raises(RuntimeError, match="a Ray that this process is not connected to.*state_dict"):
+            pickle.loads(handle)
+"""
+    subprocess.run([sys.executable, "-c", program], input=pickle.dumps(handles), env=head, check=True)

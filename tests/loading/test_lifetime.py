@@ -34,10 +34,9 @@ TRIPLES = partitioned()
 SAMPLER = rigid_sampler(TRIPLES)
 
 
-@pytest.fixture(scope="module")
-def pool(cluster):
-    with raykg.PartitionPool(TRIPLES, 1) as pool:
-        yield pool
+@pytest.fixture
+def pool(shared_pool):
+    return shared_pool
 
 
 def test_an_actors_exception_arrives_with_its_traceback_and_the_loader_lives_on(pool):
@@ -87,6 +86,15 @@ def test_closing_a_loader_frees_its_ring_everywhere_and_spares_the_pool(pool):
     assert eventually(lambda: not rings_mapped_by(actor))
     with pytest.raises(ValueError, match="closed"):
         next(iter(loader))
+
+
+def test_an_iterator_that_was_left_halfway_does_not_keep_the_ring(pool):
+    gc.collect()
+    before = rings_mapped_by(psutil.Process())
+    with raykg.Loader(SAMPLER, pool=pool) as loader:
+        batches = iter(loader)
+        next(batches)
+    assert rings_mapped_by(psutil.Process()) <= before
 
 
 def test_only_the_owner_stops_the_actors_and_a_view_keeps_it_alive():

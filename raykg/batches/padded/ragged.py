@@ -50,10 +50,11 @@ class Ragged(NamedTuple):
 
 
 def without_nulls(name: str, numbers: Any) -> Array:
-    """An Arrow array of numbers as NumPy's, which would turn a null into NaN and the rest into floats."""
+    """A copy of an Arrow array of numbers. NumPy alone would turn a null into NaN and the rest into floats."""
     if numbers.null_count:
         raise ValueError(f"{name} is null in sample {_first_null(numbers)}; fill or drop it")
-    return frozen(np.asarray(numbers))
+    # Arrow may share its memory with an array that its owner goes on to change.
+    return frozen(np.asarray(numbers).copy())
 
 
 def _first_null(array: Any) -> int:

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from raykg import forks
 from raykg.store import tasks
 from raykg.store.folder import Folder
+from raykg_actors import forks
 
 T = TypeVar("T")
 R = TypeVar("R")
