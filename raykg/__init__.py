@@ -19,6 +19,8 @@ _EXPORTS = {
     "collation.collate": ["bert_padding_collate_fn", "padding_collate_fn"],
     "collation.length_sorted": ["LengthSortedBatchSampler", "sorted_batches"],
     "loading.loader": ["Loader"],
+    "loading.query_loader": ["QueryLoader"],
+    "loading.triple_loader": ["TripleLoader"],
     "loading.pool": ["PartitionPool"],
     "collation.sample_list": ["Sample", "SampleList", "detach_tensor"],
     "samplers.batch": ["RandomShardedBatchSampler", "RigidShardedBatchSampler", "ShardedBatchSampler"],
@@ -49,8 +51,8 @@ __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "train":
-        return importlib.import_module("raykg.train")
+    if name in ("negatives", "train"):
+        return importlib.import_module(f"raykg.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'raykg' has no attribute {name!r}")
     return getattr(importlib.import_module(f"raykg.{_MODULE_OF[name]}"), name)

@@ -1,3 +1,4 @@
+from raykg import negatives as negatives
 from raykg import train as train
 from raykg.batches.padded.answer_lists import AnswerLists as AnswerLists
 from raykg.batches.padded.table_samples import TableSamples as TableSamples
@@ -25,6 +26,8 @@ from raykg.graph.partitioned import PartitionedTripleSet as PartitionedTripleSet
 from raykg.graph.sharding import Sharding as Sharding
 from raykg.loading.loader import Loader as Loader
 from raykg.loading.pool import PartitionPool as PartitionPool
+from raykg.loading.query_loader import QueryLoader as QueryLoader
+from raykg.loading.triple_loader import TripleLoader as TripleLoader
 from raykg.local_ray import joined_or_local_ray as joined_or_local_ray
 from raykg.samplers.batch import RandomShardedBatchSampler as RandomShardedBatchSampler
 from raykg.samplers.batch import RigidShardedBatchSampler as RigidShardedBatchSampler

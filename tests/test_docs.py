@@ -94,4 +94,5 @@ def test_links_lead_somewhere(name):
 def test_the_readme_lists_every_page_and_the_api_every_name():
     assert set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES["README.md"].read_text())) == set(PAGES) - {"README.md"}
     listed = re.findall(r"`([\w.]+)`", " ".join(re.findall(r"^\| (.*?) \|", PAGES["api.md"].read_text(), re.MULTILINE)))
-    assert set(listed) - {"raykg."} == {*raykg.__all__, *(f"train.{name}" for name in raykg.train.__all__)}
+    inner = [f"{module}.{name}" for module in ("negatives", "train") for name in getattr(raykg, module).__all__]
+    assert set(listed) - {"raykg."} == {*raykg.__all__, *inner}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from raykg.batches.stage import Field, Work
@@ -55,7 +55,7 @@ class Layout(ABC):
         """The positions that are left in an epoch, from `first` on. They are the same for every rank."""
         return range(first, self.n_steps)
 
-    def batch_numbers(self, steps: range, rank: Rank) -> Sequence[int]:
+    def batch_numbers(self, steps: range, rank: Rank) -> Iterable[int]:
         """What `batch.position` calls the rank's batch at each of these positions."""
         return steps
 

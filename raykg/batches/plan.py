@@ -96,8 +96,16 @@ class Plan:
     @property
     def portable_fields(self) -> list[str]:
         """The fields that can be made without a partition."""
-        stages = [stage for stage in self._running if stage.is_portable(self.layout)]
-        return [name for stage in stages for name in stage.fields(self.layout) if name in self.fields]
+        return [name for stage in self._portable for name in stage.fields(self.layout) if name in self.fields]
+
+    @cached_property
+    def _portable(self) -> list[Stage[Any, Any]]:
+        read = {name for stage in self._running for name in stage.reads}
+        return [
+            each
+            for each in self._running
+            if each.is_portable(self.layout) and read.isdisjoint(each.fields(self.layout))
+        ]
 
     def fingerprint(self) -> dict[str, Any]:
         """Everything that decides the batches, as JSON, for a saved position to be checked against."""
@@ -110,9 +118,8 @@ class Plan:
         layout = self.layout
         stages = [
             _ShardStage(stage.for_shard(layout, self.source, shard), tuple(stage.fields(layout)), everywhere)
-            for stage in self._running
+            for stage in (self._portable if portable_only else self._running)
             for everywhere in [stage.needs_every_shard(layout)]
-            if stage.is_portable(layout) or not portable_only
         ]
         return ShardWorker(layout, self.fields, shard, stages)
 

@@ -20,8 +20,10 @@ class Field(NamedTuple):
     dtype: str
     is_hidden: bool = False
     """A hidden field is always made, for the layout or another stage, and never handed out."""
-    varies: bool = False
-    """Whether `shape` is only the largest that a batch may need."""
+    per_row: tuple[int, ...] = ()
+    """In plain batches, how much shorter each axis is for each row that a short batch lacks."""
+    length_field: str | None = None
+    """In plain batches, the hidden field that has the real length of the last axis, if `shape` is only the largest."""
 
 
 @dataclass(eq=False)

@@ -184,6 +184,12 @@ def query_batch(fields: dict[str, Any], side: str) -> Batch:
     return assemble(Batch, fields, {"_side": side})
 
 
+def with_side(batch: SampleList, side: str) -> SampleList:
+    """Notes on a loader's batch of queries that they ask for `side`, and returns it."""
+    vars(batch)["_side"] = side
+    return batch
+
+
 def origin_of(batch: SampleList) -> Origin | None:
     """The origin that `step_batch` gave this batch, or None."""
     return vars(batch).get("_origin")

@@ -36,7 +36,7 @@ class Answers(NamedTuple):
     @classmethod
     def of(cls, keys: Array, values: Array) -> Answers:
         """Groups int32 `values` by their `keys`."""
-        keys, sizes, values = map(np.concatenate, zip(*_map_buckets(_grouped, keys, values)))
+        keys, sizes, values = map(np.concatenate, zip(*map_buckets(_grouped, keys, values)))
         return cls(keys, np.concatenate([[0], sizes.cumsum()]), values)
 
     def find(self, keys: Array) -> Array:
@@ -48,7 +48,7 @@ class Answers(NamedTuple):
                 order = np.argsort(wanted)
                 _match(wanted[order], rows[order], self.keys, self.keys.searchsorted(wanted[order[0]]), found)
 
-        _map_buckets(look_up, keys, np.arange(len(keys), dtype=np.int32))
+        map_buckets(look_up, keys, np.arange(len(keys), dtype=np.int32))
         return found
 
 
@@ -60,18 +60,18 @@ def count_repeats(keys: Array) -> Array:
         _, which, sizes = np.unique(some, return_inverse=True, return_counts=True)
         counts[rows] = sizes[which]
 
-    _map_buckets(count, keys, np.arange(len(keys), dtype=np.int32))
+    map_buckets(count, keys, np.arange(len(keys), dtype=np.int32))
     return counts
 
 
 def first_rows(keys: Array) -> Array:
     """int32, ascending: the place at which each distinct key is first met."""
     rows = np.arange(len(keys), dtype=np.int32)
-    firsts = _map_buckets(lambda some, their_rows: their_rows[np.unique(some, return_index=True)[1]], keys, rows)
+    firsts = map_buckets(lambda some, their_rows: their_rows[np.unique(some, return_index=True)[1]], keys, rows)
     return np.sort(np.concatenate(firsts))
 
 
-def _map_buckets(function: Callable[[Array, Array], T], keys: Array, values: Array) -> list[T]:
+def map_buckets(function: Callable[[Array, Array], T], keys: Array, values: Array) -> list[T]:
     """`function` of the keys and values in one range of entities after another. Each range keeps its order."""
     n_buckets = len(keys) // _ROWS_PER_BUCKET + 1
     width = (int(keys.max(initial=0)) >> 32) // n_buckets + 1

@@ -15,25 +15,29 @@ _ROUNDS = 8
 _MIN_DIGIT_BITS = 4  # with shorter digits, eight rounds leave neighbours measurably related
 
 
-def permuted(key: int, places: Array, n: int, first: int, count: int) -> Array:
-    """int32 [place, count]: for each place's own permutation of range(n), its entries from `first` on."""
-    if first + count > n:  # the kernel would search for ever
-        raise IndexError(f"a permutation of {n} has no entry {first + count - 1}")
+def permuted(key: int, places: Array, n: int, first: int | Array, count: int) -> Array:
+    """int32 [place, count]: for each place's own permutation of range(n), its entries from `first` on.
+
+    `first` is one number, or one for each place. A place may be named more than once.
+    """
+    firsts = np.full(len(places), first, np.int64)
+    if firsts.max(initial=0) + count > n:  # the kernel would search for ever
+        raise IndexError(f"a permutation of {n} has no entry {firsts.max(initial=0) + count - 1}")
     low_bits = max(((n - 1).bit_length() + 1) // 2, _MIN_DIGIT_BITS)
     n_high = max(-(-n >> low_bits), 1 << _MIN_DIGIT_BITS)
     out = np.empty((len(places), count), np.int32)
-    _permute(out, key, np.array(places, np.int64), n, first, low_bits, n_high)
+    _permute(out, key, np.array(places, np.int64), n, firsts, low_bits, n_high)
     return out
 
 
 @kernel
-def _permute(out: Array, key: int, places: Array, n: int, first: int, low_bits: int, n_high: int) -> None:
+def _permute(out: Array, key: int, places: Array, n: int, firsts: Array, low_bits: int, n_high: int) -> None:
     words = new_scratch()
     bits, base = np.uint32(low_bits & 31), np.uint32(n_high)
     for p in range(len(places)):
         fill_words(words, _ROUNDS, (key, places[p], 0, 0), 0)
         keys = (words[0], words[1], words[2], words[3], words[4], words[5], words[6], words[7])
-        row = out[p]
+        row, first = out[p], firsts[p]
         for i in range(len(row)):
             row[i] = _feistel(np.uint32(first + i), keys, bits, base)
         for i in range(len(row)):

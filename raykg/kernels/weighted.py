@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from raykg.kernels.kernel import Array, kernel
@@ -21,6 +23,22 @@ def swap_for_aliases(ids: Array, coins: Array, aliases: Array, first_source: int
                     entity = np.uint32(drawn[i])
                     threshold, alias = table[entity, 0], table[entity, 1]
                     drawn[i] = drawn[i] if coin[i] < threshold else alias
+
+
+def checked_weights(name: str, values: Any, n_entity: int) -> Array:
+    """A float64 copy of a weight for each entity."""
+    weights = np.asarray(values)
+    if weights.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold numbers, not {weights.dtype}")
+    if weights.shape != (n_entity,):
+        raise ValueError(f"{name} must have shape [{n_entity}], not {list(weights.shape)}")
+    weights = weights.astype(np.float64)
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if len(bad):
+        raise ValueError(f"{name} must be finite and not negative, but entity {bad[0]} has {weights[bad[0]]}")
+    if not weights.any():
+        raise ValueError(f"{name} are all zero, so there is nothing to draw")
+    return weights
 
 
 def alias_table(weights: Array) -> Array:

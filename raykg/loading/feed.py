@@ -48,6 +48,11 @@ class Feed:
             )
         return feed
 
+    def for_plan(self, plan: Plan) -> Feed:
+        """The same consumer's feed for another plan."""
+        names = "buffer_size", "buffer_bytes", "shuffle", "merges_axes", "timeout"
+        return self.of(plan, self.rank, **{name: getattr(self, name) for name in names})
+
     @property
     def shards(self) -> range:
         return self.layout.shards(self.rank)

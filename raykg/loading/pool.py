@@ -118,6 +118,14 @@ class PartitionPool:
         holdings = _deal(shards, len(actors.members)) if plan.source else None
         return ActorDeployment(actors.members, holdings, assignment, portable)
 
+    def pack(self, value: Any) -> Any:
+        """Returns a stand-in for `value` that pickles small, if there are actors, by way of Ray's object store."""
+        return self._actors.packer.put(value) if self._actors else value
+
+    def unpack(self, packed: Any) -> Any:
+        """Returns the value that `pack` was given."""
+        return self._actors.packer.fetch(packed) if self._actors else packed
+
     def _check_holds(self, plan: Plan, writers: range) -> None:
         if plan.source is None or self._shards is None:
             holds = plan.n_entity == self._n_entity

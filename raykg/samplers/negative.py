@@ -20,7 +20,7 @@ from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.sharding import Sharding
 from raykg.graph.shards import ShardedTriples
 from raykg.kernels.kernel import Array
-from raykg.kernels.weighted import alias_table
+from raykg.kernels.weighted import alias_table, checked_weights
 from raykg.samplers.step_rng import StepRng
 from raykg.store.lazy_rows import PerTriple, checked_rows, map_rows
 from raykg_actors.plans import Run
@@ -218,19 +218,7 @@ class WeightedShardedNegativeSampler(_DrawingSampler):
         flat_negative_format: bool = False,
     ) -> None:
         super().__init__(n_negative, sharding, seed, corruption_scheme, local_sampling, flat_negative_format)
-        weights = np.asarray(entity_weights)
-        if weights.dtype.kind not in "biuf":
-            raise TypeError(f"entity_weights must hold numbers, not {weights.dtype}")
-        if weights.shape != (sharding.n_entity,):
-            raise ValueError(f"entity_weights must have shape [{sharding.n_entity}], not {list(weights.shape)}")
-        weights = checks.frozen(weights.astype(np.float64))
-        bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
-        if len(bad):
-            raise ValueError(
-                f"entity_weights must be finite and not negative, but entity {bad[0]} has {weights[bad[0]]}"
-            )
-        if not weights.any():
-            raise ValueError("entity_weights are all zero, so there is nothing to draw")
+        weights = checked_weights("entity_weights", entity_weights, sharding.n_entity)
         relative = weights / weights.max()
         totals = np.bincount(sharding.entity_to_shard, relative, sharding.n_shard)
         aliases = np.zeros((*sharding.shard_and_idx_to_entity.shape, 2), np.int32)

@@ -1,0 +1,71 @@
+"""Putting the stages of a `TripleLoader` together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from raykg.batches.plain.graph import Split, digest_of
+from raykg.batches.plain.layout import PlainLayout, PlainStage
+from raykg.batches.plain.negatives.drawing import Negatives, checked_distributions
+from raykg.batches.plain.negatives.filter import Filter, KnownAnswers
+from raykg.batches.plain.negatives.sides import ChooseSides
+from raykg.batches.plain.neighbors import Neighborhoods
+from raykg.batches.plain.served import ServedRows
+from raykg.batches.plan import Plan
+from raykg.caching import cached_property
+
+
+class DataDigests:
+    """For each name, a hash of some splits and of some of their columns. They are worked out when first needed."""
+
+    def __init__(self, parts: dict[str, tuple[Sequence[Split], Sequence[str]]]) -> None:
+        self._parts = parts
+
+    @cached_property
+    def values(self) -> dict[str, str]:
+        values = {name: digest_of(*part) for name, part in self._parts.items() if part[0]}
+        self._parts = {}  # so that a copy need not carry the splits
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class TripleRecipe:
+    """All that decides a loader's batches. Copies with other negatives share its arrays and indexes."""
+
+    layout: PlainLayout
+    served: ServedRows
+    positives: Sequence[PlainStage]
+    corrupt: str
+    log_prob: bool
+    known: KnownAnswers | None
+    neighborhoods: Neighborhoods | None
+    settings: dict[str, Any]
+    digests: DataDigests
+    negatives: Sequence[PlainStage] = ()
+
+    def with_negatives(self, negatives: Any) -> TripleRecipe:
+        given = checked_distributions(negatives)
+        drawing = Negatives.of(self.served, given, self.corrupt, self.log_prob)
+        stages: list[PlainStage] = [ChooseSides.of(self.served, self.corrupt)] if drawing else []
+        for stage in drawing:
+            stages.append(stage)
+            if self.known or stage.columns_per_row:
+                stages.append(Filter(stage.name, stage.ids(self.layout), self.known))
+        return replace(self, negatives=stages, settings={**self.settings, "negatives": list(map(repr, given))})
+
+    def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
+        stages = [*self.positives, *self.negatives]
+        if self.neighborhoods:
+            seeds = {each.name: each.ids(self.layout) for each in self.negatives if isinstance(each, Negatives)}
+            stages.append(self.neighborhoods.around(self.layout, seeds))
+        return Plan(self.layout, stages, None, self.served.n_entity, self._fingerprint, self._advice, fields)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {**self.settings, **self.digests.values}
+
+    def _advice(self) -> str:
+        if self.neighborhoods:
+            return "That is for the largest possible subgraph. Lower neighbors, batch_size or the number of negatives"
+        return "Lower batch_size or the number of negatives, share the negatives, or use dtype=torch.int32"

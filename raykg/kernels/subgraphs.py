@@ -1,0 +1,158 @@
+"""Sampling a subgraph, hop by hop.
+
+Nearly all the time goes on loads that miss the cache. So a hop first chooses all its edges, then loads them, and then
+looks up their sources: in each of those loops, many loads can be in flight at once.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raykg.kernels.adjacency import SOURCE, TRIPLE, TYPE
+from raykg.kernels.bulk_draws import draw_one, new_stream
+from raykg.kernels.kernel import Array, inline, kernel, prefetch
+from raykg.kernels.positives import prefetch_triple
+
+DESTINATION = 3
+_LOOK_AHEAD = 32
+
+
+class Scratch(NamedTuple):
+    """Room for the largest subgraph. Memory that no subgraph reaches is never touched."""
+
+    nodes: Array
+    """int32 [node]: global ids."""
+    edges: Array
+    """int32 [4, edge]: SOURCE, TYPE, TRIPLE and DESTINATION, with the two ends as places in `nodes`."""
+    places: Array
+    """A hash table of each node's place, plus one. Between calls it is all zeros."""
+    taken: Array
+    """bool: which of one node's edges have been drawn. Between calls it is all false."""
+
+    @classmethod
+    def of(cls, most_nodes: int, most_edges: int, n_entity: int, largest_degree: int) -> Scratch:
+        n_slots = 1 << (min(2 * most_nodes, n_entity) - 1).bit_length()
+        nodes, edges = np.empty(most_nodes + 1, np.int32), np.empty((4, most_edges), np.int32)
+        return cls(nodes, edges, np.zeros(n_slots, np.int32), np.zeros(largest_degree, np.bool_))
+
+
+@kernel
+def sample_subgraph(
+    seeds: Array,
+    fan_outs: Array,
+    key: int,
+    number: int,
+    starts: Array,
+    incoming: Array,
+    left_out: Array,
+    scratch: Scratch,
+    node_counts: Array,
+    edge_counts: Array,
+) -> None:
+    """Fills `scratch` and the counts for each hop, and replaces int32 `seeds` with their places among the nodes.
+
+    `left_out` is what `edges_of_triples` gave, sorted, without repeats or zeros. Only seeds may have any such edges.
+    """
+    nodes, edges, places, taken = scratch
+    state, n_entity = new_stream(key, number), len(starts) - 1
+    # The edges that are left out of the runs before each, and where each run starts among the edges that remain.
+    n_before = np.zeros(len(left_out) + 1, np.int64)
+    for run in range(len(left_out)):
+        n_before[run + 1] = n_before[run] + (left_out[run] & 0xFFFFFFFF) - (left_out[run] >> 32)
+    gaps = (left_out >> 32) - n_before[:-1]
+
+    first_node, n_edges = 0, 0
+    n_nodes = node_counts[0] = _place(seeds, nodes, places, n_entity, np.int64(0))  # type: ignore[arg-type]
+    for hop in range(len(fan_outs)):
+        first_edge = n_edges
+        for node in range(first_node, n_nodes):
+            prefetch(np.int64(starts.ctypes.data) + 4 * np.int64(nodes[min(node + _LOOK_AHEAD, n_nodes - 1)]))
+            low, high = np.int64(starts[nodes[node]]), np.int64(starts[nodes[node] + 1])
+            first_run = end_run = 0
+            if hop == 0:
+                first_run, end_run = _count_below(left_out, low << 32), _count_below(left_out, high << 32)
+                low, high = low - n_before[first_run], high - n_before[end_run]
+            n_chosen = high - low if fan_outs[hop] < 0 else min(high - low, fan_outs[hop])
+            _choose(edges[TRIPLE], n_edges, n_chosen, high - low, state, taken)
+            for edge in range(n_edges, n_edges + n_chosen):
+                edges[DESTINATION, np.uint64(edge)] = node
+                edges[TRIPLE, np.uint64(edge)] += low
+            for edge in range(n_edges, n_edges + n_chosen if hop == 0 else 0):
+                n_runs = first_run + _count_below(gaps[first_run:end_run], edges[TRIPLE, edge] + 1)
+                edges[TRIPLE, edge] += n_before[n_runs]
+            n_edges += int(n_chosen)
+        _load(edges, first_edge, n_edges, incoming)
+        first_node, n_nodes = n_nodes, _place(edges[SOURCE][first_edge:n_edges], nodes, places, n_entity, n_nodes)
+        node_counts[hop + 1], edge_counts[hop] = n_nodes - first_node, n_edges - first_edge
+    for node in range(n_nodes - 1, -1, -1):  # backwards, so that each search finds the table as its node found it
+        places[_slot(nodes[node], nodes, places, n_entity)] = 0
+
+
+@inline
+def _choose(out: Array, first: int, n: Any, among: Any, state: Array, taken: Array) -> None:
+    """Writes `n` distinct numbers below `among` from `out[first]` on, by Floyd's method, which takes `n` draws."""
+    if n == among:
+        for i in range(n):
+            out[np.uint64(first + i)] = i
+        return
+    for i in range(n):
+        top = among - n + i
+        drawn = draw_one(state, top + 1)
+        drawn = top if taken[np.uint64(drawn)] else drawn
+        out[np.uint64(first + i)], taken[np.uint64(drawn)] = drawn, True
+    for i in range(n):
+        taken[np.uint64(out[np.uint64(first + i)])] = False
+
+
+@kernel
+def _load(edges: Array, first: int, end: int, incoming: Array) -> None:
+    """Replaces the edges' positions, in their TRIPLE row, with what `incoming` has there."""
+    address = np.int64(incoming.ctypes.data)
+    for edge in range(first, end):
+        prefetch_triple(address, edges[TRIPLE, np.uint64(min(edge + 2 * _LOOK_AHEAD, end - 1))])
+        position = np.uint64(edges[TRIPLE, np.uint64(edge)])
+        for column in (SOURCE, TYPE, TRIPLE):
+            edges[np.uint64(column), np.uint64(edge)] = incoming[position, np.uint64(column)]
+
+
+@kernel
+def _place(entities: Array, nodes: Array, places: Array, n_entity: int, n_nodes: int) -> int:
+    """Replaces `entities` with their places in `nodes`, adding those that are new. It returns the number of nodes."""
+    address, last = np.int64(places.ctypes.data), len(entities) - 1
+    for i in range(len(entities)):
+        prefetch(address + 4 * np.int64(_first_slot(entities[np.uint64(min(i + _LOOK_AHEAD, last))], places, n_entity)))
+        slot = _slot(entities[i], nodes, places, n_entity)
+        # Whether an entity is new cannot be predicted, so this has no branch.
+        is_new = places[slot] == 0
+        nodes[np.uint64(n_nodes)] = entities[i]
+        n_nodes += is_new
+        places[slot] += is_new * n_nodes
+        entities[i] = places[slot] - 1
+    return n_nodes
+
+
+@inline
+def _first_slot(entity: int, places: Array, n_entity: int) -> np.uint64:
+    if len(places) >= n_entity:
+        return np.uint64(entity)
+    return np.uint64(np.uint32(np.uint32(entity) * np.uint32(0x9E3779B1))) * np.uint64(len(places)) >> np.uint64(32)
+
+
+@inline
+def _slot(entity: int, nodes: Array, places: Array, n_entity: int) -> np.uint64:
+    """Where the entity is in the hash table, or where it would go."""
+    slot = _first_slot(entity, places, n_entity)
+    while len(places) < n_entity and places[slot] and nodes[np.uint64(places[slot] - 1)] != entity:
+        slot = (slot + np.uint64(1)) & np.uint64(len(places) - 1)
+    return slot
+
+
+@kernel
+def _count_below(ascending: Array, value: Any) -> int:
+    place, size = 0, len(ascending)
+    while size:
+        half = size >> 1
+        place, size = (place + half + 1, size - half - 1) if ascending[place + half] < value else (place, half)
+    return place

@@ -1,0 +1,108 @@
+"""What the loaders of plain batches have in common: ranks that take turns, and a whole graph for their pool."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from raykg import checks
+from raykg.batches.plain.graph import SharedGraph
+from raykg.batches.plain.layout import PlainLayout
+from raykg.batches.plan import Plan
+from raykg.collation.sample_list import Batch
+from raykg.loading.loader import Loader, Sampler
+from raykg.loading.pool import ActorOptions, PartitionPool
+from raykg.loading.ranks import distributed_rank
+from raykg.store.opening import open_graph
+from raykg.store.store import Store
+
+_OPTIONS = ("num_actors", "actor_options", "pool", "buffer_size", "buffer_bytes", "timeout", "device", "fields")
+
+
+def shared_graph(graph: Any, options: dict[str, Any]) -> SharedGraph:
+    """Opens the graph of a loader that has these `loader_options`."""
+    for name in options.keys() - set(_OPTIONS):
+        hint = "; num_actors is what makes batches in parallel" * (name == "num_workers")
+        raise TypeError(f"there is no argument {name!r}, and the loader options are {', '.join(_OPTIONS)}{hint}")
+    graph, pool = open_graph(graph), options.get("pool")
+    has_actors = bool(pool.actors) if isinstance(pool, PartitionPool) else options.get("num_actors") != 0
+    return SharedGraph(graph, uses_tasks=has_actors and isinstance(graph, Store))
+
+
+def plain_layout(n_rows: int, batch_size: int, drop_last: bool, seed: int, dtype: torch.dtype) -> PlainLayout:
+    if dtype not in (torch.int64, torch.int32):
+        raise ValueError(f"dtype must be torch.int64 or torch.int32, not {dtype!r}")
+    return PlainLayout(
+        n_rows,
+        checks.integer("batch_size", batch_size, 1, 2**62),
+        checks.flag("drop_last", drop_last),
+        checks.integer("seed", seed),
+        "int64" if dtype == torch.int64 else "int32",
+    )
+
+
+class PlainLoader(Loader):
+    """A loader whose rank, unless it is given, comes from torch.distributed when it is first needed."""
+
+    _batch_class = Batch
+
+    def __init__(
+        self, shared: SharedGraph, sampler: Sampler, rank: int | None, world_size: int | None, **options: Any
+    ) -> None:
+        self._graph, self._has_looked_for_rank, self._is_rank_detected = shared.graph, False, False
+        try:
+            super().__init__(sampler, **_given_rank(rank, world_size), **options)
+        finally:
+            del self._graph
+        if shared.uses_tasks:
+            self.state_dict()  # its fingerprint is worked out in tasks, so it cannot wait until Ray may be gone
+
+    def _start_pool(
+        self, plan: Plan, writers: range, num_actors: int | None, options: ActorOptions | None
+    ) -> PartitionPool:
+        return PartitionPool(self._graph, num_actors, options)
+
+    def __len__(self) -> int:
+        """The number of batches that each rank gets in an epoch."""
+        self._look_for_rank()
+        return super().__len__()
+
+    def _begin_epoch(self) -> None:
+        if not len(self):
+            warnings.warn(
+                "with drop_last, there are too few rows to give each rank one full batch, so this epoch is empty; "
+                "lower batch_size",
+                stacklevel=3,
+            )
+        super()._begin_epoch()
+
+    def _look_for_rank(self) -> None:
+        if self._knows_its_rank or self._has_looked_for_rank:
+            return
+        self._has_looked_for_rank, rank = True, distributed_rank()
+        if rank.world_size > 1:
+            self._knows_its_rank = self._is_rank_detected = True
+            self._stream.switch(replace(self._stream.feed, rank=rank), self._stream.deployment)
+
+    def _check_can_split(self) -> None:
+        if not self._is_rank_detected:
+            super()._check_can_split()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The copy may wake up in a process that has joined a group.
+        return {**super().__getstate__(), "_has_looked_for_rank": False}
+
+
+def _given_rank(rank: int | None, world_size: int | None) -> dict[str, Any]:
+    if rank is None and world_size is None:
+        return {}
+    found = distributed_rank()
+    if rank is None and world_size != 1 and found.world_size == 1:
+        raise ValueError(
+            f"world_size is {world_size!r}, but torch.distributed is not running to give a rank; pass rank"
+        )
+    rank = rank if rank is not None else 0 if world_size == 1 else found.number
+    return {"rank": rank, "world_size": found.world_size if world_size is None else world_size}

@@ -1,0 +1,99 @@
+"""The loader for k-vs-all training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from raykg import checks
+from raykg.batches.plain.graph import compute
+from raykg.batches.plain.queries import Queries, QueryTable, query_table
+from raykg.batches.plain.recipe import DataDigests
+from raykg.batches.plain.served import ServedRows
+from raykg.batches.plan import Plan
+from raykg.collation.sample_list import SampleList, with_side
+from raykg.graph.whole import SIDES, checked_columns
+from raykg.loading.plain_loader import PlainLoader, plain_layout, shared_graph
+
+
+class QueryLoader(PlainLoader):
+    """Serves each distinct query of a split once an epoch, with all its known answers. It is a `Loader`.
+
+    A batch of B queries has `entity`, `relation` and the `match` columns, each [B], and `answer_index`, [2, pair]: a
+    row of the batch, and one of its answers. So `labels[tuple(batch.answer_index)] = 1` marks them all, and a query
+    with many answers pads nothing. `batch.side` is `side`.
+
+    Args:
+        graph: A `KGDataset`, a `Store`, or the path of a store or of files of triples.
+        split: The split whose queries are served. Unshuffled, they come in the order in which it first has them.
+        batch_size: Queries in a batch, for one rank.
+        side: What the answers are: "tail" for each (head, relation), or "head" for each (relation, tail).
+        known: The splits that give the answers: a name, a list of names, or "all". By default, `split`.
+        match: Extra columns, such as ["time"], that are part of a query.
+        inverse: Also serve the queries of (t, r + n_relation_type, h), so that one `side` covers both ends.
+        seed: As for `TripleLoader`.
+        shuffle: As for `TripleLoader`.
+        drop_last: As for `TripleLoader`.
+        dtype: As for `TripleLoader`.
+        rank: As for `TripleLoader`.
+        world_size: As for `TripleLoader`.
+        **loader_options: As for `TripleLoader`.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        split: str = "train",
+        *,
+        batch_size: int,
+        side: str = "tail",
+        known: str | Sequence[str] | None = None,
+        match: Sequence[str] = (),
+        inverse: bool = False,
+        seed: int = 0,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        dtype: torch.dtype = torch.int64,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **loader_options: Any,
+    ) -> None:
+        shared = shared_graph(graph, loader_options)
+        served, self._side = ServedRows(shared, split, inverse), checks.choice("side", side, SIDES)
+        layout = plain_layout(served.n_rows, batch_size, drop_last, seed, dtype)
+        splits = [served.split] if known is None else shared.splits(known, "known")
+        match = list(dict.fromkeys(checked_columns(shared.graph, match, "match")))
+        for name in {"entity", "answer_index"}.intersection(match):
+            raise ValueError(f"these batches would have two fields named {name!r}; rename the column")
+
+        table = query_table(served, side, splits, match)
+        n_queries, most_pairs = compute(QueryTable.measure, table, layout.batch_size)
+        columns = {name: (served.dtypes[name], served.split.columns[name]) for name in match}
+        stage = Queries(table, most_pairs, side, served.split.triples, served.n_relation, columns)
+        settings = {"loader": "queries", **served.settings(layout), "side": side, "match": match}
+        digests = DataDigests({"triples": ([served.split], match), "known": (splits, match)})
+        plan = Plan(
+            replace(layout, n_rows=n_queries),
+            [stage],
+            None,
+            served.n_entity,
+            lambda: {**settings, **digests.values},
+            lambda: "That is for the queries with the most answers. Lower batch_size",
+        )
+        super().__init__(shared, _Planned(plan), rank, world_size, shuffle=shuffle, **loader_options)
+
+    def __iter__(self) -> Iterator[SampleList]:
+        """Runs the next epoch, from its first batch unless a position was just set."""
+        for batch in super().__iter__():
+            yield with_side(batch, self._side)
+
+
+@dataclass(frozen=True)
+class _Planned:
+    plan: Plan
+
+    def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
+        return replace(self.plan, wanted=fields)
