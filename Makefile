@@ -14,7 +14,7 @@ install = if $(call is_python,$(VENV)/bin/python,3.11); then pins='--constraint 
 	$(pip) install --quiet $$pins --editable '$(1)'
 KERNELS = raykg/kernels/__pycache__/kernels.stamp
 
-.PHONY: run test test-benchmarks lint benchmark test-ipu-stack install install-ipu-stack
+.PHONY: run test test-benchmarks lint docs benchmark test-ipu-stack install install-ipu-stack
 
 run: $(VENV)/raykg.stamp $(KERNELS)
 	$(VENV)/bin/raykg run $(if $(DATA),"$(DATA)") $(ARGS)
@@ -29,6 +29,9 @@ lint: $(VENV)/extra-dev.stamp
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+docs: $(VENV)/extra-docs.stamp
+	$(VENV)/bin/python -m mkdocs build --strict $(ARGS)
 
 benchmark: $(VENV)/extra-dev.stamp $(KERNELS)
 	$(VENV)/bin/python -m benchmarks $(ARGS)
