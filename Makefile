@@ -1,6 +1,7 @@
 # docs/development.md describes the targets and these variables.
 DATA =
 ARGS =
+JOBS = 2
 VENV = .venv
 IPU_VENV = .venv-ipu
 PYTHON38 ?= python3.8
@@ -13,14 +14,22 @@ install = if $(call is_python,$(VENV)/bin/python,3.11); then pins='--constraint 
 	else pins=; echo "This is not Python 3.11, so versions come from the ranges in pyproject.toml."; fi; \
 	$(pip) install --quiet $$pins --editable '$(1)'
 KERNELS = raykg/kernels/__pycache__/kernels.stamp
+# Each job has a Ray of its own. A file's tests stay together, since they share actors.
+pytest = -m pytest --numprocesses=$(JOBS) --dist=loadfile --ignore=tests/benchmarks
 
-.PHONY: run test test-benchmarks lint docs benchmark test-ipu-stack install install-ipu-stack
+.PHONY: run test test-quick test-slow test-benchmarks lint docs benchmark test-ipu-stack install install-ipu-stack
 
 run: $(VENV)/raykg.stamp $(KERNELS)
 	$(VENV)/bin/raykg run $(if $(DATA),"$(DATA)") $(ARGS)
 
 test: $(VENV)/extra-dev.stamp $(KERNELS)
-	$(VENV)/bin/python -m pytest --ignore=tests/benchmarks $(ARGS)
+	$(VENV)/bin/python $(pytest) -m 'not slow' $(ARGS)
+
+test-quick: $(VENV)/extra-dev.stamp $(KERNELS)
+	$(VENV)/bin/python $(pytest) -m 'not ray and not slow' $(ARGS)
+
+test-slow: $(VENV)/extra-dev.stamp $(KERNELS)
+	$(VENV)/bin/python $(pytest) -m slow $(ARGS)
 
 test-benchmarks: $(VENV)/extra-dev.stamp $(KERNELS)
 	$(VENV)/bin/python -m pytest tests/benchmarks $(ARGS)
@@ -28,6 +37,7 @@ test-benchmarks: $(VENV)/extra-dev.stamp $(KERNELS)
 lint: $(VENV)/extra-dev.stamp
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/lint-imports --no-cache
 	$(VENV)/bin/mypy
 
 docs: $(VENV)/extra-docs.stamp
@@ -37,7 +47,7 @@ benchmark: $(VENV)/extra-dev.stamp $(KERNELS)
 	$(VENV)/bin/python -m benchmarks $(ARGS)
 
 test-ipu-stack: $(IPU_VENV)/raykg.stamp $(KERNELS)
-	$(IPU_VENV)/bin/python -m pytest --ignore=tests/examples --ignore=tests/benchmarks $(ARGS)
+	$(IPU_VENV)/bin/python $(pytest) --ignore=tests/examples $(ARGS)
 
 install: $(VENV)/extra-dev.stamp
 

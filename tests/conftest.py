@@ -45,6 +45,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker("ray")
 
 
+@pytest.fixture(autouse=True)
+def starts_ray_only_if_marked(request):
+    from raykg_actors.forks import ray_is_usable
+
+    was_running = ray_is_usable()
+    yield
+    assert was_running or not ray_is_usable() or request.node.get_closest_marker("ray"), "mark this test `ray`"
+
+
 @pytest.fixture(scope="session")
 def cluster():
     """A local Ray with two CPUs, shared by all the tests that need one."""

@@ -88,6 +88,7 @@ class PartitionActor:
         return patches
 
     def disconnect(self, name: str) -> None:
+        """Forgets the session `name`, and lets go of its ring and its workers."""
         self._sessions.pop(name, None)
 
     def _sweep(self) -> None:

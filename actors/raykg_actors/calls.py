@@ -17,18 +17,27 @@ from raykg_actors.member import Member
 
 
 class Call:
-    """`who` is the actor as an error should name it. With a `future`, the result comes from that and not from Ray."""
+    """One call to the actor `member`, whose answer is Ray's reference `reply`.
+
+    `who` is the actor as an error should name it. With a `future`, the result comes from that and not from Ray.
+    """
 
     def __init__(self, member: Member, who: str, reply: Any, future: Future[Any] | None = None) -> None:
         self.member, self.who, self._reply, self._future = member, who, reply, future
 
     def is_done(self) -> bool:
+        """Whether `result` would return without waiting."""
         if self._future is None:
             return bool(ray.wait([self._reply], timeout=0, fetch_local=False)[0])
         return self._future.done()
 
     def result(self, deadline: Deadline) -> Any:
-        """An exception in the actor is raised as Ray gives it, with its traceback."""
+        """Waits for the answer. An exception in the actor is raised as Ray gives it, with its traceback.
+
+        Raises:
+            TimeoutError: If the deadline passes.
+            ChannelLostError: If the actor died, or could not be reached.
+        """
         if self._future is None:
             self.member.check_callable()
             # Not ray.get, which nothing can wake, and which changes or swallows what a signal handler raises.
@@ -63,6 +72,7 @@ class Receiver:
         return handled
 
     def close(self) -> None:
+        """Ends the thread, once it has dealt with the replies that have arrived."""
         self._arrivals.put(None)
         self._thread.join()
 

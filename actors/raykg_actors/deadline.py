@@ -18,6 +18,7 @@ class Deadline:
 
     @property
     def seconds_left(self) -> float:
+        """It is negative once the time is up."""
         return self._end - time.monotonic()
 
     def wait_for(self, future: concurrent.futures.Future[Any], check: Callable[[], None]) -> bool:

@@ -13,7 +13,10 @@ from raykg_actors.slots import Output
 
 
 class Host:
-    """`fetch` gives the worker or partition that an entry of an assignment stands for."""
+    """Keeps the partitions and the open workers of some shards.
+
+    `fetch` gives the worker or partition that an entry of an assignment stands for.
+    """
 
     def __init__(self, fetch: Callable[[Any], Any] = lambda entry: entry) -> None:
         self._fetch = fetch

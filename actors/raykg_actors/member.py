@@ -32,12 +32,14 @@ class Member:
         return self._process == os.getpid() and ray.is_initialized() and self._connection() == self._made_in
 
     def check_callable(self) -> None:
+        """Raises a ValueError if the pool is closed, or a RuntimeError if Ray has been shut down."""
         if self.is_stopped:
             raise ValueError("the pool is closed")
         if not self.is_callable():
             raise RuntimeError("Ray was shut down, and this loader's actors with it; make a new Loader")
 
     def stop(self) -> None:
+        """Kills the actor for good, if this process can still reach it."""
         if self.is_callable():
             ray.kill(self.handle)
 

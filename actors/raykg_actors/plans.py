@@ -33,6 +33,8 @@ class Rank(NamedTuple):
 
 
 class Worker(Protocol):
+    """Writes one shard's part of every batch. It is pickled before it is opened."""
+
     def open(self, partition: Any) -> Worker:
         """A copy that is ready to fill, with any indexes built. `partition` is the shard's data, or None."""
 

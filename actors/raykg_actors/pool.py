@@ -32,6 +32,7 @@ _PLACING_OPTIONS = ("scheduling_strategy", "placement_group", "label_selector", 
 
 
 def check_options(options: Mapping[str, Any]) -> None:
+    """Raises a ValueError if Ray would refuse these actor options, or if the loader needs one of them for itself."""
     for name, reason in _RESERVED_OPTIONS.items():
         if name in options:
             raise ValueError(f"actor_options cannot set {name!r}: {reason}")
@@ -46,6 +47,7 @@ def cluster_cpus() -> int:
 
 
 def this_node() -> str:
+    """Ray's id of the node that this process runs on."""
     return str(ray.get_runtime_context().get_node_id())
 
 

@@ -23,6 +23,8 @@ _MFD_CLOEXEC = 1
 
 
 class RingAddress(NamedTuple):
+    """What another process on this machine needs to open a ring, and to know that it is the right one."""
+
     path: str
     token: str
     slot_bytes: int
@@ -68,6 +70,7 @@ class Ring(_Slots):
             self.address = RingAddress(f"/proc/{os.getpid()}/fd/{self._file}", token, slot_bytes)
 
     def all_slots(self) -> NDArray[np.uint8]:
+        """The bytes of all the slots, as one array."""
         return np.frombuffer(self._memory, np.uint8, offset=_HEADER)
 
     def close(self, held: Collection[int]) -> None:
@@ -103,11 +106,13 @@ class AttachedRing(_Slots):
         return ring if ring.has_token() else None
 
     def has_token(self) -> bool:
+        """Whether the consumer still has the ring open. It wipes the token when it closes it."""
         token = self.address.token.encode()
         return self._memory[: len(token)] == token
 
 
 def in_whole_pages(n_bytes: int) -> int:
+    """Rounds a size up to whole pages of memory."""
     return -(-n_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
 
 

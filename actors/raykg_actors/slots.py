@@ -30,6 +30,7 @@ class Stripes(NamedTuple):
     ends: NDArray[np.int64]
 
     def views(self, array: NDArray[Any]) -> list[NDArray[Any]]:
+        """The stripes of a field, each as a view."""
         cells = array.reshape(-1)
         return [cells[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist())]
 
@@ -43,11 +44,13 @@ class Patch(NamedTuple):
 
     @classmethod
     def cut(cls, arrays: Mapping[str, NDArray[Any]], field: str, region: Any) -> Patch:
+        """Copies a region out of the arrays that a worker wrote."""
         if isinstance(region, Stripes):
             return cls(field, region, np.concatenate(region.views(arrays[field])))
         return cls(field, region, arrays[field][region].copy())
 
     def paste(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Copies the values into the same region of the consumer's arrays."""
         if not isinstance(self.region, Stripes):
             arrays[self.field][self.region] = self.values
             return

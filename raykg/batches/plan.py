@@ -19,10 +19,12 @@ class ShardSource(Protocol):
     """Data that actors hold one shard at a time."""
 
     @property
-    def n_shard(self) -> int: ...
+    def n_shard(self) -> int:
+        """The number of partitions to hold."""
 
     @property
-    def n_entity(self) -> int | None: ...
+    def n_entity(self) -> int | None:
+        """The graph's number of entities, or None if the data is no graph."""
 
     def partition(self, shard: int) -> Any:
         """What that shard's actor holds. It has `nbytes`."""
@@ -35,13 +37,16 @@ class ConsumerCode(Protocol):
     """A user's own sampling code, which runs in the consumer and gives `Run.user_results`."""
 
     @property
-    def step_bytes(self) -> int: ...
+    def step_bytes(self) -> int:
+        """The size of what the code returns for one step."""
 
     def __call__(self, run: Run) -> Mapping[str, Array]: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """How to make a sampler's batches: the `stages` run in order, and write where the `layout` says."""
+
     layout: Layout
     stages: Sequence[Stage[Any, Any]]
     source: ShardSource | None
@@ -91,6 +96,7 @@ class Plan:
 
     @property
     def needs_every_shard(self) -> bool:
+        """Whether a rank needs the workers of other ranks' shards too."""
         return any(stage.needs_every_shard(self.layout) for stage in self._running)
 
     @property
@@ -141,10 +147,12 @@ class ShardWorker:
     partition: Any = None
 
     def open(self, partition: Any) -> ShardWorker:
+        """Returns a copy with every stage opened on the shard's partition."""
         stages = [each._replace(stage=each.stage.open(self.layout, partition)) for each in self.stages]
         return dataclasses.replace(self, stages=stages, partition=partition)
 
     def fill(self, out: Output, run: Run, rank: Rank) -> None:
+        """Writes this shard's part of a run for `rank`, with those stages whose fields `out` has."""
         is_own = self.shard in self.layout.shards(rank)
         stages = [
             stage

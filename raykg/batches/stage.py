@@ -49,6 +49,8 @@ class Stage(Generic[LayoutType, WorkType]):
 
     A stage is made in the user's process, cut down by `for_shard`, pickled, and then opened in the process that runs
     it. Each large NumPy array in it is stored once, however many shards and stages have it, and arrives read-only.
+    Actors keep what they were sent, so do not change a stage or its arrays while a loader uses it: make a new loader.
+
     Only `fields` and `fill` must be written.
     """
 

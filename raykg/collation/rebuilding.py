@@ -78,4 +78,4 @@ def register_pytree(cls: type[Fields], keep_notes: bool = False) -> None:
             cls, flatten, unflatten, serialized_type_name=name, flatten_with_keys_fn=flatten_with_keys
         )
     else:
-        _pytree._register_pytree_node(cls, flatten, unflatten)
+        _pytree._register_pytree_node(cls, flatten, unflatten)  # noqa: SLF001 (torch 2.0 has no public way)

@@ -72,23 +72,25 @@ class EvaluationResult:
         relations, row_of_triple = np.unique(self._relations, return_inverse=True)
         row_of_query = np.tile(row_of_triple, len(self._ranks))
         counts = np.bincount(row_of_query)
-        means = {name: np.bincount(row_of_query, values) / counts for name, values in self._per_query().items()}
+        means = {
+            name: np.bincount(row_of_query, values) / counts for name, values in self._per_query(self.ranks).items()
+        }
         names = relations if self._relation_dict is None else self._relation_dict.to_arrow().take(relations)
         return pa.table({"relation": names, "n_queries": counts, **means})
 
     def to_dict(self) -> dict[str, float]:
         """Plain numbers for a logger, named as the columns of `by_relation`, and for each side as in "tail/mrr"."""
-        by_side = {f"{side}/{name}": value for side in self for name, value in self[side]._metrics().items()}
-        return {**self._metrics(), **by_side}
+        by_side = {f"{side}/{name}": value for side in self for name, value in self._metrics(self[side].ranks).items()}
+        return {**self._metrics(self.ranks), **by_side}
 
-    def _per_query(self) -> dict[str, Array]:
+    @staticmethod
+    def _per_query(ranks: Array) -> dict[str, Array]:
         """The values whose means are the metrics."""
-        ranks = self.ranks
         return {"mrr": 1 / ranks, "mean_rank": ranks, **{f"hits_at_{k}": ranks <= k for k in _USUAL_HITS}}
 
-    def _metrics(self) -> dict[str, float]:
-        means = {name: float(np.mean(values)) for name, values in self._per_query().items()}
-        return {"n_queries": self.n_queries, **means}
+    def _metrics(self, ranks: Array) -> dict[str, float]:
+        means = {name: float(np.mean(values)) for name, values in self._per_query(ranks).items()}
+        return {"n_queries": len(ranks), **means}
 
     def _cells(self) -> list[list[str]]:
         parts = {**{side: self[side] for side in self}, **({"both": self} if len(self._ranks) > 1 else {})}

@@ -61,4 +61,5 @@ class KnownTriples:
         return (sharding.entity_to_shard, sharding.entity_to_idx) if has_global_ids else ()
 
     def digest(self) -> str:
+        """A hash of the known triples, for the fingerprint."""
         return digest(np.array([part.digest for part in self._sets], "S"))

@@ -55,18 +55,22 @@ class Partition(ABC):
 
     @cached_property
     def row(self) -> NDArray[np.int32]:
+        """The triples that this shard scores."""
         return frozen(self._read(LOCAL_COLUMNS[self.mode][0]))
 
     @cached_property
     def column(self) -> NDArray[np.int32]:
+        """The triples whose tail is on this shard. For `ht_shardpair` only."""
         return frozen(self._read(TAIL))
 
     @property
     def has_blocks(self) -> bool:
+        """Whether the triples are also ordered by their tail's shard, and both entities have local ids."""
         return self.mode == "ht_shardpair"
 
     @property
     def nbytes(self) -> int:
+        """The size of the row and the column together."""
         in_column = self.counts[:, self.shard].sum() if self.has_blocks else 0
         return int(self.counts[self.shard].sum() + in_column) * TRIPLE_BYTES
 

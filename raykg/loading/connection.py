@@ -48,6 +48,7 @@ class Connection:
         self._owner: int | None = os.getpid()
 
     def lock_ring(self, locked: Callable[[Array], ContextManager[Any]]) -> None:
+        """Enters `locked` with the ring's memory, until the connection is closed."""
         self._locks.enter_context(locked(self._ring.all_slots()))
 
     def take(self, position: Position, deadline: Deadline) -> tuple[dict[str, Array], Run, bool]:
@@ -113,6 +114,7 @@ class Connection:
         return runs
 
     def stats(self) -> dict[str, Any]:
+        """The entries of `Loader.stats()` that describe the ring."""
         return {
             "ring_slots": self._ring.n_slots,
             "ring_bytes": self._ring.n_slots * self._ring.slot_bytes,

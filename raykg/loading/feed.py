@@ -55,6 +55,7 @@ class Feed:
 
     @property
     def shards(self) -> range:
+        """The shards whose batches this consumer gets."""
         return self.layout.shards(self.rank)
 
     @property
@@ -63,6 +64,7 @@ class Feed:
         return range(self.layout.n_shard) if self.needs_every_shard else self.shards
 
     def steps(self, first: int = 0) -> range:
+        """This consumer's positions in an epoch, from `first` on."""
         return self.layout.steps(first, self.rank)
 
     def after(self, position: Position, n_steps: int) -> Position:
@@ -90,4 +92,5 @@ class Feed:
 
     @property
     def step_bytes(self) -> int:
+        """The room that one step takes in the ring."""
         return SlotLayout(self.layout.arrays(self.made, self.rank), 1).nbytes

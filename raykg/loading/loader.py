@@ -31,6 +31,8 @@ LAYOUTS = ("bess", "global", "ipu")
 
 
 class Sampler(Protocol):
+    """What a loader needs from a sampler."""
+
     def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
         """How to make these `fields`, or all of them, in one of the LAYOUTS."""
 
@@ -177,7 +179,11 @@ class Loader:
         return self._next_start.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next iteration run `epoch`. Setting the epoch that was just restored keeps its step."""
+        """Makes the next iteration run `epoch`, from step 0. Setting the epoch that was just restored keeps its step.
+
+        Raises:
+            ValueError: If `epoch` is negative.
+        """
         if checks.integer("epoch", epoch) != self.epoch:
             self._next_start = Position(int(epoch), 0)
         self._position = self._next_start
@@ -204,10 +210,18 @@ class Loader:
         return {**self._plan.fingerprint(), "shuffle": self._stream.feed.shuffle}
 
     def for_rank(self: L, rank: int, world_size: int, device: torch.device | str | int | None = None) -> L:
-        """Returns a loader on the same actors for one of `world_size` ranks, with its tensors on `device`.
+        """Returns a loader on the same actors for one of several trainers.
 
         It starts at this loader's position, and then goes at its own pace. For a sampler's batches, a rank gets its
         own run of shards from every step. For plain batches, the ranks take turns.
+
+        Args:
+            rank: Which trainer it is for, from 0.
+            world_size: The number of trainers. For a sampler's batches, it must divide the number of shards.
+            device: Where to put its tensors. By default, where this loader puts them.
+
+        Raises:
+            ValueError: If the ranks cannot share the shards, or this loader is closed or serves one rank already.
         """
         self._check_open()
         self._check_can_split()
@@ -231,7 +245,12 @@ class Loader:
             raise ValueError("this loader serves one rank already; call for_rank on a loader of whole batches")
 
     def stats(self) -> dict[str, Any]:
-        """Returns what this loader has handed out, how long it waited, and the state of its ring."""
+        """Returns what this loader has handed out, how long it waited, and the state of its ring.
+
+        The keys are `steps`, `bytes`, `wait_seconds`, `calls` (to actors), `restarts` (after failures), `ring_slots`,
+        `ring_bytes`, `ring_filled` and `transports` (by actor). Batches of triples add the number of real `triples`.
+        Padded ones add `samples`, `truncated_samples`, `cells`, `padding_cells` and `padding_share`.
+        """
         return self._stream.stats()
 
     def close(self) -> None:

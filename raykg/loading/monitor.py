@@ -28,6 +28,7 @@ class Monitor:
         self._metrics: Metrics | None = None
 
     def is_due(self, now: float) -> bool:
+        """Whether the window has ended."""
         return now - self._start >= WINDOW_SECONDS
 
     def begin(self, now: float, stats: Mapping[str, Any]) -> None:
@@ -57,6 +58,7 @@ class Monitor:
         return "Raise num_actors if CPUs are free, or ask for less: fewer fields, or shared negatives"
 
     def publish(self, stats: Mapping[str, Any]) -> None:
+        """Updates the metrics, if this process is connected to Ray."""
         if not ray_is_usable():
             return
         if self._metrics is None:

@@ -17,6 +17,7 @@ ONLY_RANK, WHOLE_WORLD = _Default(0), _Default(1)
 
 
 def checked_rank(rank: int, world_size: int, layout: Layout) -> Rank:
+    """Raises a ValueError if there is no such rank, or so many ranks cannot share the layout's shards."""
     world_size = checks.integer("world_size", world_size, 1)
     checked = Rank(checks.integer("rank", rank, maximum=world_size - 1), world_size)
     layout.shards(checked)

@@ -12,16 +12,20 @@ FORMAT_VERSION = 1
 
 
 class Position(NamedTuple):
+    """A step of an epoch."""
+
     epoch: int
     step: int
 
 
 def dump(position: Position, fingerprint: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the state that `Loader.state_dict` gives."""
     versions = {"format_version": FORMAT_VERSION, "stream_version": STREAM_VERSION}
     return {**versions, **position._asdict(), "fingerprint": dict(fingerprint)}
 
 
 def load(state: Mapping[str, Any], fingerprint: Mapping[str, Any], epoch_length: int) -> Position:
+    """Returns a state's position. It raises a ValueError if the state has another version or fingerprint."""
     if not isinstance(state, Mapping):
         raise TypeError(f"state must be the dict that state_dict() returned, not {type(state).__name__}")
     for name, version in (("format_version", FORMAT_VERSION), ("stream_version", STREAM_VERSION)):

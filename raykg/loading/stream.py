@@ -43,6 +43,7 @@ class StepStream:
         self._monitor = Monitor(feed)
 
     def take(self, epoch: int, step: int) -> dict[str, torch.Tensor]:
+        """Returns a step's fields. It waits for them, and connects again after a failure, until the feed's timeout."""
         try:
             steps, n_taken = self._steps, self._n_taken
             if n_taken >= len(steps) or steps[n_taken] != step or epoch != self._epoch:
@@ -115,6 +116,7 @@ class StepStream:
         self._totals["steps"] += times
 
     def stats(self) -> dict[str, Any]:
+        """Returns what `Loader.stats` gives."""
         layout, n_taken, connection = self.feed.layout, self._n_taken, self._connection
         counted = dict(zip(layout.counters, (self._counted + self._tally[:n_taken].sum(axis=0)).tolist()))
         idle = {"ring_slots": 0, "ring_bytes": 0, "ring_filled": 0, "transports": {}}

@@ -62,6 +62,10 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         positive_per_partition: Triples that each partition gives to one batch, before any duplication.
         partition_sample_size: The same for a step.
         rng: For `sample_triples`. It is keyed anew from (seed, epoch, step) before each call.
+
+    Raises:
+        ValueError: If there are no triples, `shard_bs` leaves none for each partition, or the negative sampler was
+            made for another sharding or another set.
     """
 
     _fixed = (
@@ -180,7 +184,10 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         return self._single_steps.batch(idx, user_results)
 
     def get_dataloader_sampler(self, shuffle: bool) -> StepOrder:
-        """A torch Sampler of index lists, for `DataLoader(self, batch_size=None, sampler=...)`."""
+        """Returns a torch Sampler of one index list a step, for `DataLoader(self, batch_size=None, sampler=...)`.
+
+        With `shuffle`, each epoch has a new order. Each iteration runs the next epoch, unless `set_epoch` names one.
+        """
         from raykg.samplers.single_steps import StepOrder
 
         return StepOrder(self._epoch, shuffle)
@@ -193,9 +200,17 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         persistent_workers: bool = False,
         buffer_size: int = 16,
     ) -> Loader:
-        """A `Loader` with `num_workers` actors, which are released after each epoch unless `persistent_workers`.
+        """Returns a `Loader` of this sampler's steps.
 
-        `options` are PopTorch's. They are checked against this sampler, and choose a distributed process's shards.
+        Args:
+            options: PopTorch's. They are checked against this sampler, and choose a distributed process's shards.
+            shuffle: Whether each epoch takes the triples in a new order.
+            num_workers: The number of actors. With 0, the work is done in this process.
+            persistent_workers: Keep the actors between epochs. Otherwise each epoch starts its own.
+            buffer_size: Slots in the loader's ring.
+
+        Raises:
+            TypeError: If a subclass overrides `__getitem__` or `get_dataloader_sampler`, which actors do not call.
         """
         from raykg.loading.loader import EpochLoader, Loader
 
@@ -224,7 +239,11 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         return self._plan(layout == "global", fields)
 
     def batch_stages(self, layout: BessLayout) -> list[BessStage]:
-        """Returns the stages that fill a batch, in the order of their fields. Override it to add your own."""
+        """Returns the stages that fill a batch, in the order of their fields.
+
+        To add a field, override this and append a `BessStage`. It is called once for each loader, and
+        `layout.is_global` says which of the two layouts that loader serves.
+        """
         triples, user_code = self.partitioned_triple_set, self._user_code
         masks = [] if self._with_replacement else ["triple_mask"]
         stages: list[BessStage] = [
@@ -387,14 +406,23 @@ class RigidShardedBatchSampler(ShardedBatchSampler):
     """Visits every triple once an epoch. Short partitions are padded with repeats, for which `triple_mask` is false.
 
     Position p of a partition holds its triple `p % count`. Shuffling permutes each partition's positions on its own.
+    The arguments are those of `ShardedBatchSampler`.
     """
 
     def sample_triples(self, idx: Sequence[int]) -> dict[str, NDArray[Any]]:
+        """Returns the triples at the positions `idx` of every partition.
+
+        `sample_idx` has their rows and `triple_mask` is false for the repeats. Both are
+        [batches_per_step, shard, (shard,) positive_per_partition].
+        """
         return self._pick(StepIndices.of(idx))
 
 
 class RandomShardedBatchSampler(ShardedBatchSampler):
-    """Draws uniformly, with replacement, inside each partition. An epoch is as many steps as the rigid sampler's."""
+    """Draws uniformly, with replacement, inside each partition. An epoch is as many steps as the rigid sampler's.
+
+    The arguments are those of `ShardedBatchSampler`. An empty partition is a ValueError.
+    """
 
     _with_replacement = True
 
@@ -403,4 +431,5 @@ class RandomShardedBatchSampler(ShardedBatchSampler):
         return self._steps_to_cover
 
     def sample_triples(self, idx: Sequence[int]) -> dict[str, NDArray[Any]]:
+        """Returns the step's draws as `sample_idx`, [batches_per_step, shard, (shard,) positive_per_partition]."""
         return self._pick(StepIndices.of(idx))

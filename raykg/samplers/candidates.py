@@ -26,8 +26,14 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
         negative_heads: [1 or triple, candidate] in global ids, such as the partitioned set's `neg_heads`. One row is
             shared by all triples. It may be None if the scheme replaces no heads.
         negative_tails: The same for tails.
+        sharding: That of the triples.
+        corruption_scheme: "h" replaces heads, "t" tails, and "ht" each in half of the triples.
+        seed: It changes no batch, since nothing is drawn.
         mask_on_gather: Give `negative_mask` the axes of `negative`, for masking before the exchange between devices.
         return_sort_idx: Add `negative_sort_idx`, the stable order that sorts each triple's candidates by shard.
+
+    Raises:
+        ValueError: If a side that is replaced has no candidates, an id is out of range, or the sides' shapes clash.
     """
 
     def __init__(

@@ -23,6 +23,9 @@ class FilteredNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
     Args:
         sampler: Any other negative sampler. What it masks stays masked.
         known: [triple, 3] in global ids, or a list of partitioned sets. By default, the set being sampled.
+
+    Raises:
+        ValueError: If `sampler` draws nothing, or is filtered already.
     """
 
     _fixed = ("sampler", "corruption_scheme", "local_sampling", "flat_negative_format", "seed")

@@ -24,6 +24,7 @@ class StepIndices(List[int]):
 
     @classmethod
     def of(cls, idx: Iterable[int]) -> StepIndices:
+        """Returns `idx` if it knows its step, and otherwise numbers it by its contents."""
         if isinstance(idx, StepIndices):
             return idx
         positions = np.asarray(idx).reshape(-1)
@@ -41,6 +42,7 @@ class Epoch(NamedTuple):
     seed: int
 
     def indices(self, epoch: int, step: int, shuffle: bool) -> StepIndices:
+        """The list that `sample_triples` is given for a step."""
         size = self.step_size
         if size is None:
             return StepIndices([step], epoch, step, shuffle)

@@ -72,9 +72,11 @@ class DrawRule(NamedTuple):
     """Of the arrays that the user gave, but for those in `details`."""
 
     def values(self, grid: Grid) -> TripleValues | None:
+        """The details of the sides that `grid` replaces, or None if the draws need none."""
         return TripleValues([self.details[side] for side in grid.sides], self.filler) if self.details else None
 
     def check_fits(self, n_triple: int, grid: Grid) -> None:
+        """Raises a ValueError if the details are for another set, or a batch would have too many negatives."""
         if self.draws is not None:
             per_shard = grid.n_shard * grid.negative_rows(self.draws.flat) * self.draws.n_negative
             checks.integer("the number of negatives that a shard supplies for one batch", per_shard, 1, 2**32)
@@ -86,6 +88,7 @@ class DrawRule(NamedTuple):
                 )
 
     def fingerprint(self, triples: ShardedTriples) -> dict[str, Any]:
+        """The rule's share of a saved position's fingerprint."""
         # Shard by shard, so that rows in a store need not come together in one process.
         rows = [triples.summarise(digest, values) for values in self.details.values()]
         data = digest(np.array(self.data_digest, "S"), np.array(rows, "S")) if rows else self.data_digest
@@ -132,7 +135,12 @@ class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
 
 
 class PlaceholderNegativeSampler(BuiltInNegativeSampler):
-    """Draws nothing, for scoring against all entities."""
+    """Draws nothing, for scoring against all entities. Batches then have no `negative`.
+
+    Args:
+        corruption_scheme: "h" replaces heads, "t" tails, and "ht" each in half of the triples.
+        seed: It changes no batch.
+    """
 
     flat_negative_format = True
 
@@ -161,7 +169,16 @@ class _DrawingSampler(BuiltInNegativeSampler):
 
 
 class RandomShardedNegativeSampler(_DrawingSampler):
-    """Draws `n_negative` entities uniformly from each shard, for each triple or, if flat, for each device."""
+    """Draws entities uniformly from each shard, with replacement.
+
+    Args:
+        n_negative: Draws from each shard for each row of negatives, so a triple gets `n_shard * n_negative`.
+        sharding: That of the triples.
+        seed: For the negatives. The batch sampler has its own.
+        corruption_scheme: "h" replaces heads, "t" tails, and "ht" each in half of the triples.
+        local_sampling: Draw all of a device's negatives from its own shard, so that none is exchanged.
+        flat_negative_format: Share one row of negatives, or one for each side, among a device's triples.
+    """
 
     def __init__(
         self,
@@ -180,7 +197,16 @@ class RandomShardedNegativeSampler(_DrawingSampler):
 class TypeBasedShardedNegativeSampler(_DrawingSampler):
     """Draws uniformly from each shard's entities of the replaced entity's type. A shard without that type is masked.
 
-    `triple_types` is the partitioned set's `types`: [triple, 2], for head and tail.
+    Args:
+        triple_types: Integers [triple, 2], the types of head and tail: the partitioned set's `types`.
+        n_negative: Draws from each shard for each row of negatives, so a triple gets `n_shard * n_negative`.
+        sharding: That of the triples.
+        corruption_scheme: "h" replaces heads, "t" tails, and "ht" each in half of the triples.
+        local_sampling: Draw all of a device's negatives from its own shard, so that none is exchanged.
+        seed: For the negatives. The batch sampler has its own.
+
+    Raises:
+        ValueError: If the sharding or the set has no entity types.
     """
 
     def __init__(
@@ -205,7 +231,20 @@ class TypeBasedShardedNegativeSampler(_DrawingSampler):
 
 
 class WeightedShardedNegativeSampler(_DrawingSampler):
-    """Draws from each shard in proportion to `entity_weights`, [entity]. A shard without any weight is masked."""
+    """Draws from each shard in proportion to weights. A shard without any weight is masked.
+
+    Args:
+        entity_weights: Numbers [entity], by global id, such as `degree_weights` gives. They are copied.
+        n_negative: Draws from each shard for each row of negatives, so a triple gets `n_shard * n_negative`.
+        sharding: That of the triples.
+        seed: For the negatives. The batch sampler has its own.
+        corruption_scheme: "h" replaces heads, "t" tails, and "ht" each in half of the triples.
+        local_sampling: Draw all of a device's negatives from its own shard, so that none is exchanged.
+        flat_negative_format: Share one row of negatives, or one for each side, among a device's triples.
+
+    Raises:
+        ValueError: If a weight is negative or not finite, or all are zero.
+    """
 
     def __init__(
         self,
@@ -232,7 +271,10 @@ class WeightedShardedNegativeSampler(_DrawingSampler):
 
 
 def degree_weights(triples: PartitionedTripleSet, power: float = 0.75) -> NDArray[np.float64]:
-    """[entity]: how often each is a head or a tail in `triples`, to the `power`. One that never is weighs 0."""
+    """Returns float64 [entity], by global id: how often each is a head or a tail in `triples`, to the `power`.
+
+    An entity that is in no triple weighs 0.
+    """
     checks.instance("triples", triples, PartitionedTripleSet)
     power = checks.number("power", power, -np.inf)
     columns = [column for column, name in ((HEAD, "head"), (TAIL, "tail")) if name != triples.dummy]

@@ -31,6 +31,9 @@ class PaddedBatchSampler(checks.FixedSettings):
         min_length: Pad to at least this width. If it equals `max_length`, shapes never change.
         max_length: Cut longer samples. `Loader.stats()` counts them.
         buckets: Widths to round up to, so that a compiler meets only a few shapes.
+
+    Raises:
+        ValueError: If the source is empty, the largest bucket is too small, or the source refuses to be cut.
     """
 
     _fixed = ("source", "shard_bs", "batches_per_step", "seed", "read_ahead", "min_length", "max_length", "buckets")

@@ -48,6 +48,7 @@ class SingleSteps:
         self._workers = [plan.worker(shard).open(plan.source.partition(shard)) for shard in shards]
 
     def batch(self, idx: StepIndices, user_results: Mapping[str, Array]) -> SampleList:
+        """Makes the step that `idx` names, given what the user's code returned for it."""
         plan, run = self._plan, Run(idx.epoch, idx.step, 1, idx.shuffle, user_results)
         arrays = {name: np.empty(*spec) for name, spec in plan.layout.arrays(plan.fields, Rank()).items()}
         fill(self._workers, arrays, run, Rank())

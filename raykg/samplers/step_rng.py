@@ -22,6 +22,7 @@ _RUNNING: ContextVar[_Step | None] = ContextVar("raykg step", default=None)
 
 
 def keyed_rng(purpose: str, *numbers: int) -> np.random.Generator:
+    """A new generator that depends on its arguments alone."""
     return np.random.default_rng(derive_key(purpose, *numbers) % 2**64)
 
 

@@ -67,10 +67,12 @@ class UserCode:
 
     @property
     def masks(self) -> list[str]:
+        """The names of the masks that `sample_triples` returns."""
         return [name for name in self._shapes if not name.startswith("_")]
 
     @property
     def draws(self) -> UserDraws | None:
+        """How actors read the user's negatives, or None if the negatives are built in."""
         if self._negatives is None:
             return None
         flat = self._negatives.flat_negative_format
@@ -81,6 +83,7 @@ class UserCode:
         return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 
     def step(self, idx: StepIndices) -> dict[str, Array]:
+        """Runs the user's code for one step. It raises a ValueError that says what is wrong with a bad result."""
         seeds = self._sampler.seed, 0 if self._negatives is None else self._negatives.seed
         with self._locks.setdefault(os.getpid(), threading.RLock()), making_step(*seeds, idx.epoch, idx.step):
             return self._step(idx)

@@ -9,8 +9,11 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from helpers import eventually
+
+pytestmark = pytest.mark.ray
 
 
 @contextlib.contextmanager
@@ -43,6 +46,7 @@ def test_it_serves_epochs_from_actors_and_says_nothing_else():
     assert "each of 2 epochs held every triple once" in out
 
 
+@pytest.mark.slow
 def test_its_ray_is_confined_and_ctrl_c_leaves_nothing():
     with command("--epochs=1000000000", "--actors=1") as child:
         assert any(line.startswith("Transport") for line in child.stdout)

@@ -9,6 +9,8 @@ import pytest
 from cluster.namespaces import isolated, why_not_isolated
 
 
+@pytest.mark.ray
+@pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_on_separate_nodes():
     pytest.importorskip("ray", minversion="2.49", reason="label selectors need Ray 2.49")

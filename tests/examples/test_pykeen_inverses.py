@@ -86,6 +86,7 @@ def model():
     return trained_by_raykg(pykeen_relations)
 
 
+@pytest.mark.slow
 def test_the_mapping_trains_as_well_as_pykeens_loader_and_is_needed(model):
     mapped, theirs, unmapped = map(pykeen_mrr, [model, trained_by_pykeen(), trained_by_raykg(lambda ids: ids)])
     assert theirs > 0.8

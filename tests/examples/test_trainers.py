@@ -34,6 +34,7 @@ def train_example(cluster, monkeypatch, capsys):
     return train_example
 
 
+@pytest.mark.slow
 def test_sharded_complex_learns_and_saves_what_it_learnt(train_example, tmp_path):
     losses, mrr = train_example("train_sharded", "--epochs", 5, *SMALL, "--out", tmp_path)
     assert len(losses) == 5
@@ -52,6 +53,7 @@ def test_sharded_complex_learns_and_saves_what_it_learnt(train_example, tmp_path
     assert f"both   MRR {mrr:.3f}" in evaluate(model, torch.tensor(entities["embedding"]), graph, sharding, "valid")
 
 
+@pytest.mark.slow
 def test_data_parallel_transe_learns(train_example, tmp_path):
     arguments = "--model", "transe", "--epochs", 2, *SMALL, "--out", tmp_path
     losses, mrr = train_example("train_data_parallel", *arguments)
@@ -59,6 +61,7 @@ def test_data_parallel_transe_learns(train_example, tmp_path):
     assert mrr > 0.3
 
 
+@pytest.mark.slow
 def test_a_pykeen_model_learns(train_example):
     losses, mrr = train_example("train_pykeen", "--epochs", 6, "--dim", 32, "--shards", 2, "--shard-bs", 512)
     assert losses[-1] < losses[0] / 2

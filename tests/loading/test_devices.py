@@ -92,6 +92,7 @@ def test_the_ring_is_page_locked_only_while_it_is_in_use():
 
 
 @needs_gpu
+@pytest.mark.ray
 def test_cuda_batches_from_actors(request):
     pytest.importorskip("ray")
     request.getfixturevalue("cluster")

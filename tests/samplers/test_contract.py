@@ -85,7 +85,10 @@ def pool_of(request):
 
 @pytest.mark.parametrize(
     ("actors", "name", "label", "ways"),
-    [pytest.param(*run, id=f"{run[0][0]}: {run[1]}: {run[2]}") for run in runs()],
+    [
+        pytest.param(*run, id=f"{run[0][0]}: {run[1]}: {run[2]}", marks=[pytest.mark.ray] * (run[0][0] != IN_PROCESS))
+        for run in runs()
+    ],
 )
 def test_batches_are_the_oracles(pool_of, actors, name, label, ways):
     mode = actors[0]

@@ -55,7 +55,7 @@ def queries():
 
 BAD_VALUES = {
     "is not the triples' .* pass triples.sharding": lambda: rigid(uniform(OTHER_SHARDING)),
-    r"n_shard=2\) is not the triples'": lambda: rigid(uniform(raykg.Sharding.create(200, 2, 5))),
+    r"n_shard=2.*\) is not the triples'": lambda: rigid(uniform(raykg.Sharding.create(200, 2, 5))),
     "is not the triples'": lambda: rigid(raykg.FilteredNegativeSampler(weighted(np.ones(200), OTHER_SHARDING))),
     "or has another seed": lambda: rigid(candidates(None, (1, 3), sharding=OTHER_SHARDING)),
     "n_negative must be at least 1, not 0": lambda: uniform(n_negative=0),

@@ -18,7 +18,7 @@ def test_a_store_reads_as_its_dataset(store, dataset, monkeypatch):
     assert dataset.type_dict == ["b", "a", "c"]
 
 
-@pytest.mark.parametrize("kind", ["store", "dataset"])
+@pytest.mark.parametrize("kind", [pytest.param("store", marks=pytest.mark.ray), "dataset"])
 def test_unknown_names_are_refused(kind, request):
     graph = request.getfixturevalue(kind)
     for read in (graph.read_triples, graph.iter_triples, lambda split: graph.read_candidates(split, "head")):

@@ -25,6 +25,8 @@ USER_NEGATIVES, USER_NEGATIVE_MASK = "_negative", "_negative_mask"
 
 
 class Region(NamedTuple):
+    """A box within the array of all negatives: some source shards, scoring shards and rows, for a run of steps."""
+
     run: Run
     batches_per_step: int
     grid: Grid
@@ -36,12 +38,15 @@ class Region(NamedTuple):
     """[batch, row, ...]: the type, or the candidates, of the entity that each row replaces, if the draws need any."""
 
     def empty(self, n_negative: int) -> Array:
+        """A new int32 array, [batch, source shard, scoring shard, row, negative], for the region."""
         shape = len(self.sources), len(self.targets), len(self.rows), n_negative
         return np.empty((self.run.n_steps * self.batches_per_step, *shape), np.int32)
 
 
 @dataclass(frozen=True, eq=False)
 class Draws(ABC):
+    """A way to choose `n_negative` local ids from each source shard, for each row."""
+
     n_negative: int
     flat: bool
     """Whether the triples on a device share their negatives."""

@@ -20,6 +20,8 @@ _IDS = ("head", "relation", "tail")
 
 @dataclass(frozen=True, eq=False)
 class Triples(BessStage):
+    """Gathers the ids of the step's triples: local ones in the BESS layout, and global ones in the global layout."""
+
     dummy: str
     """The entity that a set of queries lacks, or "none"."""
     entities: Array | None

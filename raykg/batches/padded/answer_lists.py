@@ -30,6 +30,7 @@ class AnswerLists(SampleSource):
     The fields are int32, in global ids: `head` or `tail`, `relation`, and ascending `answers`, padded with 0.
 
     Args:
+        triples: The partitioned set whose queries are the samples.
         side: What the answers are: "tail" for each (head, relation), or "head" for each (relation, tail).
         known: Where the answers come from: [triple, 3] in global ids, or a list of partitioned sets. By default,
             `triples` itself; otherwise, only what is given counts.

@@ -19,6 +19,8 @@ SAMPLE_MASK = "sample_mask"
 
 @dataclass(frozen=True, eq=False)
 class ChooseSamples(PaddedStage):
+    """The first stage of a padded batch. It chooses each step's samples and widths, for the other stages to use."""
+
     schedule: Schedule
     lengths: Array
     """Of every sample of every shard, as `Schedule` takes them."""
@@ -76,6 +78,8 @@ class ChooseSamples(PaddedStage):
 
 
 class SampleMask(PaddedStage):
+    """`sample_mask`: false for the rows that only fill up a short shard."""
+
     def fields(self, layout: PaddedLayout) -> dict[str, Field]:
         return {SAMPLE_MASK: layout.per_sample(SAMPLE_MASK, "bool")}
 

@@ -27,6 +27,8 @@ WIDTHS = "_widths"
 
 @dataclass(frozen=True, eq=False)
 class PaddedLayout(ShardedLayout):
+    """Fields are [batch, shard, sample], and those of lists have one more axis, as wide as the step needs."""
+
     n_shard: int
     n_steps: int
     batches_per_step: int

@@ -19,6 +19,7 @@ class Ragged(NamedTuple):
 
     @classmethod
     def of_lengths(cls, values: Array, lengths: Array) -> Ragged:
+        """Cuts `values` into consecutive lists of these lengths."""
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
         return cls(frozen(values), frozen(offsets))

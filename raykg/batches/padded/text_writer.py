@@ -25,6 +25,8 @@ _WHETHER_TO_CORRUPT, _REPLACEMENT, _MASKING = range(3)
 
 
 class TextSettings(NamedTuple):
+    """The probabilities and special token ids that `TripleText` was given."""
+
     mask_probability: float
     corruption_probability: float
     cls_id: int
@@ -41,6 +43,8 @@ def peer_tables(lengths: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class TextWriter(PaddedStage):
+    """The stage that writes the fields of `TripleText` in an actor."""
+
     text: TextSettings
     tokens: Ragged
     """The entities' tokens and then, from list `first_relation` on, the relations'."""

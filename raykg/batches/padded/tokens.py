@@ -20,10 +20,10 @@ class TokenLists(Sequence[List[int]]):
     """Each label's token ids, and the special ids of the tokenizer that made them."""
 
     def __init__(self, lists: Ragged, special_ids: Mapping[str, int | None]) -> None:
-        self._lists, self._special_ids = lists, special_ids
+        self.lists, self.special_ids = lists, special_ids
 
     def __len__(self) -> int:
-        return len(self._lists.offsets) - 1
+        return len(self.lists.offsets) - 1
 
     @overload
     def __getitem__(self, index: int) -> list[int]: ...
@@ -35,7 +35,7 @@ class TokenLists(Sequence[List[int]]):
         place = range(len(self))[index]
         if isinstance(place, range):
             return [self[i] for i in place]
-        return self._lists.part(range(place, place + 1)).values.tolist()
+        return self.lists.part(range(place, place + 1)).values.tolist()
 
 
 def tokenize_labels(texts: Iterable[str], tokenizer: Any) -> TokenLists:
@@ -67,7 +67,7 @@ def checked_tokens(name: str, tokens: Any) -> tuple[Ragged, Mapping[str, int | N
     import pyarrow as pa  # not at the top: actors can do without it
 
     if isinstance(tokens, TokenLists):
-        return tokens._lists, tokens._special_ids
+        return tokens.lists, tokens.special_ids
     expected = f"{name} must be a list of token ids for each id, such as tokenize_labels gives"
     if isinstance(tokens, Mapping):
         raise TypeError(f"{expected}, not a {type(tokens).__name__}")

@@ -37,6 +37,7 @@ class TripleText(SampleSource):
     Cutting shortens the longest of the three parts first, and keeps the separators.
 
     Args:
+        triples: The partitioned set whose triples are the samples.
         entity_tokens: Each entity's token ids: what `tokenize_labels` returns, lists, or an Arrow array of lists.
         relation_tokens: The same for each relation, inverse ones included.
         mask_probability: How often a token is to be predicted. 80% of those become `mask_id`, and 10% a random token.

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from raykg import checks
-from raykg.forks import ray_was_inherited
 from raykg.graph.digest import digest
 from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
 from raykg_actors.derived import Derived
+from raykg_actors.forks import ray_was_inherited
 
 T = TypeVar("T")
 

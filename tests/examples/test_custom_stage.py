@@ -1,0 +1,62 @@
+"""The guide's example of a stage adds its field in both layouts, wherever it runs."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import raykg
+from helpers import (
+    assert_same_steps,
+    in_process,
+    one_epoch,
+    partitioned,
+    random_triples,
+    rank_slices,
+    uniform_negatives,
+)
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "custom_stage.py"
+SamplerWithDegrees = runpy.run_path(str(EXAMPLE))["SamplerWithDegrees"]
+DEGREES = np.bincount(random_triples()[:, ::2].ravel()).astype(np.int32)
+
+
+def check(triples, layout, options):
+    settings = triples, uniform_negatives(triples), 32, 2, 0
+    expected = one_epoch(in_process(raykg.RigidShardedBatchSampler(*settings), layout=layout))
+    in_global_ids = one_epoch(in_process(raykg.RigidShardedBatchSampler(*settings), layout="global"))
+    for step, same_step in zip(expected, in_global_ids):
+        step["head_degree"] = DEGREES[same_step["head"]].reshape(step["relation"].shape)
+    with raykg.Loader(SamplerWithDegrees(*settings), layout=layout, **options) as loader:
+        with loader.for_rank(1, 2) as view:
+            assert_same_steps(one_epoch(view), rank_slices(expected, 1, 2))
+        assert_same_steps(one_epoch(loader), expected)
+    with raykg.Loader(SamplerWithDegrees(*settings), layout=layout, fields=["head_degree"], **options) as loader:
+        assert_same_steps(one_epoch(loader), [{"head_degree": step["head_degree"]} for step in expected])
+
+
+@pytest.mark.parametrize("layout", ["bess", "global"])
+def test_the_field_is_added_and_the_others_stay_as_they_were(either_way, layout):
+    check(partitioned(), layout, either_way)
+
+
+@pytest.mark.parametrize("mode", ["h_shard", "t_shard"])
+def test_it_works_in_every_partition_mode(mode):
+    check(partitioned(mode=mode), "bess", {"num_actors": 0})
+
+
+def test_the_script_prints_true_degrees(cluster, capsys):
+    runpy.run_path(str(EXAMPLE), run_name="__main__")
+    found = np.array(re.findall(r"entity (\d+) has degree (\d+)", capsys.readouterr().out), int)
+    degrees = np.bincount(raykg.generated_graph().triples["train"][:, ::2].ravel())
+    assert len(found) == 5
+    assert found[:, 1].tolist() == degrees[found[:, 0]].tolist()
+
+
+def test_it_is_short_and_the_guide_quotes_it():
+    (quoted,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs" / "development.md").read_text(), re.M | re.S)
+    assert quoted in EXAMPLE.read_text()
+    assert len(EXAMPLE.read_text().splitlines()) < 60
