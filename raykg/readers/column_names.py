@@ -51,13 +51,18 @@ _HINTS = {
     "tail": {"tail", "object", "obj", "target", "dst", "destination", "to", "end", "node2", "entity2"},
 }
 _NEO4J = re.compile(r"[^:]*(?P<role>:(START_ID|END_ID|ID|TYPE|LABEL))(\((?P<space>.+)\))?", re.IGNORECASE)
-_DECORATION = re.compile(r"^\?|:(token|string|int|long|float|double|boolean|date|datetime)$")
+_DECORATION = re.compile(r"^\?(?=\w)|:(token|string|int|long|float|double|boolean|date|datetime)$")
 
 
 def plain(name: str) -> str:
     """The name without what varies: its letter case, SPARQL's `?`, a type such as RecBole's `:token`, and spaces."""
     neo4j = _NEO4J.fullmatch(name)
     return neo4j["role"].lower() if neo4j else re.sub("[ -]", "_", _DECORATION.sub("", name.strip().lower()))
+
+
+def are_declared(names: Sequence[str]) -> bool:
+    """Whether all are written as only a header's names are: as SPARQL's variables, or with a type."""
+    return all(_DECORATION.search(name) for name in names)
 
 
 def id_space(name: str) -> str | None:
@@ -87,7 +92,7 @@ def known_header(names: Sequence[str], roles: tuple[str, ...]) -> dict[str, int]
     """The position of each role, if `names` include those of a known header."""
     plain_names = list(map(plain, names))
     for header in KNOWN_HEADERS[roles]:
-        if all(plain_names.count(name) == 1 for name in header):
+        if header[0] in plain_names and all(plain_names.count(name) == 1 for name in header):
             return dict(zip(roles, map(plain_names.index, header)))
     return None
 

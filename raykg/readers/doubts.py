@@ -28,7 +28,7 @@ def warn_of_misreading(pieces: Sequence[Piece]) -> None:
     options, selection = piece.options, piece.selection
     is_order_assumed = not (options.columns or selection.by_name)
     if are_integers(sample, [role for role in ROLES if role in selection.positions]):
-        if not (options.integers or options.type_columns or options.has_node_table):
+        if not (options.integers or options.type_columns or options.taken_by_node_table is not None):
             order = ", and columns= unless the order is head, relation, tail" if is_order_assumed else ""
             found = "its labels are all integers, and they get new ids. To keep them as the ids, pass integers='ids'"
             warn(piece.name, f"{found}{order}. If they are just labels, pass integers='labels'")

@@ -12,18 +12,18 @@ from raykg.readers.files import Entry, all_files, is_path
 from raykg.readers.formats.registry import FILE_FORMATS, file_format_of
 from raykg.readers.interface import NODE_ROLES, Piece
 from raykg.readers.memory import open_data
-from raykg.readers.options import WHITESPACE, Options
+from raykg.readers.options import WHITESPACE, Options, check_columns
 from raykg.readers.tables import as_text
 from raykg.readers.text.blocks import TextSpan
 from raykg.readers.text.delimited import DelimitedPiece
 from raykg.readers.text.lines import LinePiece
 
 
-def open_node_table(entity_types: Any, columns: tuple[str | int, ...] | None, given: Options) -> list[Piece]:
+def open_node_table(entity_types: Any, columns: Any, given: Options) -> list[Piece]:
     """`columns` are those of the label and the type. `given` are the options for the triples."""
     options = Options(
         format=given.format,
-        columns=columns,
+        columns=check_columns("type_columns", columns, NODE_ROLES),
         encoding=given.encoding,
         skip_bad_rows=given.skip_bad_rows,
         ragged=given.ragged,

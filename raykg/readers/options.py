@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from raykg import checks
@@ -19,7 +20,8 @@ TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding", "ragged", "de
 class Options:
     """The keywords of `KGDataset.read`, and the `roles` of the columns to read: a triple's, or a node table's.
 
-    `taken_by_node_table` names the options that the node table uses, which the triples' format need not take.
+    `taken_by_node_table` names the options that the node table uses, if there is one. The triples' format need
+    not take those.
     """
 
     format: str | None = None
@@ -36,8 +38,15 @@ class Options:
     truth_column: str | int | None = None
     integers: str | None = None
     roles: tuple[str, ...] = ROLES
-    has_node_table: bool = False
-    taken_by_node_table: tuple[str, ...] = ()
+    taken_by_node_table: tuple[str, ...] | None = None
+
+    @classmethod
+    def checked(cls, **keywords: Any) -> Options:
+        """The options that a user gave, in their usual form. Only the format is left for its registry to check."""
+        if unknown := keywords.keys() - _CHECKS.keys():
+            raise TypeError(f"{min(unknown)!r} is no option for reading. Those are {', '.join(_CHECKS)}")
+        given = {name: value for name, value in keywords.items() if value is not getattr(cls, name)}
+        return cls(**{name: _CHECKS[name](name, value) for name, value in given.items()})
 
     def __post_init__(self) -> None:
         if self.names_columns and self.header is False:
@@ -93,61 +102,72 @@ class Options:
     def refuse_all_but(self, taken: Collection[str], what: str) -> None:
         """Fails if an option was given that would be ignored in silence."""
         for name in (*TEXT_OPTIONS, "keep_literals"):
-            if name not in (*taken, *self.taken_by_node_table) and getattr(self, name) != getattr(Options, name):
+            if name not in (*taken, *(self.taken_by_node_table or ())) and getattr(self, name) != getattr(
+                Options, name
+            ):
                 raise ValueError(f"{name}={getattr(self, name)!r} does not apply to {what}")
 
 
-def check_column(name: str, column: Any) -> str | int:
-    return column if isinstance(column, str) else checks.integer(f"a position in {name}", column)
-
-
 def check_columns(name: str, columns: Any, roles: Sequence[str]) -> tuple[str | int, ...] | None:
+    """`columns` must give one for each of `roles`, or for an edge list, two."""
     if columns is None:
         return None
     if isinstance(columns, (str, bytes)) or not isinstance(columns, Sequence):
         raise TypeError(f"{name} must be a list or tuple of names or positions, not {columns!r}")
     if len(columns) not in (2, len(roles)):
         raise ValueError(f"{name} must give {len(roles)} columns ({', '.join(roles)}), not {columns!r}")
-    return tuple(check_column(name, column) for column in columns)
+    return tuple(_column(name, column) for column in columns)
 
 
-def check_extra(extra: Any) -> dict[str, str | int] | None:
+def _column(name: str, column: Any) -> str | int:
+    return column if isinstance(column, str) else checks.integer(f"a position in {name}", column)
+
+
+def _extra(name: str, extra: Any) -> dict[str, str | int] | None:
     """For each name to keep, the input's name or position of the column."""
-    if extra is None:
-        return None
     if isinstance(extra, (str, bytes)) or not isinstance(extra, (Mapping, Sequence)):
         raise TypeError(f"extra must be a list of column names, or a dict such as {{'time': 3}}, not {extra!r}")
-    if not all(isinstance(name, str) for name in extra):
+    if not all(isinstance(kept, str) for kept in extra):
         raise TypeError(f"extra must give each column a name, as in extra={{'time': 3}}, but it is {extra!r}")
     if "" in extra or len(set(extra)) < len(extra):
         raise ValueError(f"the names in extra must be different and not empty, not {list(extra)}")
     pairs = extra.items() if isinstance(extra, Mapping) else zip(extra, extra)
-    return {name: check_column("extra", column) for name, column in pairs} or None
+    return {kept: _column(name, column) for kept, column in pairs} or None
 
 
-def check_delimiter(delimiter: str | None) -> str | None:
-    if delimiter is None or delimiter == WHITESPACE:
-        return delimiter
-    checks.instance("delimiter", delimiter, str)
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '\0\r\n"':
-        raise ValueError(
-            f"delimiter must be 'whitespace' or an ASCII character, but no quote or line end, not {delimiter!r}"
-        )
+def _delimiter(name: str, delimiter: str) -> str:
+    checks.instance(name, delimiter, str)
+    if delimiter != WHITESPACE and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '\0\r\n"'):
+        allowed = "'whitespace' or one ASCII character, and no quote or line end"
+        raise ValueError(f"delimiter must be {allowed}, not {delimiter!r}")
     return delimiter
 
 
-def check_header(header: Any) -> bool | int | None:
-    if header is None or isinstance(header, bool):
-        return header
+def _header(name: str, header: Any) -> bool | int:
     # To pandas, 0 means that the first line is a header. Taking it for False would turn that line into a triple.
-    if header == 0:
+    if header is not False and header == 0:
         raise ValueError("header must be True, False or the header's line, counted from 1, not 0")
-    return checks.integer("header", header, 1)
+    return header if isinstance(header, bool) else checks.integer(name, header, 1)
 
 
-def check_encoding(encoding: str) -> str:
+def _encoding(name: str, encoding: str) -> str:
     try:
-        "".encode(checks.instance("encoding", encoding, str))
+        "".encode(checks.instance(name, encoding, str))
     except LookupError:
         raise ValueError(f"encoding must name a text encoding, such as 'utf-16', not {encoding!r}") from None
     return encoding
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "format": lambda name, format: format,
+    "columns": partial(check_columns, roles=ROLES),
+    "type_columns": partial(check_columns, roles=TYPE_ROLES),
+    "truth_column": _column,
+    "extra": _extra,
+    "delimiter": _delimiter,
+    "header": _header,
+    "encoding": _encoding,
+    "integers": lambda name, value: checks.choice(name, value, ("ids", "labels")),
+    "decimal": lambda name, value: checks.choice(name, value, (".", ",")),
+    **dict.fromkeys(("skip_bad_rows", "ragged", "keep_literals"), checks.flag),
+}

@@ -26,64 +26,26 @@ from raykg.readers import doubts, libraries, memory
 from raykg.readers.files import Entry, all_files, is_path, locate
 from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, FORMATS, file_format_of, folder_format_of
 from raykg.readers.ids import LabelsAsIds, limits
-from raykg.readers.interface import NODE_ROLES, PARTS, ROLES, TYPE_ROLES, EmptyPiece, Ids, Input, Piece
+from raykg.readers.interface import PARTS, EmptyPiece, Ids, Input, Piece
 from raykg.readers.locations import redacted
 from raykg.readers.node_tables import open_node_table, options_taken
-from raykg.readers.options import (
-    TABLE_OPTIONS,
-    Options,
-    check_column,
-    check_columns,
-    check_delimiter,
-    check_encoding,
-    check_extra,
-    check_header,
-)
+from raykg.readers.options import TABLE_OPTIONS, Options
 from raykg.readers.rows import check_agreement
 from raykg.readers.split_column import follow_split_column
 from raykg.readers.splits import SPLITS, find_splits
 from raykg.readers.text.headers import check_headers
 
 
-def open_input(
-    path: Any,
-    *,
-    format: str | None = None,
-    columns: Sequence[str | int] | None = None,
-    delimiter: str | None = None,
-    header: bool | int | None = None,
-    encoding: str = "utf-8",
-    skip_bad_rows: bool = False,
-    keep_literals: bool = False,
-    entity_types: Any = None,
-    type_columns: Sequence[str | int] | None = None,
-    extra: Mapping[str, str | int] | Sequence[str] | None = None,
-    ragged: bool = False,
-    truth_column: str | int | None = None,
-    integers: str | None = None,
-    decimal: str | None = None,
-) -> Input:
+def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None, **keywords: Any) -> Input:
     """The arguments are those of `KGDataset.read`."""
-    type_columns = check_columns("type_columns", type_columns, TYPE_ROLES if entity_types is None else NODE_ROLES)
-    options = Options(
-        format=None if format is None else checks.choice("format", format, FORMATS),
-        columns=check_columns("columns", columns, ROLES),
-        delimiter=check_delimiter(delimiter),
-        header=check_header(header),
-        encoding=check_encoding(encoding),
-        skip_bad_rows=checks.flag("skip_bad_rows", skip_bad_rows),
-        ragged=checks.flag("ragged", ragged),
-        type_columns=type_columns if entity_types is None else None,
-        keep_literals=checks.flag("keep_literals", keep_literals),
-        extra=check_extra(extra),
-        truth_column=None if truth_column is None else check_column("truth_column", truth_column),
-        integers=None if integers is None else checks.choice("integers", integers, ("ids", "labels")),
-        decimal=None if decimal is None else checks.choice("decimal", decimal, (".", ",")),
-    )
-    node_table = None if entity_types is None else open_node_table(entity_types, type_columns, options)
-    options = replace(
-        options, taken_by_node_table=options_taken(node_table or ()), has_node_table=entity_types is not None
-    )
+    if keywords.get("format") is not None:
+        checks.choice("format", keywords["format"], FORMATS)
+    if entity_types is None:
+        node_table, options = None, Options.checked(type_columns=type_columns, **keywords)
+    else:
+        options = Options.checked(**keywords)
+        node_table = open_node_table(entity_types, type_columns, options)
+        options = replace(options, taken_by_node_table=options_taken(node_table))
     opened = _open_path(os.fsdecode(path), options) if is_path(path) else _open_objects(path, options)
     if opened.ids and (entity_types is not None or type_columns):
         raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")

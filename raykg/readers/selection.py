@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from raykg.readers.column_names import hinted_roles, known_header, numbered, plain, positions_of
 from raykg.readers.interface import EDGE_ROLES, ROLES
@@ -35,12 +36,12 @@ class Selection:
     def __contains__(self, column: str) -> bool:
         return column in self.positions or column in self.fixed
 
-    @property
+    @cached_property
     def labels(self) -> dict[str, int]:
         """The positions of the columns that every row must fill."""
         return {column: at for column, at in self.positions.items() if ":" not in column}
 
-    @property
+    @cached_property
     def order(self) -> tuple[int, ...]:
         """The positions of the head, the relation and the tail, as the option `columns` would give them."""
         return tuple(self.positions[role] for role in ROLES if role in self.positions)

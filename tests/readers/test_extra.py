@@ -118,3 +118,8 @@ def test_numbers_with_other_marks_need_the_option_decimal(load, number, decimal)
     dataset = load("g.tsv", content, extra=extra, decimal=decimal)
     assert dataset.extra["train"]["weight"].tolist() == [1327.5, 1327.5]
     assert list(dataset.extra_dict["note"]) == ["1.2.2014", "a, b"]
+
+
+def test_in_ragged_rows_a_column_may_start_far_down(load):
+    dataset = load("g.tsv", delimited([*AB * 60, (*AB[0], "since", 1999)]), extra={"year": 4}, ragged=True)
+    np.testing.assert_array_equal(dataset.extra["train"]["year"], [np.nan] * 120 + [1999])

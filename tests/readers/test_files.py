@@ -60,6 +60,7 @@ def test_finds_splits(folder, files, path, sizes):
         ({"train.tsv": 1, "dev.tsv": 1, "valid/0.tsv": 1}, "", "could both be the valid split"),
         ({"wn_train.txt": 1, "fb_test.txt": 1}, "", "'wn_train.txt' and 'fb_test.txt' are named as splits, but not"),
         ({"wn_train.txt": 1, "fb_train.txt": 1}, "", "not alike.*glob"),
+        ({"entity2id.txt": "a\t0", "relation2id.txt": "r\t0"}, "entity2id.txt", "has no triples. Pass its folder"),
         ({"train_labels.txt": 1}, "", "no train split"),
         ({"train.txt": 1, "valid.txt": 1, "valid_negatives.txt": 1}, "*.txt", "valid_negatives.*different splits"),
         ({"train.tsv": "tail\trelation\thead\n" + ROW, "test.tsv": 1}, "", r"test\.tsv.*columns=\(2, 1, 0\)"),

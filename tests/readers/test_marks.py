@@ -92,6 +92,7 @@ def test_only_test_may_have_false_triples(write):
     with pytest.raises(ValueError, match=r"found 4 columns.*truth_column=3"):
         KGDataset.read(folder)
     assert by_split(KGDataset.read(folder, truth_column=3)) == {"train": ROWS, "test": ROWS * 4}
+    assert by_split(KGDataset.read(folder, truth_column=3, ragged=True)) == {"train": ROWS, "test": ROWS * 4}
 
 
 @pytest.mark.filterwarnings("default")

@@ -76,15 +76,14 @@ class IdMap:
         count = _declared_count(span) if has_count else sum(len(lines) for lines, _ in _lines(span, has_count=False))
         with blaming(file.path):
             check_count(count, "labels")
-        patterns = _patterns(label_first, options.delimiter)
+        lines = pa.array(top[has_count:], pa.large_string())
 
-        def fits(pattern: str) -> bool:
-            ids = [int(found["id"]) for line in top[has_count:] if (found := re.match(pattern, line))]
-            return len(set(ids)) == len(top[has_count:]) and all(0 <= each < count for each in ids)
+        def fit(pattern: str) -> tuple[bool, int]:
+            """If no form gives good ids, reading will say what is wrong in the one that matches most lines."""
+            ids = [int(fields["id"]) for fields in pc.extract_regex(lines, pattern).drop_null().to_pylist()]
+            return len(set(ids)) == len(lines) and all(0 <= each < count for each in ids), len(ids)
 
-        # If none fits, reading will say what is wrong with the lines in the form that comes nearest.
-        nearest = max(patterns, key=lambda pattern: sum(bool(re.match(pattern, line)) for line in top))
-        return cls(span, has_count, count, next(filter(fits, patterns), nearest))
+        return cls(span, has_count, count, max(_patterns(label_first, options.delimiter), key=fit))
 
     def __call__(self) -> pa.LargeStringArray:
         blocks, line_numbers = zip(*_lines(self.span, self.has_count))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from raykg.readers.files import Entry
 from raykg.readers.formats.id_files import IdMap, ids_of, open_id_triples
 from raykg.readers.formats.mapped import open_mapped
@@ -18,8 +20,7 @@ def open_openke(root: Entry, options: Options) -> Input:
     """`train2id.txt` and so on each have a count, and then head, tail, relation. Other folders have just the maps."""
     train = root.find(*OPENKE_SPLITS[:2])
     if not (train or root.plain_name in OPENKE_SPLITS):
-        entities, relations = (IdMap.open(root.folder.require(name), options, label_first=True) for name in OPENKE_MAPS)
-        return open_mapped(root, options, entities, relations)
+        return open_mapped(root, options, *(_map(root, options, [name], label_first=True) for name in OPENKE_MAPS))
     options.refuse_all_but(["encoding"], "the openke format")
     ids, order = _ids(root, options, OPENKE_MAPS, label_first=True), ("head", "tail", "relation")
     files = named_splits(root, "{}2id.txt", train)
@@ -37,9 +38,18 @@ def open_libkge(root: Entry, options: Options) -> Input:
 
 
 def open_dglke(root: Entry, options: Options) -> Input:
-    files = (root.folder.require(*DGLKE_MAPS[:2]), root.folder.require(*DGLKE_MAPS[2:]))
-    entities, relations = (IdMap.open(file, options, label_first=False) for file in files)
+    entities, relations = (_map(root, options, names, label_first=False) for names in (DGLKE_MAPS[:2], DGLKE_MAPS[2:]))
     return open_mapped(root, options, entities, relations)
+
+
+def _map(root: Entry, options: Options, names: Sequence[str], label_first: bool) -> IdMap:
+    file = root.folder.find(*names)
+    if file is None:
+        raise root.folder.error(
+            f"found no {names[0]} beside the other id map. Add it, or to give up the ids, pass the splits themselves, "
+            "as a file, a glob or a dict"
+        )
+    return IdMap.open(file, options, label_first)
 
 
 def _ids(root: Entry, options: Options, names: tuple[str, str], label_first: bool) -> Ids:

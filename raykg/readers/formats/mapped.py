@@ -26,6 +26,8 @@ _USUAL, _RELATION_LAST, _RELATION_FIRST = _ORDERS = ((0, 1, 2), (0, 2, 1), (1, 0
 
 
 def open_mapped(root: Entry, options: Options, entities: IdMap, relations: IdMap) -> Input:
+    if not root.is_folder:
+        raise root.error("this gives labels their ids, and has no triples. Pass its folder")
     files, ids = find_splits(root, []), ids_of(entities, relations)
     # The maps decide what a label is, so nothing needs guessing about a first row or about quotes.
     header = options.header or options.names_columns or bool(options.extra_by_name)

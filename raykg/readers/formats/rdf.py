@@ -113,19 +113,20 @@ def _labelled(
     rdf, rows, n_literals = _oxigraph(), [], 0
 
     def label(term: Any) -> str:
-        if type(term) is rdf.NamedNode:
-            if _UNCLOSED.search(iri := term.value):
-                raise SyntaxError("an IRI has a space or a '<' in it")
-            return str(iri)
         if type(term) is rdf.Triple:
             raise SyntaxError("a triple inside a triple has no label")
         return name_blank(term) if type(term) is rdf.BlankNode else str(term)
 
     for quad in quads:
-        if type(tail := quad.object) is rdf.Literal and not keep_literals:
+        head, tail = quad.subject, quad.object
+        if type(tail) is rdf.Literal and not keep_literals:
             n_literals += 1
         else:
-            rows.append((label(quad.subject), label(quad.predicate), label(tail)))
+            head = head.value if type(head) is rdf.NamedNode else label(head)
+            rows.append((head, quad.predicate.value, tail.value if type(tail) is rdf.NamedNode else label(tail)))
+    iris = (row[:2] if row[2].startswith('"') else row for row in rows) if keep_literals else rows
+    if _UNCLOSED.search("".join(map("".join, iris))):
+        raise SyntaxError("an IRI has a space or a '<' in it")
     return rows, n_literals
 
 

@@ -50,34 +50,35 @@ def _check_agreement(files: Sequence[DelimitedPiece]) -> None:
 
 def _check_first_rows(files: Sequence[DelimitedPiece], pieces: Sequence[DelimitedPiece]) -> None:
     """Refuses, or warns of, a first row that has so little in common with the triples that it may be a header."""
-    tops = [file.top_triples() for file in files]
-    triples = [
-        [tuple(row.fields[at] for at in file.selection.order) for row in rows] for file, rows in zip(files, tops)
-    ]
-    sample = list(itertools.chain(*triples))
-    for file, rows, its_triples in zip(files, tops, triples):
-        if file.row_format.header or len(rows) < 2:
+    tops = [{row: tuple(row.fields[at] for at in file.selection.order) for row in file.top_triples()} for file in files]
+    sample = [triple for top in tops for triple in top.values()]
+    for file, top in zip(files, tops):
+        if file.row_format.header or len(top) < 2:
             continue
+        row, first = next(iter(top.items()))
         # A later file may well start with a triple that train knows nothing of.
-        reason, is_likely = _doubt(its_triples[0], sample, pieces, file.dialect.quoting, file is files[0])
+        reason, is_likely = _doubt(first, sample, pieces, file.dialect.quoting, file is files[0])
         if is_likely:
-            raise file.span.error(doubt_about_header(rows[0], reason), rows[0].line)
+            raise file.span.error(doubt_about_header(row, reason), row.line)
         if reason:
-            warn(file.name, doubt_about_header(rows[0], reason), rows[0].line)
+            warn(file.name, doubt_about_header(row, reason), row.line)
 
 
 def _doubt(
     first: Triple, sample: Sequence[Triple], pieces: Sequence[DelimitedPiece], is_csv: bool, is_first_file: bool
 ) -> tuple[str, bool]:
     """Why `first` may be a header, if it may, and whether that is likely."""
-    # Rows with only these labels are no evidence: they may be the same header, further down or in another file.
-    labels = set(first)
-    others = [triple for triple in sample if not labels.issuperset(triple)]
     if is_csv and first in (("0", "1", "2"), ("0", "1")):
         alike = any(_pattern(triple) == _pattern(first) for triple in sample if triple != first)
         return "pandas writes it for unnamed columns", not alike
-    # A row is a triple if another has its relation, or looks like it. An edge list has heads in place of relations.
-    if not others or any(triple[-2] == first[-2] or _pattern(triple) == _pattern(first) for triple in others):
+    # Rows with only these labels are no evidence: they may be the same header, further down or in another file.
+    labels, pattern, others = set(first), _pattern(first), []
+    for triple in itertools.filterfalse(labels.issuperset, sample):
+        # A row is a triple if another has its relation, or looks like it. In an edge list, the head stands in for that.
+        if triple[-2] == first[-2] or _pattern(triple) == pattern:
+            return "", False
+        others.append(triple)
+    if not others:
         return "", False
     shared = _shared_labels(first, pieces)
     is_sure = is_first_file and len(others) >= _ROWS_TO_BE_SURE and _hang_together(others)

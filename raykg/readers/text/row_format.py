@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from raykg.readers.column_names import hinted_roles, numbered
+from raykg.readers.column_names import are_declared, hinted_roles, numbered
 from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES
 from raykg.readers.messages import blaming
@@ -39,24 +39,26 @@ def find_row_format(file: Entry, top: list[Row], options: Options) -> tuple[Sele
         top = top[next((at for at, row in enumerate(top) if roles_by_name(row.fields, options)), 0) :]
     first = top[0]
     if all(len(row.fields) < 2 for row in top):
-        likely = likely_delimiter(top[-1].fields[0])
-        advice = f"If another character separates them, pass delimiter={repr(likely) if likely else ''}"
-        raise file.error(f"expected {len(options.roles)} fields, found 1: {first}. {advice}", first.line)
+        raise file.error(
+            f"expected {len(options.roles)} fields, found 1: {first}. {_how_to_split(top[-1])}", first.line
+        )
 
     header = first.fields if _starts_with_header(file, top, options) else None
     names = header or numbered(_number_of_columns(file, top, options))
+    # An unknown header leaves the usual order in force only if it has no column that is unaccounted for.
     trust_order = not header or min(len(header), 3) <= first.n_filled <= 3 + len(options.extra_by_name)
     with blaming(file.path, first.line):
         selection = select(names, options, file.partition, trust_order)
-    n_above = 0 if not header else 2 if top[1:] and _is_rule(top[1], selection) else 1
-    body, n_skipped_lines = top[n_above:], top[n_above - 1].last_line if n_above else first.line - 1
+
+    heading = [first, *(row for row in top[1:2] if _is_rule(row, selection))] if header else []
+    body, n_skipped_lines = top[len(heading) :], heading[-1].last_line if heading else first.line - 1
     unused = [at for at in range(len(names)) if at not in selection.positions.values()]
     if (signs := _column_of_signs(body, unused)) is not None:
         selection = replace(selection, positions={**selection.positions, SIGN: signs})
 
-    full = max(max(selection.positions.values()) + 1, first.n_filled if header else 0)
+    full_width = max(max(selection.positions.values()) + 1, first.n_filled if header else 0)
     most_filled = sys.maxsize if options.ragged else len(names)
-    widths = [len(row.fields) for row in body if len(row.fields) >= full and row.n_filled <= most_filled]
+    widths = [len(row.fields) for row in body if len(row.fields) >= full_width and row.n_filled <= most_filled]
     usual_width = _commonest(widths or [len(names)])
     may_be_short = options.ragged or options.roles == NODE_ROLES
     least_width = max(selection.labels.values()) + 1 if may_be_short else min(usual_width, len(names))
@@ -70,11 +72,19 @@ def doubt_about_header(row: Row, reason: str) -> str:
     )
 
 
+def _how_to_split(row: Row) -> str:
+    line = row.fields[0]
+    if line.startswith(("<", "_:")) and line.endswith("."):
+        return "If this is N-Triples, pass format='ntriples'"
+    likely = likely_delimiter(line)
+    return f"If another character separates them, pass delimiter={repr(likely) if likely else ''}"
+
+
 def _starts_with_header(file: Entry, top: list[Row], options: Options) -> bool:
     if options.header is False:
         return False
     header = next((row for row in top if roles_by_name(row.fields, options)), None)
-    if header is top[0]:
+    if header is top[0] or (are_declared(top[0].fields) and not any(are_declared(row.fields) for row in top[1:])):
         return True
     if header is not None:
         raise file.error(
@@ -106,14 +116,16 @@ def _number_of_columns(file: Entry, top: list[Row], options: Options) -> int:
     widths = [len(row.fields) for row in top]
     if options.columns or options.implies_order:
         given = [at for at in (*(options.columns or ()), *options.further_positions) if isinstance(at, int)]
-        n_needed = max(given, default=0) + 1
-        # A column that only some rows have is there all the same. With ragged=True, even none of these need have it.
-        return max(_commonest(widths), n_needed if options.ragged else min(n_needed, max(widths)))
+        # A column that only some rows have is there all the same. In ragged rows, an extra one may start further down.
+        later = [at + 1 for at in (options.extra or {}).values() if options.ragged and isinstance(at, int)]
+        return max(_commonest(widths), min(max(given, default=0) + 1, max(widths)), *later)
     n_column = min(len(options.roles), max(widths))
     if all(row.n_filled > n_column for row in top):
         advice = options.pass_columns
         if options.roles == ROLES and _column_of_signs(top, [3]):
             advice += ". If 1 and -1 mark triples as true and false, pass truth_column=3"
+        elif options.roles == ROLES:
+            advice += ". Or to keep the fourth beside the usual three, name it, as in extra={'time': 3}"
         raise file.error(f"found {top[0].n_filled} columns and no known header: {top[0]}. {advice}", top[0].line)
     return n_column
 
