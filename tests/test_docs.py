@@ -39,6 +39,7 @@ def sampling_names():
 
 
 def inputs_names():
+    Path("links.csv").write_text("source,target,weight\naspirin,flu,0.5\n")
     array = np.array([[0, 0, 1], [1, 0, 2]] * 5)
     factory = pytest.importorskip("pykeen.triples").TriplesFactory.from_labeled_triples(array.astype(str))
     df = pd.DataFrame({"drug": ["aspirin"] * 9, "effect": "treats", "disease": "flu"})
