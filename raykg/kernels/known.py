@@ -10,9 +10,10 @@ from __future__ import annotations
 import numpy as np
 
 from raykg.kernels.answers import NO_QUERY, Answers
-from raykg.kernels.kernel import Array, inline, kernel
+from raykg.kernels.kernel import Array, inline, kernel, prefetch
 
 _FEW = 12
+_LOOK_AHEAD = 8  # rows
 _BITS_PER_ANSWER = 64  # at most
 
 
@@ -65,7 +66,7 @@ def _mask_known(
     bitmaps: Array,
 ) -> None:
     _, n_lanes, n_rows, n_negative = negatives.shape
-    numbers = np.empty(n_lanes * n_negative, np.int32)
+    numbers, last = np.empty(n_lanes * n_negative, np.int32), mask.shape[1] - 1
     for batch in range(mask.shape[0]):
         for triple in range(mask.shape[1]):
             if triple < n_rows:  # shared negatives are numbered once
@@ -74,6 +75,10 @@ def _mask_known(
                         numbers[np.uint64(lane * n_negative + k)] = (
                             lane_firsts[lane] + negatives[batch, lane, triple, k]
                         )
+            # A row's answers are two loads away, and both are likely to miss the cache.
+            far, near = queries[batch, min(triple + 2 * _LOOK_AHEAD, last)], queries[batch, min(triple + _LOOK_AHEAD, last)]
+            prefetch(np.int64(starts.ctypes.data) + 8 * np.int64(far))
+            prefetch(np.int64(values.ctypes.data) + 4 * starts[np.uint64(max(near, 0))])
             usable, query = mask[batch, triple], queries[batch, triple]
             usable[:] = True
             if query == NO_QUERY:

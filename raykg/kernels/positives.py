@@ -76,17 +76,23 @@ def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Arra
     `rows` is [batch, block, triple]. A block's heads and relations go to the cells from `starts[0, block]`, and its
     tails to those from `starts[1, block]`. A negative start leaves the tails out.
     """
-    upcoming, address = rows.reshape(-1), np.int64(triples.ctypes.data)
-    ahead, last = LOOK_AHEAD, rows.size - 1
-    for batch in range(rows.shape[0]):
-        for block in range(rows.shape[1]):
+    address, (n_batches, n_blocks, size) = np.int64(triples.ctypes.data), rows.shape
+    # One block at a time, so that the processor can remember where more of its pages are.
+    upcoming = np.empty((n_blocks, n_batches, size), np.int32)
+    for block in range(n_blocks):
+        for batch in range(n_batches):
+            for i in range(size):
+                upcoming[block, batch, i] = rows[batch, block, i]
+    in_turn, ahead, last = upcoming.reshape(-1), LOOK_AHEAD, rows.size - 1
+    for block in range(n_blocks):
+        for batch in range(n_batches):
             head_start, tail_start = starts[0, block], starts[1, block]
-            for i in range(rows.shape[2]):
-                prefetch_triple(address, upcoming[np.uint64(min(ahead, last))])
+            for i in range(size):
+                prefetch_triple(address, in_turn[np.uint64(min(ahead, last))])
                 ahead += 1
                 h = r = t = np.int32(0)
-                if rows[batch, block, i] != NO_TRIPLE:
-                    row = np.uint64(rows[batch, block, i])
+                if upcoming[block, batch, i] != NO_TRIPLE:
+                    row = np.uint64(upcoming[block, batch, i])
                     h, r, t = triples[row, 0], triples[row, 1], triples[row, 2]
                 head[batch, np.uint64(head_start + i)] = h
                 relation[batch, np.uint64(head_start + i)] = r
