@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, Callable, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic as _numba_intrinsic
 from numpy.typing import NDArray
 
+from raykg.kernels.compiling import in_turn
+
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-if hasattr(os, "register_at_fork"):
-    # A child that is forked while another thread compiles would wait for that thread for ever.
-    _release = global_compiler_lock.release
-    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
 
 
 def kernel(function: Function) -> Function:
     """Compiles on first use and caches the result on disk. A kernel releases the GIL, and checks no bounds."""
     try:
-        return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+        dispatcher = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     except RuntimeError:  # a read-only installation, with nowhere to keep the cache
         return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
+    if hasattr(dispatcher, "compile"):  # it has not if Numba is switched off
+        dispatcher.compile = in_turn(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def inline(function: Function) -> Function:

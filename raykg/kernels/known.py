@@ -76,7 +76,10 @@ def _mask_known(
                             lane_firsts[lane] + negatives[batch, lane, triple, k]
                         )
             # A row's answers are two loads away, and both are likely to miss the cache.
-            far, near = queries[batch, min(triple + 2 * _LOOK_AHEAD, last)], queries[batch, min(triple + _LOOK_AHEAD, last)]
+            far, near = (
+                queries[batch, min(triple + 2 * _LOOK_AHEAD, last)],
+                queries[batch, min(triple + _LOOK_AHEAD, last)],
+            )
             prefetch(np.int64(starts.ctypes.data) + 8 * np.int64(far))
             prefetch(np.int64(values.ctypes.data) + 4 * starts[np.uint64(max(near, 0))])
             usable, query = mask[batch, triple], queries[batch, triple]
