@@ -15,7 +15,7 @@ from benchmarks.harness.machine import describe_machine
 from benchmarks.harness.scale import SMALLEST, Scale
 from raykg.local_ray import local_ray
 
-NAMES = ("throughput", "pykeen", "filter", "padding", "reading", "pace", "evaluation")
+NAMES = ("plain", "throughput", "pykeen", "filter", "padding", "reading", "pace", "evaluation")
 
 
 @click.command()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import torch
 
@@ -27,7 +28,7 @@ def run(scale: Scale) -> Iterator[Table]:
         filtered: max(_pykeen_rate(dataset, filtered, batch_size, scale) for batch_size in _BATCH_SIZES)
         for filtered in TARGETS
     }
-    return _tables(partition(dataset), theirs, scale)
+    return _tables(dataset, theirs, scale)
 
 
 def _pykeen_rate(dataset: raykg.KGDataset, filtered: bool, batch_size: int, scale: Scale) -> float:
@@ -42,13 +43,18 @@ def _pykeen_rate(dataset: raykg.KGDataset, filtered: bool, batch_size: int, scal
     return batch_size * torch_step_rate(batches, "negatives", scale, batch_size=None)
 
 
-def _tables(triples: raykg.PartitionedTripleSet, theirs: Mapping[bool, float], scale: Scale) -> Iterator[Table]:
-    rows = []
-    with raykg.PartitionPool(triples) as pool:
+def _tables(dataset: raykg.KGDataset, theirs: Mapping[bool, float], scale: Scale) -> Iterator[Table]:
+    rows, triples, plain = [], partition(dataset), {"batch_size": max(_BATCH_SIZES), "negatives": N_NEGATIVE}
+    with raykg.PartitionPool(dataset) as pool:
         for filtered, target in TARGETS.items():
             sampler = WORKLOAD._replace(filtered=filtered).sampler(triples)
-            for layout in ("bess", "global"):
-                with raykg.Loader(sampler, pool=pool, layout=layout) as loader:
+            loaders = {
+                "plain, int64": partial(raykg.TripleLoader, dataset, filter="train" if filtered else None, **plain),
+                "bess": partial(raykg.Loader, sampler),
+                "global": partial(raykg.Loader, sampler, layout="global"),
+            }
+            for layout, make_loader in loaders.items():
+                with make_loader(pool=pool) as loader:
                     ours = triple_rate(loader, scale)
                 rows.append(
                     {

@@ -9,6 +9,7 @@ from benchmarks.harness.graphs import N_SHARD, Size, partition, skewed_graph, wr
 from benchmarks.harness.scale import Scale
 from benchmarks.harness.tables import Table, at_least, at_most, figure
 from benchmarks.harness.workloads import WORKLOADS
+from benchmarks.peers.numpy_plain import NumpyBatches, PlainWorkload
 from benchmarks.peers.numpy_sampler import NumpySampler
 from helpers import in_process
 from raykg import KGDataset
@@ -62,6 +63,15 @@ def test_the_numpy_peers_typed_negatives_have_their_tails_type(graph):
     tails = types(0, batch["tail"][:, 0, 0])
     for shard in range(N_SHARD):
         assert (types(shard, batch["negative"][:, shard, 0, : tails.shape[1]]) == tails[..., None]).all()
+
+
+@pytest.mark.parametrize("searches_each", [False, True])
+def test_the_plain_peers_filters_are_exact(searches_each):
+    triples = np.random.default_rng(0).integers([30, 2, 30], size=(900, 3))
+    peer = NumpyBatches(KGDataset(30, 2, {"train": triples}), PlainWorkload(800, 8, "int32", True), searches_each)
+    batch, known = peer.step(0, np.random.default_rng(0)), set(map(tuple, triples.tolist()))
+    rows = zip(*(batch[name].tolist() for name in ("head", "relation", "negative")))
+    assert batch["negative_mask"].tolist() == [[(h, r, t) not in known for t in tails] for h, r, tails in rows]
 
 
 def test_padding_is_left_out_of_a_rate(graph, monkeypatch):

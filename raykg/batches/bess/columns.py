@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from raykg.batches.bess.values import TripleValues
 from raykg.batches.layout import TALLY
 from raykg.batches.stage import Field
 from raykg.caching import cached_property
+from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD
 from raykg.graph.shards import ShardedTriples
 from raykg.kernels.kernel import Array
@@ -27,6 +29,9 @@ class ExtraColumn(BessStage):
 
     def fields(self, layout: BessLayout) -> dict[str, Field]:
         return {self.name: layout.per_triple(self.values.columns[0].dtype.name)}
+
+    def fingerprint(self, source: ShardedTriples) -> dict[str, Any]:
+        return {f"column {self.name}": digest(np.array(source.summarise(digest, self.values.columns[0]), "S"))}
 
     def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> ExtraColumn:
         return replace(self, values=self.values.around(source, shard, layout.scoring_end))
