@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from raykg import checks, forks
+from raykg import checks
 from raykg.graph import growth
 from raykg.graph.assembly import open_checked
 from raykg.graph.dataset import KGDataset
@@ -34,6 +34,7 @@ from raykg.store.preparing.sharding import check_seed, write_sharding
 from raykg.store.preparing.splitting import split_train
 from raykg.store.preparing.work import Work
 from raykg.store.store import Store, looks_like_store, opened_if_store
+from raykg_actors import forks
 
 TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
 
