@@ -14,7 +14,7 @@ LOOK_AHEAD = 128  # triples; enough loads in flight to hide the latency of main 
 
 
 class Picks(NamedTuple):
-    """Both are [batch, partition, triple]."""
+    """Both are [batch, partition, triple]. In memory, `rows` has the partitions first."""
 
     rows: Array
     """int32: rows of an array that holds the partitions one after another; NO_TRIPLE for an empty partition."""
@@ -33,31 +33,34 @@ def draw_positions(out: Array, key: int, first_step: int, partitions: Array, cou
 
 
 def place(positions: Array, counts: Array, per_partition: int, copies: int = 1) -> Picks:
-    """Position p of a partition holds its triple `p % count`, which is real if `p < count`."""
-    positions = positions.reshape(len(counts), -1, per_partition)
-    shape = positions.shape[1], len(counts), copies * per_partition
-    picks = Picks(np.empty(shape, np.int32), np.empty(shape, np.bool_))
-    _place(positions, counts, picks.rows, picks.real)
-    return picks
+    """Position p of a partition holds its triple `p % count`, which is real if `p < count`.
+
+    `positions` is int32 [partition, batch * triple]. It is overwritten, since the rows use its memory.
+    """
+    rows = positions.reshape(len(counts), -1, per_partition)
+    real = np.empty((rows.shape[1], len(counts), per_partition), np.bool_)
+    _place(rows, counts, real)
+    if copies > 1:
+        rows, real = np.tile(rows, copies), np.tile(real, copies)
+    return Picks(rows.swapaxes(0, 1), real)
 
 
 @kernel
-def _place(positions: Array, counts: Array, rows: Array, real: Array) -> None:
-    n_partitions, n_batches, width = positions.shape
-    for batch in range(n_batches):
-        first = 0
-        for p in range(n_partitions):
-            count = counts[p]
-            for start in range(0, rows.shape[2], width):
-                padded = False
-                for i in range(width):
-                    rows[batch, p, np.uint64(start + i)] = first + positions[p, batch, i]
-                    real[batch, p, np.uint64(start + i)] = positions[p, batch, i] < count
-                    padded |= positions[p, batch, i] >= count
-                for i in range(width if padded else 0):
-                    if positions[p, batch, i] >= count:
-                        rows[batch, p, start + i] = first + positions[p, batch, i] % count if count else NO_TRIPLE
-            first += count
+def _place(rows: Array, counts: Array, real: Array) -> None:
+    first = np.int32(0)
+    for p in range(len(counts)):
+        count = np.int32(counts[p])
+        for batch in range(rows.shape[1]):
+            highest = np.int32(0)
+            # Nearly all padding is in the first repeat, which needs neither a division nor a branch.
+            for i in range(rows.shape[2]):
+                position = rows[p, batch, i]
+                real[batch, p, i] = position < count
+                position = position if position < count else np.int32(position - count)
+                rows[p, batch, i], highest = first + position, max(highest, position)
+            for i in range(rows.shape[2] if highest >= count else 0):
+                rows[p, batch, i] = first + np.int32(rows[p, batch, i] - first) % count if count else NO_TRIPLE
+        first = np.int32(first + count)
 
 
 @inline
@@ -73,26 +76,21 @@ def prefetch_triple(address: np.int64, row: int) -> None:
 def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Array, starts: Array) -> None:
     """Copies `triples[rows]`, or zeros for NO_TRIPLE, to three outputs of shape [batch, cell].
 
-    `rows` is [batch, block, triple]. A block's heads and relations go to the cells from `starts[0, block]`, and its
-    tails to those from `starts[1, block]`. A negative start leaves the tails out.
+    `rows` is [block, batch, triple]: with one block at a time, the processor can remember where more of its pages are.
+    A block's heads and relations go to the cells from `starts[0, block]`, and its tails to those from
+    `starts[1, block]`. A negative start leaves the tails out.
     """
-    address, (n_batches, n_blocks, size) = np.int64(triples.ctypes.data), rows.shape
-    # One block at a time, so that the processor can remember where more of its pages are.
-    upcoming = np.empty((n_blocks, n_batches, size), np.int32)
-    for block in range(n_blocks):
-        for batch in range(n_batches):
-            for i in range(size):
-                upcoming[block, batch, i] = rows[batch, block, i]
-    in_turn, ahead, last = upcoming.reshape(-1), LOOK_AHEAD, rows.size - 1
-    for block in range(n_blocks):
-        for batch in range(n_batches):
-            head_start, tail_start = starts[0, block], starts[1, block]
-            for i in range(size):
-                prefetch_triple(address, in_turn[np.uint64(min(ahead, last))])
+    upcoming, address = rows.reshape(-1), np.int64(triples.ctypes.data)
+    ahead, last = LOOK_AHEAD, rows.size - 1
+    for block in range(rows.shape[0]):
+        head_start, tail_start = starts[0, block], starts[1, block]
+        for batch in range(rows.shape[1]):
+            for i in range(rows.shape[2]):
+                prefetch_triple(address, upcoming[np.uint64(min(ahead, last))])
                 ahead += 1
                 h = r = t = np.int32(0)
-                if upcoming[block, batch, i] != NO_TRIPLE:
-                    row = np.uint64(upcoming[block, batch, i])
+                if rows[block, batch, i] != NO_TRIPLE:
+                    row = np.uint64(rows[block, batch, i])
                     h, r, t = triples[row, 0], triples[row, 1], triples[row, 2]
                 head[batch, np.uint64(head_start + i)] = h
                 relation[batch, np.uint64(head_start + i)] = r
@@ -102,12 +100,12 @@ def gather(triples: Array, rows: Array, head: Array, relation: Array, tail: Arra
 
 @kernel
 def gather_ids(ids: Array, rows: Array, out: Array) -> None:
-    """Copies int32 `ids[rows]` to `out`, both [batch, block, triple]. NO_TRIPLE gives the last id."""
+    """Copies int32 `ids[rows]`, [block, batch, triple], to `out`, with batches first. NO_TRIPLE gives the last id."""
     upcoming, address = rows.reshape(-1), np.int64(ids.ctypes.data)
     ahead, last = LOOK_AHEAD, rows.size - 1
-    for batch in range(rows.shape[0]):
-        for block in range(rows.shape[1]):
+    for block in range(rows.shape[0]):
+        for batch in range(rows.shape[1]):
             for i in range(rows.shape[2]):
                 prefetch(address + 4 * np.int64(upcoming[np.uint64(min(ahead, last))]))
                 ahead += 1
-                out[batch, block, i] = ids[rows[batch, block, i]]
+                out[batch, block, i] = ids[rows[block, batch, i]]

@@ -12,7 +12,7 @@ from raykg.kernels.positives import NO_TRIPLE, gather, gather_ids, place
 def test_a_position_holds_its_remainder_and_is_real_below_the_count(width, copies):
     counts = np.array([7, 0, 1, 40, 39, 0])
     positions = np.random.default_rng(0).integers(40, size=(len(counts), 3, width), dtype=np.int32)
-    picks = place(positions.reshape(len(counts), -1), counts, width, copies)
+    picks = place(positions.reshape(len(counts), -1).copy(), counts, width, copies)
     for partition, count in enumerate(counts):
         own = np.tile(positions[partition], copies)
         rows = counts[:partition].sum() + own % count if count else np.full(own.shape, NO_TRIPLE)
@@ -32,7 +32,7 @@ def test_gather_writes_the_cells_that_it_is_given_and_no_others(width):
         start, row = starts[column // 2, block], rows[batch, block, i]
         if start >= 0:
             expected[column, batch, start + i] = 0 if row == NO_TRIPLE else triples[row, column]
-    gather(triples, rows, *found, starts)
+    gather(triples, rows.swapaxes(0, 1).copy(), *found, starts)
     np.testing.assert_array_equal(found, expected)
 
 
@@ -40,5 +40,5 @@ def test_gather_ids_is_indexing():
     rng = np.random.default_rng(2)
     ids, rows = rng.integers(99, size=9, dtype=np.int32), rng.integers(NO_TRIPLE, 9, size=(2, 3, 70), dtype=np.int32)
     out = np.zeros((2, 5, 70), np.int32)
-    gather_ids(ids, rows, out[:, 1:4])
+    gather_ids(ids, rows.swapaxes(0, 1).copy(), out[:, 1:4])
     np.testing.assert_array_equal(out, np.pad(ids[rows], ((0, 0), (1, 1), (0, 0))))

@@ -92,7 +92,7 @@ class BessWork(Work[BessLayout]):
         n_blocks = self.layout.grid.n_blocks
         return self.layout.picker.pick(self.run, self.shard * n_blocks + np.arange(n_blocks), self.layout.copies)
 
-    @property
+    @cached_property
     def rows(self) -> Array:
         """int32 [batch, triple]: those triples, as rows of `partition.row`. An empty partition gives NO_TRIPLE."""
         return self.picks.rows.reshape(self.n_batches, -1)

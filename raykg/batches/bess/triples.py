@@ -44,7 +44,9 @@ class Triples(BessStage):
             # A tail goes to its own shard's device, and is written here if that device is this consumer's too.
             inside = (blocks >= shards.start) & (blocks < shards.stop)
             tails = np.where(inside, (blocks - shards.start) * grid.n_rows + work.shard * grid.block_size, -1)
-        gather(work.partition.row, work.picks.rows, cells[0], cells[1], cells[2], np.stack([heads, tails]))
+        gather(
+            work.partition.row, work.picks.rows.swapaxes(0, 1), cells[0], cells[1], cells[2], np.stack([heads, tails])
+        )
         for name in filter(out.__contains__, _IDS):
             out.claim(name, (ALL, ALL, work.shard) if name == "tail" and layout.has_blocks else (ALL, work.own))
         if self.entities is not None:
@@ -63,7 +65,7 @@ class Triples(BessStage):
         layout = work.layout
         rows = layout.picker.pick(work.run, np.array(heads) * layout.grid.n_blocks + work.shard, layout.copies).rows
         tails = self._column_tails[work.partition.counts[: heads.start, work.shard].sum() :]
-        gather_ids(tails, rows, work.out.claim("tail", (ALL, work.own, as_slice(heads))))
+        gather_ids(tails, rows.swapaxes(0, 1), work.out.claim("tail", (ALL, work.own, as_slice(heads))))
 
     @cached_property
     def _column_tails(self) -> Array:
