@@ -6,19 +6,18 @@ import argparse
 from collections.abc import Callable
 
 import torch
-from kge.evaluation import evaluate
-from kge.inputs import argument_parser, read_and_shard, tail_prediction_sampler
+from kge.inputs import N_NEGATIVE, argument_parser, read_graph
 from kge.launch import fit, parse_with_worker_arguments
 from kge.models import STD, Model, new_model
-from kge.saving import save_embeddings
 from torch import Tensor, nn
 
 import raykg
+from raykg.negatives import Uniform
 from raykg.train import prepare_loader
 
 
 class WholeTable(nn.Module):
-    """The "global" layout has global ids, aligned by triple, so a plain embedding will do."""
+    """The entities and the model as one module, whose gradients DistributedDataParallel averages."""
 
     def __init__(self, n_entity: int, dim: int, model: Model) -> None:
         super().__init__()
@@ -26,9 +25,9 @@ class WholeTable(nn.Module):
         nn.init.normal_(self.entities.weight, std=STD)
 
     def forward(self, batch: raykg.SampleList) -> Tensor:
-        head, tail, negative = map(self.entities, (batch.head, batch.tail, batch.negative[:, :, 0]))
+        head, tail, negative = map(self.entities, (batch.head, batch.tail, batch.shared_negative))
         losses: Tensor = self.model(head, batch.relation, tail, negative)
-        return losses[batch.triple_mask]
+        return losses
 
 
 def train(
@@ -46,20 +45,23 @@ def train(
             losses.sum().backward()
             optimizer.step()
             means.append(losses.detach().mean())
-        log(f"epoch {epoch + 1}  loss {torch.stack(means).nanmean():.3f}")
+        log(f"epoch {epoch + 1}  loss {torch.stack(means).mean():.3f}")
     return whole.entities.weight, whole.model.relations.weight
 
 
 def main() -> None:
-    args = parse_with_worker_arguments(argument_parser(__doc__, epochs=10))
-    graph, sharding = read_and_shard(args)
+    args = parse_with_worker_arguments(argument_parser(__doc__, epochs=10, sharded=False))
+    graph = read_graph(args)
     model = new_model(args.model, graph.n_relation_type, args.dim, args.seed)
-    with raykg.joined_or_local_ray():
-        with raykg.Loader(tail_prediction_sampler(graph, sharding, args), layout="global") as loader:
-            table, relations = fit(train, args, loader=loader, whole=WholeTable(graph.n_entity, args.dim, model))
-        model.relations.load_state_dict({"weight": relations})
-        save_embeddings(model, table, graph, args.out)
-        print(evaluate(model, table, graph, sharding, args.split))
+    negatives = Uniform(N_NEGATIVE, shared=True)
+    with raykg.joined_or_local_ray(), raykg.TripleLoader(
+        graph, batch_size=args.batch_size, negatives=negatives, corrupt="tail", inverse=True, seed=args.seed
+    ) as loader:
+        table, relations = fit(train, args, loader=loader, whole=WholeTable(graph.n_entity, args.dim, model))
+    model.relations.load_state_dict({"weight": relations})
+    raykg.save_embeddings(args.out, graph, table, relations)
+    print(f"The embeddings are in {args.out}")
+    print(model.evaluate(table, graph, args.split))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import poptorch  # type: ignore[import-not-found]
 import torch
-from kge.evaluation import evaluate
 from kge.inputs import argument_parser, read_and_shard, tail_prediction_sampler
 from kge.models import STD, Model, new_model
 from poptorch_experimental_addons import collectives  # type: ignore[import-not-found]
@@ -52,14 +51,13 @@ def main() -> None:
     # Each IPU keeps its own shard. Without this, PopTorch would replicate the parameter and average its gradients.
     on_ipus.entities.replicaGrouping(poptorch.CommGroupType.NoGrouping, 0, poptorch.VariableRetrievalMode.OnePerGroup)
 
-    with raykg.joined_or_local_ray():
-        with raykg.Loader(sampler, layout="ipu") as loader:
-            for epoch in range(args.epochs):
-                losses = [on_ipus(**batch).mean() for batch in loader]
-                print(f"epoch {epoch + 1}  loss {torch.stack(losses).mean():.3f}", flush=True)
-        on_ipus.copyWeightsToHost()
-        on_ipus.detachFromDevice()
-        print(evaluate(model, sharding.unshard_table(replica.entities.detach()), graph, sharding, args.split))
+    with raykg.joined_or_local_ray(), raykg.Loader(sampler, layout="ipu") as loader:
+        for epoch in range(args.epochs):
+            losses = [on_ipus(**batch).mean() for batch in loader]
+            print(f"epoch {epoch + 1}  loss {torch.stack(losses).mean():.3f}", flush=True)
+    on_ipus.copyWeightsToHost()
+    on_ipus.detachFromDevice()
+    print(model.evaluate(sharding.unshard_table(replica.entities.detach()), graph, args.split))
 
 
 if __name__ == "__main__":

@@ -9,11 +9,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from kge.evaluation import evaluate
 from kge.inputs import argument_parser, read_and_shard, tail_prediction_sampler
 from kge.launch import fit, parse_with_worker_arguments
 from kge.models import STD, Model, new_model
-from kge.saving import save_embeddings
 
 import raykg
 from raykg.train import ShardedEmbedding, prepare_loader, restore_position, save_position
@@ -77,12 +75,12 @@ def main() -> None:
     args = parse_with_worker_arguments(argument_parser(__doc__, epochs=30))
     graph, sharding = read_and_shard(args)
     model = new_model(args.model, graph.n_relation_type, args.dim, args.seed)
-    with raykg.joined_or_local_ray():
-        with raykg.Loader(tail_prediction_sampler(graph, sharding, args)) as loader:
-            table, relations = fit(train, args, loader=loader, sharding=sharding, model=model)
-        model.relations.load_state_dict({"weight": relations})
-        save_embeddings(model, table, graph, args.out)
-        print(evaluate(model, table, graph, sharding, args.split))
+    with raykg.joined_or_local_ray(), raykg.Loader(tail_prediction_sampler(graph, sharding, args)) as loader:
+        table, relations = fit(train, args, loader=loader, sharding=sharding, model=model)
+    model.relations.load_state_dict({"weight": relations})
+    raykg.save_embeddings(args.out, graph, table, relations)
+    print(f"The embeddings are in {args.out}")
+    print(model.evaluate(table, graph, args.split))
 
 
 if __name__ == "__main__":

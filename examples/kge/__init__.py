@@ -1,1 +1,1 @@
-"""What the trainer examples share: inputs, models, evaluation and a Ray Train launcher."""
+"""What the trainer examples share: inputs, models and a Ray Train launcher."""

@@ -1,4 +1,4 @@
-"""The arguments that every example takes, and the graph and batches that they describe."""
+"""The arguments that the trainers take, and the graph and batches that they describe."""
 
 from __future__ import annotations
 
@@ -9,26 +9,33 @@ import raykg
 N_NEGATIVE = 512  # for each shard's triples, from all shards together
 
 
-def argument_parser(description: str | None, epochs: int) -> argparse.ArgumentParser:
+def argument_parser(description: str | None, epochs: int, sharded: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("data", nargs="?", help="a file or folder of triples; without one, a generated graph")
     parser.add_argument("--split", choices=["valid", "test"], default="valid", help="the split to evaluate on")
     parser.add_argument("--epochs", type=int, default=epochs, help="passes over the training triples")
     parser.add_argument("--dim", type=int, default=256, help="real numbers in an embedding")
-    parser.add_argument("--shards", type=int, default=4, help="parts that the entities are split into")
-    parser.add_argument("--shard-bs", type=int, default=256, help="triples that a shard scores in one batch")
-    parser.add_argument("--seed", type=int, default=0, help="for the sharding, the batches and the first weights")
+    parser.add_argument("--seed", type=int, default=0, help="for the batches, the first weights and any sharding")
+    if sharded:
+        parser.add_argument("--shards", type=int, default=4, help="parts that the entities are split into")
+        parser.add_argument("--shard-bs", type=int, default=256, help="triples that a shard scores in one batch")
+    else:
+        parser.add_argument("--batch-size", type=int, default=512, help="triples that a process scores in one batch")
     return parser
 
 
-def read_and_shard(args: argparse.Namespace) -> tuple[raykg.KGDataset, raykg.Sharding]:
+def read_graph(args: argparse.Namespace) -> raykg.KGDataset:
     """A graph that comes in one piece is split 90:5:5."""
     graph = raykg.generated_graph() if args.data is None else raykg.KGDataset.read(args.data)
     if list(graph.triples) == ["train"]:
-        labels = graph.entity_dict, graph.relation_dict
-        graph = raykg.KGDataset.from_triples(graph.triples["train"], (0.9, 0.05, 0.05), args.seed, *labels)
-    if not len(graph.triples.get(args.split, ())):
+        graph = raykg.KGDataset.read(args.data, split=(0.9, 0.05, 0.05), seed=args.seed)
+    if not graph.splits.get(args.split):
         raise SystemExit(f"{args.data} has no {args.split} triples to evaluate on; choose another --split")
+    return graph
+
+
+def read_and_shard(args: argparse.Namespace) -> tuple[raykg.KGDataset, raykg.Sharding]:
+    graph = read_graph(args)
     return graph, raykg.Sharding.create(graph.n_entity, args.shards, args.seed)
 
 

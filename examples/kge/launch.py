@@ -21,11 +21,13 @@ from kge.models import MODELS
 def parse_with_worker_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument("--model", choices=MODELS, default="complex", help="the scoring function")
     parser.add_argument("--learning-rate", type=float, default=0.2, help="Adagrad's")
-    parser.add_argument("--workers", type=int, default=2, help="Ray Train workers; must divide the shards")
+    parser.add_argument("--workers", type=int, default=2, help="Ray Train workers; must divide any shards")
     parser.add_argument("--gpu", action="store_true", help="give each worker a GPU")
     parser.add_argument("--out", type=Path, help="a folder that all nodes share; without one, a new temporary folder")
     args = parser.parse_args()
-    if args.workers < 1 or args.shards % args.workers:
+    if args.workers < 1:
+        parser.error("--workers must be at least 1")
+    if "shards" in args and args.shards % args.workers:
         parser.error(f"--workers must divide the {args.shards} shards")
     args.out = (args.out or Path(tempfile.mkdtemp(prefix="raykg-run-"))).resolve()
     return args

@@ -8,6 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+import raykg
+
 STD = 1e-3  # of the first weights
 
 
@@ -38,6 +40,15 @@ class Model(nn.Module, ABC):
         true = self.score(query.unsqueeze(-2), tail.unsqueeze(-2)).squeeze(-1)
         scores = torch.cat([true, self.score(query, negatives)], dim=-1)
         return self.penalty(head) + self.penalty(relation) + self.penalty(tail) - scores.log_softmax(-1)[..., 0]
+
+    def evaluate(self, table: Tensor, graph: raykg.KGDataset, split: str) -> raykg.EvaluationResult:
+        """The split's filtered ranks, given the whole entity `table` [entity, dim]."""
+
+        def score(queries: raykg.SampleList, candidates: Tensor) -> Tensor:
+            return self.score(self.query(table[queries.entity], self.relations(queries.relation)), table[candidates])
+
+        self.eval()
+        return raykg.evaluate(score, graph, split, inverse=True)
 
 
 class ComplEx(Model):

@@ -7,10 +7,11 @@ from raykg.loading.loader import Loader
 
 
 def prepare_loader(loader: Loader) -> Loader:
-    """This Ray Train worker's shards of `loader`, on its device, straight from the actors.
+    """This Ray Train worker's share of `loader`, on its device, straight from the actors.
 
     Make `loader` on the driver, so that its actors outlive a restart of the workers, and pass it in
-    `train_loop_config`. The number of workers must divide the number of shards.
+    `train_loop_config`. With plain batches the workers take turns; otherwise their number must divide
+    the number of shards.
     """
     checks.instance("loader", loader, Loader)
     try:

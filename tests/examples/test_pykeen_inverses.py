@@ -40,21 +40,14 @@ def new_model():
     return model, torch.optim.Adam(model.get_grad_params(), 0.05)
 
 
-def raykg_batches():
-    sharding = raykg.Sharding.create(N_ENTITY, 1, seed=0)
-    triples = raykg.PartitionedTripleSet.create_from_dataset(GRAPH, "train", sharding, add_inverse_triples=True)
-    negatives = raykg.RandomShardedNegativeSampler(N_NEGATIVE, sharding, 0, "t", local_sampling=False)
-    sampler = raykg.RigidShardedBatchSampler(triples, negatives, BATCH_SIZE, 1, seed=0)
-    return raykg.Loader(sampler, layout="global", num_actors=0)
-
-
 def trained_by_raykg(convert):
     model, optimizer = new_model()
-    with raykg_batches() as loader:
+    with raykg.TripleLoader(
+        GRAPH, batch_size=BATCH_SIZE, negatives=N_NEGATIVE, corrupt="tail", inverse=True, num_actors=0
+    ) as loader:
         for batch in (batch for _ in range(N_EPOCH) for batch in loader):
-            real = batch.triple_mask
-            queries = torch.stack([batch.head, convert(batch.relation)], -1)[real].long()
-            tails = torch.cat([batch.tail[..., None], batch.negative], -1)[real].long()
+            queries = torch.stack([batch.head, convert(batch.relation)], -1)
+            tails = torch.cat([batch.tail[..., None], batch.negative], -1)
             optimizer.zero_grad()
             (-model.score_t(queries, tails=tails).log_softmax(1)[:, 0].mean()).backward()
             optimizer.step()

@@ -4,13 +4,10 @@ import importlib
 import sys
 from types import SimpleNamespace
 
-import pyarrow.parquet as pq
 import pytest
 import torch
-from kge.evaluation import evaluate, filtered_ranks, summary
-from kge.inputs import argument_parser, read_and_shard, tail_prediction_sampler
+from kge.inputs import argument_parser, read_graph, tail_prediction_sampler
 from kge.models import ComplEx, TransE, new_model
-from kge.saving import save_embeddings
 
 import raykg
 from helpers import in_process, random_triples
@@ -41,44 +38,11 @@ def test_scores_follow_their_formulas():
         torch.testing.assert_close(model.score(model.query(head, relation), tail).diagonal(), expected)
 
 
-def test_ties_count_half_and_nan_loses():
-    scores = torch.tensor([[9.0, 5, 5, 5, 7, 1], [0, 0, 0, 0, 0, 0], [torch.nan, 1, 2, 3, 4, 5]])
-    query, answer = torch.tensor([0, 0, 1, 2]), torch.tensor([0, 1, 2, 0])
-    assert filtered_ranks(scores, query, answer, torch.tensor([False, True, True, True])).tolist() == [3, 3.5, 7]
-
-
-def test_evaluation_equals_ranking_one_triple_at_a_time(cluster, graph):
-    model, table = random_model(ComplEx, graph)
-
-    def both_ways(triples):
-        return [((h, r, t), (t, r + graph.n_relation_type, h)) for h, r, t in triples.tolist()]
-
-    known = {triple for triples in graph.triples.values() for pair in both_ways(triples) for triple in pair}
-
-    def rank(h, r, t):
-        scores = model.score(model.query(table[[h]], model.relations.weight[[r]]), table)[0].tolist()
-        return 1.0 + sum(score > scores[t] for rival, score in enumerate(scores) if (h, r, rival) not in known)
-
-    ranks = torch.tensor([[rank(*triple) for triple in pair] for pair in both_ways(graph.triples["test"])])
-    lines = evaluate(model, table, graph, raykg.Sharding.create(graph.n_entity, 4, seed=0), "test").splitlines()
-    assert [line[line.index("MRR") :] for line in lines] == [summary(part) for part in (*ranks.T, ranks)]
-
-
 def test_one_file_is_split_and_its_labels_stay_text(tmp_path):
-    (tmp_path / "graph.tsv").write_text("".join(f"{n:03}\t007\t{n + 1:03}\n" for n in range(40)))
-    graph, _ = read_and_shard(arguments(tmp_path / "graph.tsv"))
-    assert [len(triples) for triples in graph.triples.values()] == [36, 2, 2]
-    model, table = random_model(TransE, graph)
-    save_embeddings(model, table, graph, tmp_path)
-    saved = pq.read_table(tmp_path / "entities.parquet").to_pydict()
-    assert saved == {"label": [f"{n:03}" for n in range(41)], "embedding": table.tolist()}
-    assert pq.read_table(tmp_path / "relations.parquet")["label"].to_pylist() == ["007"]
-
-
-def test_a_graph_without_labels_is_saved_in_the_order_of_its_ids(graph, tmp_path):
-    model, table = random_model(TransE, graph)
-    save_embeddings(model, table, graph, tmp_path)
-    assert pq.read_table(tmp_path / "entities.parquet").to_pydict() == {"embedding": table.tolist()}
+    (tmp_path / "graph.tsv").write_text("".join(f"{h:03}\t007\t{t:03}\n" for h in range(20) for t in range(20)))
+    graph = read_graph(arguments(tmp_path / "graph.tsv"))
+    assert graph.splits == pytest.approx({"train": 360, "valid": 20, "test": 20}, abs=15)
+    assert (graph.entity_dict, graph.relation_dict) == ([f"{n:03}" for n in range(20)], ["007"])
 
 
 def test_an_odd_dim_is_refused_for_complex():
@@ -90,7 +54,7 @@ def test_a_missing_split_is_refused_before_training(tmp_path):
     for split in ("train", "test"):
         (tmp_path / f"{split}.txt").write_text("a\tr\tb\n")
     with pytest.raises(SystemExit, match="no valid triples"):
-        read_and_shard(arguments(tmp_path))
+        read_graph(arguments(tmp_path))
 
 
 def test_the_ipu_replicas_compute_a_plain_tables_loss(graph, monkeypatch):

@@ -8,14 +8,10 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 import torch
-from kge.evaluation import evaluate
 from kge.models import ComplEx
 
-import raykg
 from raykg.graph.generated import generated_graph
 from train.quick import quick_ray_train
-
-SMALL = "--dim", 32, "--shard-bs", 512
 
 
 @pytest.fixture
@@ -28,7 +24,7 @@ def train_example(cluster, monkeypatch, capsys):
         with quick_ray_train():
             importlib.import_module(name).main()
         printed = capsys.readouterr().out
-        (mrr,) = re.findall(r"valid both +MRR (\S+)", printed)
+        (mrr,) = re.findall(r"both +(?:MRR )?(\S+)", printed)
         return [float(loss) for loss in re.findall(r"loss (\S+)", printed)], float(mrr)
 
     return train_example
@@ -36,7 +32,7 @@ def train_example(cluster, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_sharded_complex_learns_and_saves_what_it_learnt(train_example, tmp_path):
-    losses, mrr = train_example("train_sharded", "--epochs", 5, *SMALL, "--out", tmp_path)
+    losses, mrr = train_example("train_sharded", "--epochs", 5, "--dim", 32, "--shard-bs", 512, "--out", tmp_path)
     assert len(losses) == 5
     assert losses[-1] < losses[0] / 2
     assert mrr > 0.5
@@ -49,13 +45,12 @@ def test_sharded_complex_learns_and_saves_what_it_learnt(train_example, tmp_path
     assert (entities["label"], relations["label"]) == (list(graph.entity_dict), list(graph.relation_dict))
     model = ComplEx(graph.n_relation_type, 32)
     model.relations.load_state_dict({"weight": torch.tensor(relations["embedding"] + relations["inverse_embedding"])})
-    sharding = raykg.Sharding.create(graph.n_entity, 4, seed=0)
-    assert f"both   MRR {mrr:.3f}" in evaluate(model, torch.tensor(entities["embedding"]), graph, sharding, "valid")
+    assert model.evaluate(torch.tensor(entities["embedding"]), graph, "valid").mrr == pytest.approx(mrr, abs=1e-4)
 
 
 @pytest.mark.slow
 def test_data_parallel_transe_learns(train_example, tmp_path):
-    arguments = "--model", "transe", "--epochs", 2, *SMALL, "--out", tmp_path
+    arguments = "--model", "transe", "--epochs", 2, "--dim", 32, "--batch-size", 1024, "--out", tmp_path
     losses, mrr = train_example("train_data_parallel", *arguments)
     assert losses[-1] < losses[0]
     assert mrr > 0.3
@@ -63,7 +58,7 @@ def test_data_parallel_transe_learns(train_example, tmp_path):
 
 @pytest.mark.slow
 def test_a_pykeen_model_learns(train_example):
-    losses, mrr = train_example("train_pykeen", "--epochs", 6, "--dim", 32, "--shards", 2, "--shard-bs", 512)
+    losses, mrr = train_example("train_pykeen", "--epochs", 6, "--dim", 32, "--batch-size", 1024)
     assert losses[-1] < losses[0] / 2
     assert mrr > 0.3
 
