@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, List, Mapping, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,10 @@ if TYPE_CHECKING:
     from raykg.graph.dataset import KGDataset
     from raykg.graph.partitioned import PartitionedTripleSet
     from raykg.graph.shards import ShardedTriples
+    from raykg.store.store import Store
+
+# From a batch to its real heads, relations and tails, each [triple] in global ids.
+Reader = Callable[[Mapping[str, Any]], List[NDArray[Any]]]
 
 _LOCAL_FIELDS = {"ht_shardpair": ("head", "tail"), "h_shard": ("head",), "t_shard": ("tail",)}
 
@@ -28,18 +31,25 @@ class Difference(NamedTuple):
     """Triples that the input lacks, or has fewer times."""
 
 
-class Check(ABC):
+class Check(Protocol):
+    def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
+        """What is wrong with an epoch, if anything."""
+
+
+def read_plain(batch: Mapping[str, Any]) -> list[NDArray[Any]]:
+    """The `Reader` of plain batches."""
+    return [np.asarray(batch[name]) for name in ("head", "relation", "tail")]
+
+
+class ShardedReader:
+    """The `Reader` of sharded batches. `triples` gives only the sharding and the partition mode."""
+
     def __init__(self, triples: PartitionedTripleSet, layout: str) -> None:
         self._table = triples.sharding.shard_and_idx_to_entity
         self._local_fields = () if layout == "global" else _LOCAL_FIELDS[triples.partition_mode]
         self._merged_axes = layout == "ipu"
 
-    @abstractmethod
-    def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
-        """What is wrong with an epoch, if anything."""
-
-    def _real_triples(self, batch: Mapping[str, Any]) -> list[NDArray[Any]]:
-        """Heads, relations and tails, each [triple] in global ids."""
+    def __call__(self, batch: Mapping[str, Any]) -> list[NDArray[Any]]:
         n_shard = len(self._table)
         fields = {name: np.asarray(batch[name]) for name in ("head", "relation", "tail", "triple_mask")}
         if self._merged_axes:
@@ -58,15 +68,15 @@ class Check(ABC):
         return np.where(rows == local, self._table[shard, rows], -1)
 
 
-class Census(Check):
-    """Compares batches with a split of the dataset, as multisets. `triples` gives only the sharding and settings."""
+class Census:
+    """Compares batches with a split of the dataset, and with its inverses if they are served, as multisets."""
 
-    def __init__(self, dataset: KGDataset, part: str, triples: PartitionedTripleSet, layout: str) -> None:
-        super().__init__(triples, layout)
-        self._limits = dataset.n_entity, dataset.n_relation_type * (1 + triples.inverse_triples), dataset.n_entity
+    def __init__(self, dataset: KGDataset, part: str, inverse: bool, read: Reader) -> None:
+        self._read = read
+        self._limits = dataset.n_entity, dataset.n_relation_type * (1 + inverse), dataset.n_entity
         head, relation, tail = dataset.triples[part].T
         keys = [pack([head, relation, tail], self._limits)]
-        if triples.inverse_triples:
+        if inverse:
             keys.append(pack([tail, relation + dataset.n_relation_type, head], self._limits))
         self._expected = np.concatenate(keys)
         self._expected.sort()
@@ -78,7 +88,7 @@ class Census(Check):
     def compare(self, batches: Iterable[Mapping[str, Any]]) -> Difference:
         keys, n_impossible = [self._expected[:0]], 0
         for batch in batches:
-            columns = self._real_triples(batch)
+            columns = self._read(batch)
             possible = np.all([(ids >= 0) & (ids < limit) for ids, limit in zip(columns, self._limits)], axis=0)
             n_impossible += int(np.count_nonzero(~possible))
             keys.append(pack([ids[possible] for ids in columns], self._limits))
@@ -88,22 +98,37 @@ class Census(Check):
         return Difference(len(self._expected) - n_shared, len(found) - n_shared + n_impossible)
 
 
-class HashCensus(Check):
+class HashCensus(NamedTuple):
     """For a store, which need not fit in this process: compares the number of triples and the sum of their hashes."""
 
-    def __init__(self, triples: PartitionedTripleSet, layout: str) -> None:
-        super().__init__(triples, layout)
-        self._n_triple = len(triples)
-        self._sum = sum(triples.by_shard.map(partial(_sum_of_row, triples.by_shard.in_blocks())))
+    n_triple: int
+    sum_of_hashes: int
+    read: Reader
+
+    @classmethod
+    def of_shards(cls, triples: PartitionedTripleSet, layout: str) -> HashCensus:
+        """For sharded batches of `triples`. Each shard is summed where it is read."""
+        total = sum(triples.by_shard.map(partial(_sum_of_row, triples.by_shard.in_blocks())))
+        return cls(len(triples), total, ShardedReader(triples, layout))
+
+    @classmethod
+    def of_split(cls, store: Store, split: str, inverse: bool) -> HashCensus:
+        """For plain batches of a split, and of its inverses if they are served."""
+        total, to_inverse = 0, np.array([0, store.n_relation_type, 0], np.int32)
+        for triples, _ in store.iter_triples(split):
+            total += int(hash_triples(triples).sum())
+            if inverse:
+                total += int(hash_triples(triples[:, ::-1] + to_inverse).sum())
+        return cls(store.splits[split] * (1 + inverse), total, read_plain)
 
     def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
         n_triple, total = 0, 0
         for batch in batches:
-            triples = np.column_stack(self._real_triples(batch))
+            triples = np.column_stack(self.read(batch))
             n_triple, total = n_triple + len(triples), total + int(hash_triples(triples).sum())
-        if n_triple != self._n_triple:
-            return f"it had {n_triple:,} triples, not {self._n_triple:,}"
-        return "some of its triples are not the store's" if (total - self._sum) % 2**64 else None
+        if n_triple != self.n_triple:
+            return f"it had {n_triple:,} triples, not {self.n_triple:,}"
+        return "some of its triples are not the store's" if (total - self.sum_of_hashes) % 2**64 else None
 
 
 def _sum_of_row(blocks: ShardedTriples, shard: int) -> int:

@@ -36,17 +36,24 @@ class ShardedDataset:
 Graph = Union[ShardedDataset, "Store"]
 
 
-def open_graph(data: str | None, n_shard: int, seed: int) -> Graph:
-    """Opens a store, or reads raw files as the running command's flags say and shards them."""
+def open_whole(data: str | None) -> KGDataset | Store:
+    """Opens a store, or reads raw files as the running command's flags say."""
     from raykg.store.store import looks_like_store, open_store
 
     if data is None or not looks_like_store(data):
-        return ShardedDataset(read_dataset(data), n_shard, seed)
+        return read_dataset(data)
     flags.refuse(READER_FLAGS, "to a store, whose files have been read already")
-    store = open_store(data)
-    if n_shard != store.sharding.n_shard:
-        flags.refuse([SHARDS], f"to a store, and this one has {store.sharding.n_shard}; prepare another to change it")
-    return store
+    return open_store(data)
+
+
+def open_graph(data: str | None, n_shard: int, seed: int) -> Graph:
+    """As `open_whole`, but shards raw files."""
+    graph = open_whole(data)
+    if isinstance(graph, raykg.KGDataset):
+        return ShardedDataset(graph, n_shard, seed)
+    if n_shard != graph.sharding.n_shard:
+        flags.refuse([SHARDS], f"to a store, and this one has {graph.sharding.n_shard}; prepare another to change it")
+    return graph
 
 
 def whole(graph: Graph | KGDataset) -> KGDataset | Store:

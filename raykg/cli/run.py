@@ -6,21 +6,24 @@ import collections
 import contextlib
 import time
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 import raykg
 from raykg.cli import flags
 from raykg.cli.cluster import reported_ray
-from raykg.cli.graphs import Graph, ShardedDataset, describe, display_name, open_graph
+from raykg.cli.graphs import Graph, ShardedDataset, describe, display_name, open_graph, open_whole
+from raykg.cli.plain import PLAIN, PLAIN_FLAGS, refuse_flags_for_shards, triple_loader_arguments
 from raykg.cli.reading import READER_FLAGS
 from raykg.cli.sampling import SAMPLER_FLAGS, build_sampler
 from raykg.cli.terminal import count, progress, report
 
 if TYPE_CHECKING:
+    from raykg import KGDataset, SampleList, Store
     from raykg.cli.census import Check
-    from raykg.graph.partitioned import PartitionedTripleSet
     from raykg.loading.loader import Loader
 
 _EPOCHS = flags.number("--epochs", default=1, help="Epochs to serve.")
@@ -28,70 +31,112 @@ RING_FLAGS = [
     flags.number("--buffer-size", default=16, help="Slots in the ring."),
     flags.number("--buffer-bytes", default=1 << 30, help="The most memory that the ring may take."),
 ]
+_LAYOUT = flags.choice("--layout", of=["bess", "global", "ipu"], help="For sharded tables, global ids, or PopTorch.")
 _LOADER_FLAGS = [
     flags.number(
         "--actors",
         "num_actors",
         minimum=0,
-        help="Ray actors; 0 works in this process. By default one a shard, at most the cluster's CPUs.",
+        help="Ray actors; 0 works in this process. By default one a shard, or 4 if plain, at most the CPUs.",
     ),
-    flags.choice("--layout", of=["bess", "global", "ipu"], help="For sharded tables, one whole table, or PopTorch."),
     flags.flag("--shuffle/--no-shuffle", default=True, help="Take the triples in a new order each epoch."),
     *RING_FLAGS,
     flags.flag("--timeout", metavar="SECONDS", default=300.0, help="How long to wait for a step."),
 ]
 
 
-@click.command(
-    params=[click.Argument(["data"], required=False), _EPOCHS, *SAMPLER_FLAGS, *_LOADER_FLAGS, *READER_FLAGS]
-)
-def run(
-    data: str | None, epochs: int, split: str, sampler: str, num_actors: int | None, layout: str, **given: Any
-) -> None:
+_FLAGS = [_EPOCHS, PLAIN, *PLAIN_FLAGS, *SAMPLER_FLAGS, _LAYOUT, *_LOADER_FLAGS, *READER_FLAGS]
+
+
+class _Job(NamedTuple):
+    """What a run serves, whichever kind its batches are."""
+
+    open_loader: Callable[..., Loader]
+    """Takes the loader's flags as keywords."""
+    make_check: Callable[[], Check] | None
+    """None if an epoch is not meant to hold every triple once."""
+    manner: str
+    """How the triples are dealt out, in words."""
+
+
+@click.command(params=[click.Argument(["data"], required=False), *_FLAGS])
+def run(data: str | None, plain: bool, num_actors: int | None, **given: Any) -> None:
     """Serve epochs from Ray actors, check them and time them.
 
     DATA is a store, a file of triples, a folder with train, valid and test, or a glob. Without it, a small generated
-    graph is served.
+    graph is served. Batches are sharded, unless --plain is given.
     """
     warnings.filterwarnings("ignore", "the trainer waited for data")  # there is no trainer, so all time is waiting
-    graph = open_graph(data, given["n_shard"], given["seed"])
-    # Bad flags should not wait for Ray. A store's sampler must, so that tasks do any reading that it needs.
-    ready = build_sampler(graph) if isinstance(graph, ShardedDataset) else None
-    report("Graph", f"{display_name(data)}: {describe(graph)}")
-    with contextlib.nullcontext() if num_actors == 0 else reported_ray():
-        batch_sampler = ready or build_sampler(graph)
-        triples = batch_sampler.partitioned_triple_set
-        started = time.perf_counter()
-        with raykg.Loader(batch_sampler, **flags.values_of(_LOADER_FLAGS)) as loader:
-            served = f"{count(len(triples), 'triple')} of {split}{' and its inverses' * triples.inverse_triples}"
-            report("Epoch", f"{served}, on {count(batch_sampler.n_shard, 'shard')}, in {count(len(loader), 'step')}")
-            _report_first_batch(loader, started)
-            # The check has a pass of its own. Actors work ahead while it computes, which would flatter the rate.
-            census = _census(graph, split, triples, layout) if sampler == "rigid" else None
-            fault = _first_fault(loader, epochs, census) if census else None
-            _report_rate(loader, epochs)
-    if census is None:
+    split, inverse, epochs = given["split"], given["add_inverse_triples"], given["epochs"]
+    graph: Graph | KGDataset
+    if plain:
+        refuse_flags_for_shards()
+        graph = open_whole(data)
+        make_job = partial(_plain_job, graph)
+    else:
+        flags.refuse(PLAIN_FLAGS, "without --plain")
+        graph = open_graph(data, given["n_shard"], given["seed"])
+        make_job = partial(_sharded_job, graph, split, given["layout"])
+
+    from raykg.cli.compiling import CompilingNotice
+
+    with contextlib.ExitStack() as running:
+        with CompilingNotice() as notice:
+            # Bad flags should not wait for Ray. A store's sampler must, so that tasks do any reading that it needs.
+            ready = make_job() if plain or isinstance(graph, ShardedDataset) else None
+            report("Graph", f"{display_name(data)}: {describe(graph)}")
+            if num_actors != 0:
+                running.enter_context(reported_ray())
+            job, started = ready or make_job(), time.perf_counter()
+            loader = running.enter_context(job.open_loader(**flags.values_of(_LOADER_FLAGS)))
+            notice.watch(loader.pool.actors)
+            n_triples = count(graph.splits[split] * (1 + inverse), "triple")
+            served = f"{n_triples} of {split}{' and its inverses' * inverse}"
+            report("Epoch", f"{served}, {job.manner}, in {count(len(loader), 'step')}")
+            batch = next(iter(loader))
+        _report_first_batch(loader, batch, started)
+        # The check has a pass of its own. Actors work ahead while it computes, which would flatter the rate.
+        fault = _first_fault(loader, epochs, job.make_check()) if job.make_check else None
+        _report_rate(loader, epochs)
+    if job.make_check is None:
         report("Check", "every triple once does not apply to the random sampler")
     elif fault is None:
         where = "the epoch" if epochs == 1 else f"each of {epochs:,} epochs"
-        report("Check", f"{where} held every triple once: {count(len(triples), 'triple')}", colour="green")
+        report("Check", f"{where} held every triple once: {n_triples}", colour="green")
     else:
         report("Check", "failed", colour="red")
         raise click.ClickException(fault)
 
 
-def _census(graph: Graph, split: str, triples: PartitionedTripleSet, layout: str) -> Check:
-    from raykg.cli.census import Census, HashCensus
+def _plain_job(graph: KGDataset | Store) -> _Job:
+    from raykg.cli.census import Census, HashCensus, read_plain
 
-    return (
-        Census(graph.dataset, split, triples, layout)
-        if isinstance(graph, ShardedDataset)
-        else HashCensus(triples, layout)
-    )
+    arguments = triple_loader_arguments(graph)
+
+    def make_check() -> Check:
+        if isinstance(graph, raykg.KGDataset):
+            return Census(graph, arguments["split"], arguments["inverse"], read_plain)
+        return HashCensus.of_split(graph, arguments["split"], arguments["inverse"])
+
+    return _Job(partial(raykg.TripleLoader, graph, **arguments), make_check, f"{arguments['batch_size']:,} at a time")
 
 
-def _report_first_batch(loader: Loader, started: float) -> None:
-    batch = next(iter(loader))
+def _sharded_job(graph: Graph, split: str, layout: str) -> _Job:
+    from raykg.cli.census import Census, HashCensus, ShardedReader
+
+    sampler = build_sampler(graph)
+    triples, is_rigid = sampler.partitioned_triple_set, isinstance(sampler, raykg.RigidShardedBatchSampler)
+
+    def make_check() -> Check:
+        if isinstance(graph, ShardedDataset):
+            return Census(graph.dataset, split, triples.inverse_triples, ShardedReader(triples, layout))
+        return HashCensus.of_shards(triples, layout)
+
+    open_loader = partial(raykg.Loader, sampler, layout=layout)
+    return _Job(open_loader, make_check if is_rigid else None, f"on {count(sampler.n_shard, 'shard')}")
+
+
+def _report_first_batch(loader: Loader, batch: SampleList, started: float) -> None:
     report("First batch", f"after {time.perf_counter() - started:.1f} s")
     width = max(map(len, batch))
     arrays = {name: tensor.numpy() for name, tensor in batch.items()}

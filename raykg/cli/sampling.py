@@ -9,14 +9,14 @@ import click
 
 import raykg
 from raykg.cli import flags
-from raykg.cli.graphs import SHARDS, Graph
+from raykg.cli.graphs import SHARDS, Graph, whole
 
 if TYPE_CHECKING:
-    from raykg import PartitionedTripleSet, ShardedBatchSampler, ShardedNegativeSampler
+    from raykg import KGDataset, PartitionedTripleSet, ShardedBatchSampler, ShardedNegativeSampler, Store
 
 _FLAT = flags.switch("--flat-negative-format", help="A device's triples share their negatives.")
 _DRAWING_FLAGS = [
-    flags.number("--negatives", "n_negative", default=32, help="Negatives from each shard, for each triple."),
+    flags.number("--negatives", "n_negative", default=32, help="Negatives for each triple, from each shard if any."),
     _FLAT,
     flags.switch("--local-sampling", help="Use each negative on the shard that it comes from."),
     flags.switch("--filter", help="Mask the negatives that make a triple of the split."),
@@ -42,12 +42,24 @@ SAMPLER_FLAGS = [
 ]
 
 
-def build_sampler(graph: Graph) -> ShardedBatchSampler:
-    """The sampler that the running command's flags describe."""
+def check_sampler_flags(graph: KGDataset | Store) -> None:
+    """Fails if the running command's flags contradict each other or the graph, for sharded or plain batches alike."""
     given = SimpleNamespace(**flags.values_of(SAMPLER_FLAGS))
     if not graph.splits.get(given.split):
         splits = ", ".join(repr(name) for name, n_triple in graph.splits.items() if n_triple)
         raise click.UsageError(f"--split must name a split with triples ({splits}), not {given.split!r}")
+    if given.negative_sampler == "none":
+        flags.refuse(_DRAWING_FLAGS, "to --negative-sampler none")
+    if given.negative_sampler == "typed":
+        flags.refuse([_FLAT], "to --negative-sampler typed, whose draws depend on each triple")
+        if graph.type_dict is None:
+            raise click.UsageError("--negative-sampler typed needs entity types, and this graph has none")
+
+
+def build_sampler(graph: Graph) -> ShardedBatchSampler:
+    """The sampler that the running command's flags describe."""
+    check_sampler_flags(whole(graph))
+    given = SimpleNamespace(**flags.values_of(SAMPLER_FLAGS))
     triples = graph.triples(given.split, given.partition_mode, given.add_inverse_triples)
     negatives = _negative_sampler(triples, given)
     if given.filter:
@@ -58,14 +70,15 @@ def build_sampler(graph: Graph) -> ShardedBatchSampler:
 
 def _negative_sampler(triples: PartitionedTripleSet, given: SimpleNamespace) -> ShardedNegativeSampler:
     if given.negative_sampler == "none":
-        flags.refuse(_DRAWING_FLAGS, "to --negative-sampler none")
         return raykg.PlaceholderNegativeSampler(given.corruption_scheme, given.seed)
     settings = {name: getattr(given, name) for name in ("n_negative", "corruption_scheme", "local_sampling", "seed")}
     settings["sharding"] = triples.sharding
     if given.negative_sampler == "typed":
-        flags.refuse([_FLAT], "to --negative-sampler typed, whose draws depend on each triple")
         if triples.types is None:
-            raise click.UsageError("--negative-sampler typed needs entity types, and this graph has none")
+            raise click.UsageError(
+                "--negative-sampler typed needs each entity type to be one range of ids, and this graph's are not, as "
+                "happens when a graph grows; `raykg run --plain` draws with SameType, which takes any types"
+            )
         return raykg.TypeBasedShardedNegativeSampler(triples.types, **settings)
     settings["flat_negative_format"] = given.flat_negative_format
     if given.negative_sampler == "degree":

@@ -199,11 +199,10 @@ def _shared_type_firsts(dataset: KGDataset, sharding: Sharding) -> NDArray[np.in
 def _query_candidates(dataset: KGDataset, n_query: int, negative: Any, negative_type: str | None) -> NDArray[np.int32]:
     if negative is not None:
         return checked_candidates("negative", negative, n_query, "queries", dataset.n_entity)
-    first, end = 0, dataset.n_entity
     if negative_type is not None:
-        if not dataset.type_offsets:
-            raise ValueError(f"negative_type is {negative_type!r}, but the dataset has no type_offsets")
-        bounds = [*dataset.type_offsets.values(), dataset.n_entity]
-        kind = list(dataset.type_offsets).index(checks.choice("negative_type", negative_type, dataset.type_offsets))
-        first, end = bounds[kind], bounds[kind + 1]
-    return frozen(np.arange(first, end, dtype=np.int32)[None])
+        if dataset.type_dict is None:
+            raise ValueError(f"negative_type is {negative_type!r}, but the dataset has no entity types")
+        assert dataset.entity_types is not None
+        kind = dataset.type_dict.index(checks.choice("negative_type", negative_type, list(dataset.type_dict)))
+        return frozen(np.flatnonzero(dataset.entity_types == kind).astype(np.int32)[None])
+    return frozen(np.arange(dataset.n_entity, dtype=np.int32)[None])

@@ -46,6 +46,9 @@ class FilteredNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
     def __call__(self, sample_idx: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
         raise TypeError("a FilteredNegativeSampler needs the actors' index, so it must be the outermost sampler")
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.sampler!r}{', known=...' * (self._known is not None)})"
+
     def known_for(self, triples: PartitionedTripleSet) -> KnownTriples:
         """Returns the known triples, partitioned for the actors that sample `triples`."""
         kept = [other_end(side) for side in SIDES[self.corruption_scheme]]

@@ -59,6 +59,11 @@ class ShardedNegativeSampler:
         """
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, sample_idx)")
 
+    def __repr__(self) -> str:
+        shown = [name for name in ("n_negative", "corruption_scheme", "seed") if hasattr(self, name)]
+        shown += [name for name in ("local_sampling", "flat_negative_format") if vars(self).get(name)]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
 
 class DrawRule(NamedTuple):
     """What a built-in sampler draws, in the form that actors run."""
@@ -220,10 +225,14 @@ class TypeBasedShardedNegativeSampler(_DrawingSampler):
     ) -> None:
         super().__init__(n_negative, sharding, seed, corruption_scheme, local_sampling, False)
         counts, offsets = sharding.entity_type_counts, sharding.entity_type_offsets
+        if triple_types is None:
+            raise ValueError(
+                "triple_types is None. A partitioned set has types only if it has whole triples, and each of its "
+                "graph's entity types is one range of ids. Those of a graph that has grown are not; for it, use "
+                "TripleLoader with raykg.negatives.SameType, which takes any types"
+            )
         if counts is None or offsets is None:
             raise ValueError("the sharding has no entity types; pass type_offsets to Sharding.create")
-        if triple_types is None:
-            raise ValueError("triple_types is None; a partitioned set has types only if its dataset has type_offsets")
         types = checked_rows("triple_types", triple_types, ("triple", 2), counts.shape[1])
         narrow = np.min_scalar_type(counts.shape[1])
         details = {side: map_rows(partial(_column, at, narrow), types) for at, side in enumerate((HEAD, TAIL))}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -94,6 +94,18 @@ class PaddedBatchSampler(checks.FixedSettings):
     def __len__(self) -> int:
         """The number of steps in an epoch."""
         return self._schedule.n_steps
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} cannot be iterated; write `for batch in raykg.Loader(sampler)`, with "
+            "num_actors=0 to do without Ray"
+        )
+
+    def __repr__(self) -> str:
+        values = {name: getattr(self, name) for name in self._fixed if name != "source"}
+        settings = ", ".join(f"{name}={value}" for name, value in values.items() if value is not None)
+        data = f"{int(self._schedule.counts.sum()):,} samples of {type(self.source).__name__}"
+        return f"<{type(self).__name__} of {data} on {len(self._schedule.counts)} shards: {settings}>"
 
     def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
         """Returns what a loader needs to make these `fields`, or all of them."""

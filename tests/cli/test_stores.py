@@ -89,7 +89,7 @@ def test_run_serves_and_checks_a_store(command, store, arguments, n_triple):
 @pytest.mark.parametrize("mode", MODES)
 def test_the_check_of_a_store_finds_lost_and_wrong_triples(store, mode):
     triples = raykg.open_store(store).triples("train", mode)
-    census, epoch = HashCensus(triples, "bess"), one_epoch(in_process(rigid_sampler(triples)))
+    census, epoch = HashCensus.of_shards(triples, "bess"), one_epoch(in_process(rigid_sampler(triples)))
     assert census.fault(epoch) is None
     assert census.fault(epoch[1:]) == f"it had {400 - epoch[0]['triple_mask'].sum()} triples, not 400"
     epoch[0]["relation"][tuple(np.argwhere(epoch[0]["triple_mask"])[0])] ^= 1

@@ -152,7 +152,7 @@ def test_a_querys_candidates_are_those_given_else_a_whole_type_else_everyone(opt
         (lambda: from_queries(negative=candidates(7)), ValueError, "each of 200 queries, not 7"),
         (lambda: from_queries(negative=[[-1]]), ValueError, "negative holds -1"),
         (lambda: from_queries(negative_type="cell"), ValueError, "one of 'drug', 'gene', 'disease', not 'cell'"),
-        (lambda: from_queries(data=dataset(types=None), negative_type="gene"), ValueError, "has no type_offsets"),
+        (lambda: from_queries(data=dataset(types=None), negative_type="gene"), ValueError, "has no entity types"),
     ],
 )
 def test_refusals(call, error, message):

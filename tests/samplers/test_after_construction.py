@@ -38,8 +38,6 @@ def test_an_index_past_the_epoch_is_refused():
     *_, last = rigid_sampler(partitioned()).get_dataloader_sampler(shuffle=True)
     with pytest.raises(IndexError, match="another sampler's"):
         rigid_sampler(TRIPLES)[last]
-    sampler = raykg.RandomShardedBatchSampler(partitioned(), raykg.PlaceholderNegativeSampler("t"), 64, 2, seed=0)
-    assert sum(1 for _ in sampler) == len(sampler)
 
 
 def test_known_triples_without_the_inverses_give_a_warning():
