@@ -31,7 +31,9 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start:
-      - index.md
+      - Overview: index.md
+      - Tutorial: tutorial.md
+      - Plain or BESS batches?: choosing.md
       - moving.md
   - Read a graph:
       - inputs.md

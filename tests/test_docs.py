@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import raykg
 from helpers import rigid_sampler, uniform_negatives
@@ -30,7 +31,7 @@ def write_files():
 
 
 def sampling_names():
-    """What the README's example defines, which other pages take as given."""
+    """What the example in batches.md defines, which other pages take as given."""
     dataset = raykg.KGDataset.read("graph")
     sharding = raykg.Sharding.create(dataset.n_entity, 4, seed=0)
     triples = raykg.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
@@ -69,8 +70,21 @@ GIVEN = {
 }
 
 
+WITH_PYTHON = [name for name, page in PAGES.items() if BLOCK.search(page.read_text())]
+FOR_NEWCOMERS = ["README.md", "tutorial.md"]
+
+
+@pytest.mark.parametrize("name", FOR_NEWCOMERS)
+def test_a_first_example_runs_as_pasted_in_an_empty_folder_and_learns(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    exec(compile("\n".join(BLOCK.findall(PAGES[name].read_text())), name, "exec"), {"__name__": "__main__"})
+    (mrr,) = re.findall(r"^both +(\S+)", capsys.readouterr().out, re.MULTILINE)
+    assert float(mrr) > 0.45  # chance is 0.003
+
+
 @pytest.mark.usefixtures("cluster")
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if BLOCK.search(page.read_text())])
+@pytest.mark.parametrize("name", [name for name in WITH_PYTHON if name not in FOR_NEWCOMERS])
 def test_a_pages_python_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files()
