@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -82,17 +83,22 @@ class Peaks:
         self._driver = psutil.Process(driver)
         self._kinds: dict[int, str] = {}
         self._bytes: dict[int, int] = {}
+        self._cpu_seconds: dict[int, float] = {}
 
     def sample(self) -> None:
         for process in [self._driver, *self._driver.children(recursive=True)]:
             with contextlib.suppress(psutil.Error, OSError, IndexError):  # it has just ended
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 self._bytes[process.pid] = int(status.split("VmHWM:")[1].split()[0]) << 10
+                self._cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
                 title = process.cmdline()[0]
                 if process == self._driver:
                     self._kinds[process.pid] = "driver"
                 elif title.startswith("ray::"):
                     self._kinds[process.pid] = "actors" if "Actor" in title else "task workers"
+
+    def cpu_seconds(self) -> float:
+        return sum(self._cpu_seconds.values())
 
     def by_kind(self) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {"driver": [], "task workers": [], "actors": []}
@@ -101,10 +107,9 @@ class Peaks:
         return found
 
 
-def measure(source: Path, out: Path, n_triple: int, has_columns: bool) -> tuple[float, list[str]]:
-    """Runs a fresh driver and prints its figures. Gives its seconds, and the targets that it missed."""
-    command = [sys.executable, "-m", "benchmarks.store", "--drive", str(source), str(out)]
-    command += ["--columns"] * has_columns
+def watch(module: str, *arguments: str) -> tuple[dict[str, Any], Peaks]:
+    """Runs a fresh driver until it prints its results, and gives them with what its processes used."""
+    command = [sys.executable, "-m", module, *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
         assert driver.stdout is not None
         peaks, is_done = Peaks(driver.pid), False
@@ -114,7 +119,13 @@ def measure(source: Path, out: Path, n_triple: int, has_columns: bool) -> tuple[
         line, _ = driver.communicate()
     if driver.returncode:
         sys.exit(f"the driver failed with status {driver.returncode}")
-    result, memory = json.loads(line), peaks.by_kind()
+    return json.loads(line), peaks
+
+
+def measure(source: Path, out: Path, n_triple: int, has_columns: bool) -> tuple[float, list[str]]:
+    """Runs a fresh driver and prints its figures. Gives its seconds, and the targets that it missed."""
+    result, peaks = watch("benchmarks.store", "--drive", str(source), str(out), *["--columns"] * has_columns)
+    memory = peaks.by_kind()
     print(f"{n_triple:,} triples, {result['labels']:,} entity labels")
     print(f"  {'on disk':14}input {gigabytes(source)}, store {gigabytes(out)}")
     for stage, seconds in result["seconds"].items():
