@@ -7,51 +7,117 @@ nothing of any real network.
 from __future__ import annotations
 
 import itertools
+import json
 import os
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
+import numpy as np
 import psutil
+import torch
+from numpy.typing import NDArray
 
 import raykg
 from benchmarks.harness.graphs import N_SHARD, WIKIKG2, partition, skewed_graph
 from benchmarks.harness.machine import describe_machine, own_bytes, peak_bytes
 from benchmarks.harness.scale import SMALLEST, Scale
 from benchmarks.harness.tables import Table, figure, millions
-from benchmarks.harness.timing import endless, mean_per_step, triple_rate
+from benchmarks.harness.timing import endless, mean_per_step, pace_of, touched
 from benchmarks.harness.workloads import WORKLOADS, Workload
 from tests.cluster.namespaces import BRIDGE, isolated, isolated_cluster, why_not_isolated
 
 _FAR = {"label_selector": {"role": "loader"}}
 _NEAR = {"label_selector": {"role": "!loader"}}
 _N_NODES = 2
+_PLAIN, _COMPARED = "plain-wide", ("shared", "rigid", "wide")
 _CALLS_TO_WARM_UP, _CALLS_TO_COUNT = 12, 32
 
 
-def rates(graph: raykg.KGDataset, scale: Scale) -> Iterator[Table]:
-    triples = partition(graph)
+class Reading(NamedTuple):
+    """What one loader did, for each real triple."""
 
-    def rate(pool: raykg.PartitionPool, workload: Workload, transport: str) -> float:
-        with raykg.Loader(workload.sampler(triples), pool=pool) as loader:
-            found = triple_rate(loader, scale)
-            assert set(loader.stats()["transports"].values()) == {transport}
-            return found
-
-    rows = []
-    with raykg.PartitionPool(triples, _N_NODES, _NEAR) as here, raykg.PartitionPool(triples, _N_NODES, _FAR) as there:
-        for name, workload in WORKLOADS.items():
-            near, far = rate(here, workload, "shared memory"), rate(there, workload, "object store")
-            cells = {"Shared memory": millions(near), "From other nodes": millions(far), "Ratio": figure(far / near)}
-            rows.append({"Workload": name, **cells})
-    yield Table(f"Millions of triples a second, from {len(triples):,} triples on {N_SHARD} shards", rows)
+    seconds: float
+    cpu_seconds: float
+    """Of all the processes on all the nodes."""
+    network_bytes: float
 
 
-def costs(graph: raykg.KGDataset, scale: Scale) -> Iterator[Table]:
+def _read(loader: raykg.Loader, transport: str, scale: Scale) -> Reading:
+    def totals() -> NDArray[np.float64]:
+        cpu_seconds = sum(sum(each.info["cpu_times"][:4]) for each in psutil.process_iter(["cpu_times"], (0,)))
+        return np.array([loader.stats()["triples"], time.perf_counter(), cpu_seconds, _network_bytes()])
+
+    with loader:
+        batches = touched(endless(loader), "negative")
+        next(batches)
+        pace_of(batches, 2 * scale.window)  # until the ring and the object stores have their pages
+        before = totals()
+        pace_of(batches, scale.repeats * scale.window)
+        n_triple, *used = totals() - before
+        assert set(loader.stats()["transports"].values()) == {transport}
+    return Reading(*(amount / n_triple for amount in used))
+
+
+def _readings(graph: raykg.KGDataset, scale: Scale, is_far: bool, names: Sequence[str]) -> dict[str, Reading]:
+    triples, found = partition(graph), {}
+    options, transport = (_FAR, "object store") if is_far else (_NEAR, "shared memory")
+    with raykg.PartitionPool(triples, _N_NODES, options) as pool:
+        for name in filter(WORKLOADS.__contains__, names):
+            found[name] = _read(raykg.Loader(WORKLOADS[name].sampler(triples), pool=pool), transport, scale)
+    if _PLAIN in names:
+        wide: dict[str, Any] = {"batch_size": 8192, "negatives": 256, "corrupt": "tail", "dtype": torch.int32}
+        loader = raykg.TripleLoader(graph, **wide, num_actors=_N_NODES, actor_options=options)
+        found[_PLAIN] = _read(loader, transport, scale)
+    return found
+
+
+def rates(graph: raykg.KGDataset, scale: Scale, earlier: Mapping[str, Reading]) -> Iterator[Table]:
+    here, there = (_readings(graph, scale, is_far, [*WORKLOADS, _PLAIN]) for is_far in (False, True))
+    title = f"{len(graph.triples['train']):,} triples on {N_SHARD} shards, with rates in millions of triples a second"
+    yield _comparison(title, "Shared memory", here, there)
+    if earlier:
+        yield _comparison("Beside the earlier version, also from other nodes", "Earlier", earlier, there)
+
+
+def _comparison(title: str, base: str, bases: Mapping[str, Reading], there: Mapping[str, Reading]) -> Table:
+    rows = [
+        {
+            "Workload": name,
+            base: millions(1 / old.seconds),
+            "From other nodes": millions(1 / new.seconds),
+            "Ratio": figure(old.seconds / new.seconds),
+            "CPU a triple, ns": f"{figure(old.cpu_seconds * 1e9)}; {figure(new.cpu_seconds * 1e9)}",
+            "Network, bytes a triple": f"{old.network_bytes:,.1f}; {new.network_bytes:,.1f}",
+        }
+        for name, old in bases.items()
+        for new in [there[name]]
+    ]
+    return Table(title, rows)
+
+
+def _earlier_readings(checkout: Path, scale: float) -> dict[str, Reading]:
+    """Runs this same benchmark on the raykg of another checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("benchmarks", "tests"):
+            Path(folder, name).symlink_to(Path(__file__).resolve().parents[1] / name)
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [checkout, checkout / "actors"]))}
+        command = isolated(sys.executable, "-m", "benchmarks.remote", f"--scale={scale}", "--save=readings.json")
+        subprocess.run(command, cwd=folder, env=environment, check=True)
+        source, readings = json.loads(Path(folder, "readings.json").read_text())
+    if checkout not in Path(source).parents:
+        raise click.ClickException(f"{checkout} is no checkout of raykg")
+    return {name: Reading(*reading) for name, reading in readings.items()}
+
+
+def costs(graph: raykg.KGDataset) -> Iterator[Table]:
     yield _memory(partition(graph))
     rows = []
     for n_shard in (16, 256):
@@ -115,12 +181,17 @@ def _traffic(loader: raykg.Loader, rows_per_step: int) -> dict[str, str]:
     }
 
 
+def _network_bytes() -> int:
+    """All that this node has sent and received."""
+    counters = psutil.net_io_counters(pernic=True)[BRIDGE]
+    return int(counters.bytes_sent + counters.bytes_recv)
+
+
 def _settled_bytes() -> int:
-    """All that this node has sent and received, once little more than Ray's heartbeats is moving."""
+    """The same, once little more than Ray's heartbeats is moving."""
     last = -(1 << 30)
     while True:
-        counters = psutil.net_io_counters(pernic=True)[BRIDGE]
-        total = int(counters.bytes_sent + counters.bytes_recv)
+        total = _network_bytes()
         if total - last < 100_000:
             return total
         last = total
@@ -130,21 +201,30 @@ def _settled_bytes() -> int:
 @click.command()
 @click.argument("name", type=click.Choice(["rates", "costs"]), default="rates")
 @click.option("--scale", type=click.FloatRange(min=SMALLEST), default=1.0, help="Multiplies data and time.")
-def main(name: str, scale: float) -> None:
+@click.option(
+    "--earlier",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="A checkout of an earlier version, to compare the rates with.",
+)
+@click.option("--save", type=Path, hidden=True)
+def main(name: str, scale: float, earlier: Path | None, save: Path | None) -> None:
     """Prints the rates beside those through shared memory, or the costs in memory, traffic and calls."""
     if os.getpid() != 1:
         if reason := why_not_isolated():
             raise click.ClickException(f"this benchmark {reason}")
-        command = isolated(sys.executable, "-m", "benchmarks.remote", name, f"--scale={scale}")
+        command = isolated(sys.executable, "-m", "benchmarks.remote", *sys.argv[1:])
         os.execvp(command[0], command)
     warnings.filterwarnings("ignore", "the trainer waited")  # this one does nothing else
-    click.echo(f"{describe_machine()}. Scale {scale:g}.")
+    earlier_readings = _earlier_readings(earlier, scale) if earlier and name == "rates" else {}
     with isolated_cluster() as cluster:
-        nodes = [cluster.add_node(role="loader") for _ in range(_N_NODES)]
-        graph = skewed_graph(WIKIKG2.at(Scale(scale)))
-        for node in nodes:
+        for node in [cluster.add_node(role="loader") for _ in range(_N_NODES)]:
             node.join()
-        for table in {"rates": rates, "costs": costs}[name](graph, Scale(scale)):
+        graph = skewed_graph(WIKIKG2.at(Scale(scale)))
+        if save:
+            save.write_text(json.dumps([raykg.__file__, _readings(graph, Scale(scale), True, _COMPARED)]))
+            return
+        click.echo(f"{describe_machine()}. Scale {scale:g}.")
+        for table in rates(graph, Scale(scale), earlier_readings) if name == "rates" else costs(graph):
             click.echo(f"\n{table}")
 
 
