@@ -217,8 +217,7 @@ def main(name: str, scale: float, earlier: Path | None, save: Path | None) -> No
     warnings.filterwarnings("ignore", "the trainer waited")  # this one does nothing else
     earlier_readings = _earlier_readings(earlier, scale) if earlier and name == "rates" else {}
     with isolated_cluster() as cluster:
-        for node in [cluster.add_node(role="loader") for _ in range(_N_NODES)]:
-            node.join()
+        cluster.loader_nodes(_N_NODES)
         graph = skewed_graph(WIKIKG2.at(Scale(scale)))
         if save:
             save.write_text(json.dumps([raykg.__file__, _readings(graph, Scale(scale), True, _COMPARED)]))

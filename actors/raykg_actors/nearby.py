@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
+import weakref
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import ray
+from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raykg_actors.actor import PartitionActor
+from raykg_actors.background import in_background
+from raykg_actors.channels import SHARED_MEMORY
 from raykg_actors.deadline import Deadline
 from raykg_actors.member import Member
 from raykg_actors.plans import Assignment, Rank
@@ -29,11 +33,34 @@ class PortableWork(NamedTuple):
     fields: Collection[str]
 
 
+class _Helpers:
+    """Actors on this machine. They end with the last channel that holds this object, so they outlive a reconnection."""
+
+    def __init__(self, far: list[Member], node: str) -> None:
+        options = {
+            "num_cpus": 0,
+            "max_restarts": -1,
+            "runtime_env": far[0].options.get("runtime_env"),  # a user's own code may need it
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
+        }
+        actor_class = ray.remote(PartitionActor).options(**options)
+        self.members = [Member(-1 - i, actor_class.remote(), options) for i in range(min(len(far), _MOST_HELPERS))]
+        weakref.finalize(self, in_background, partial(_stop, self.members), False).atexit = False
+
+
+def _stop(members: list[Member]) -> None:
+    for member in members:
+        member.stop()
+
+
+_helpers_by_first_far_actor: weakref.WeakValueDictionary[Member, _Helpers] = weakref.WeakValueDictionary()
+
+
 class NearbyChannel(ActorChannel):
     """Moves the `portable` work of far actors to *helpers*: actors that it starts on the consumer's machine.
 
-    With `prefers_near`, a team that has actors on this machine leaves its others out. If no helper can start, or reach
-    the ring, the far actors do everything.
+    With `prefers_near`, a team that has actors on this machine leaves its others out. If no helper can start, reach the
+    ring or open the plan, the far actors do everything.
     """
 
     def __init__(
@@ -41,7 +68,7 @@ class NearbyChannel(ActorChannel):
     ) -> None:
         super().__init__(teams, rank, slot, ring)
         self._portable, self._prefers_near = portable, prefers_near
-        self._helpers: list[Member] = []
+        self._helpers: _Helpers | None = None
 
     def connect(self, deadline: Deadline) -> None:
         super().connect(deadline)
@@ -59,26 +86,32 @@ class NearbyChannel(ActorChannel):
         return [member for member in team.members if self._greetings[member].shares_memory]
 
     def _take_over(self, far: list[Team], node: str, deadline: Deadline) -> None:
-        options = {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
-        n_helpers = min(sum(len(team.members) for team in far), _MOST_HELPERS)
-        actor_class = ray.remote(PartitionActor).options(**options)
-        self._helpers = [Member(-1 - number, actor_class.remote(), options) for number in range(n_helpers)]
+        far_members = [member for team in far for member in team.members]
+        self._helpers = _helpers_by_first_far_actor.get(far_members[0]) or _Helpers(far_members, node)
+        _helpers_by_first_far_actor[far_members[0]] = self._helpers
         shards, fields = tuple(shard for team in far for shard in team.shards), self._portable.fields
         others = [name for name in self._slot.fields if name not in fields]
-        helpers = Team(self._helpers, self._portable.assignment, shards, "the actor on this machine", others)
-        with contextlib.suppress(TimeoutError, RuntimeError):
-            self._greet_all([helpers], Deadline(min(_START_SECONDS, deadline.seconds_left / 2), deadline.check_open))
-            if len(self._near(helpers)) == n_helpers:
-                kept = [team for team in self._teams if team not in far]
-                self._teams = [*kept, *(team._replace(skipped=fields) for team in far if others), helpers]
-                return
-        self._stop_helpers()
+        helpers = Team(self._helpers.members, self._portable.assignment, shards, "the actor on this machine", others)
+        if not self._can_serve(helpers, deadline):
+            self._helpers = None
+            return
+        kept = [team for team in self._teams if team not in far]
+        self._teams = [*kept, *(team._replace(skipped=fields) for team in far if others), helpers]
+        if not others:
+            self.transports = {member.number: SHARED_MEMORY for member in helpers.members}
 
-    def _stop_helpers(self) -> None:
-        for helper in self._helpers:
-            helper.stop()
-        self._helpers = []
+    def _can_serve(self, helpers: Team, deadline: Deadline) -> bool:
+        """It leaves the far actors half of the time. A whole graph may take longer to arrive than an actor to start."""
+        try:
+            start = Deadline(min(_START_SECONDS, deadline.seconds_left / 2), deadline.check_open)
+            self._greet_all([helpers._replace(shards=())], start)
+            if self._near(helpers) != helpers.members:
+                return False
+            self._greet_all([helpers], Deadline(deadline.seconds_left / 2, deadline.check_open))
+        except (TimeoutError, RuntimeError, RayTaskError):
+            return False
+        return True
 
     def _disconnect(self) -> None:
         super()._disconnect()
-        self._stop_helpers()
+        self._helpers = None

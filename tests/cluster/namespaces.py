@@ -27,6 +27,7 @@ _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "-
 _SUBNET = "192.0.2"  # reserved for examples
 _HEAD = f"{_SUBNET}.1"
 _STORE_BYTES = 1 << 30
+_TRIES_TO_START = 5  # on a busy machine, a raylet gives up waiting for its agent
 
 
 def isolated(*command: str) -> list[str]:
@@ -49,8 +50,9 @@ class Node:
         setup = [*_machine_setup(ray_folder), *_interface_setup("eth0", self.address)]
         script = " && ".join(["echo", "read wired", *setup, 'exec "$@" >/dev/null'])
         start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--node-ip-address={self.address}"]
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._process = process = subprocess.Popen(isolated("sh", "-c", script, "sh", *start, *options), **pipes)
+        # In a session of its own, Linux schedules it apart from the other nodes, as a machine would be.
+        how: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+        self._process = process = subprocess.Popen(isolated("sh", "-c", script, "sh", *start, *options), **how)
         with process.stdin, process.stdout:
             process.stdout.readline()  # its namespaces exist now
             _run(f"ip link add {self._link} up master {BRIDGE} type veth peer name eth0 netns {process.pid}")
@@ -97,6 +99,15 @@ class Cluster:
         options = [f"--address={self._address}", "--num-cpus=0", f"--object-store-memory={_STORE_BYTES}"]
         self.nodes.append(Node(2 + len(self.nodes), self._ray_folder, [*options, f"--labels={json.dumps(labels)}"]))
         return self.nodes[-1]
+
+    def loader_nodes(self, count: int) -> dict[str, Node]:
+        """That many live nodes with the role "loader", by id. Lost ones are replaced, as are any too slow to start."""
+        for _ in range(_TRIES_TO_START):
+            alive = [node for node in self.nodes if node.is_alive()]
+            alive += [self.add_node(role="loader") for _ in range(count - len(alive))]
+            with contextlib.suppress(RuntimeError):
+                return {node.join(): node for node in alive}
+        raise RuntimeError("the nodes end before they join")
 
 
 @contextlib.contextmanager
