@@ -93,7 +93,7 @@ def _lose_node(chance: random.Random, cluster: Cluster, pool: raykg.PartitionPoo
 
 
 _FAULTS = {"Lost nodes": _lose_node, "Kills": _kill, "Pauses": _pause}
-_MIX = ["Lost nodes"] + ["Kills"] * 9 + ["Pauses"] * 15
+_MIX = ["Lost nodes"] + ["Kills"] * 7 + ["Pauses"] * 17
 
 
 def _kinds(chance: random.Random) -> Iterator[str]:

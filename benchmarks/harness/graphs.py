@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import csv
 
 import raykg
 from benchmarks.harness.scale import Scale
-from raykg.kernels.kernel import Array
 
 N_SHARD = 4
 
@@ -44,7 +44,7 @@ def skewed_graph(size: Size) -> raykg.KGDataset:
     return dataset_of(size, triples)
 
 
-def dataset_of(size: Size, triples: Array) -> raykg.KGDataset:
+def dataset_of(size: Size, triples: NDArray[np.int32]) -> raykg.KGDataset:
     types = {name: round(start * size.n_entity) for name, start in _TYPE_STARTS.items()}
     return raykg.KGDataset(size.n_entity, size.n_relation, {"train": triples}, type_offsets=types)
 
