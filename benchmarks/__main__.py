@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
+from pathlib import Path
 
 import click
 
@@ -15,7 +16,7 @@ from benchmarks.harness.machine import describe_machine
 from benchmarks.harness.scale import SMALLEST, Scale
 from raykg.local_ray import local_ray
 
-NAMES = ("plain", "throughput", "pykeen", "filter", "padding", "reading", "pace", "evaluation")
+NAMES = ("plain", "throughput", "pykeen", "filter", "padding", "reading", "pace", "evaluation", "neighbors")
 
 
 @click.command()
@@ -26,10 +27,19 @@ NAMES = ("plain", "throughput", "pykeen", "filter", "padding", "reading", "pace"
     default=1.0,
     help="Multiplies the size of the data and the time spent measuring. The targets are set for 1.",
 )
-def main(names: tuple[str, ...], scale: float) -> None:
+@click.option(
+    "--pyg",
+    type=click.Path(exists=True, dir_okay=False, executable=True, path_type=Path),
+    help="A Python that has PyG and pyg-lib, for `neighbors`. Without it, that runs only if it is named.",
+)
+def main(names: tuple[str, ...], scale: float, pyg: Path | None) -> None:
     """Runs the named benchmarks, or all of them, and prints Markdown tables."""
+    names = names or tuple(name for name in NAMES if pyg or name != "neighbors")
+    options = {"neighbors": {"pyg": pyg}}
     click.echo(f"{describe_machine()}. Scale {scale:g}.")
-    reports = [importlib.import_module(f"benchmarks.{name}").run(Scale(scale)) for name in names or NAMES]
+    reports = [
+        importlib.import_module(f"benchmarks.{name}").run(Scale(scale), **options.get(name, {})) for name in names
+    ]
     with local_ray():
         for table in itertools.chain.from_iterable(reports):
             click.echo(f"\n{table}")

@@ -22,3 +22,4 @@ ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 1000
 WORKDIR /app
 COPY deploy/job .
+COPY examples examples

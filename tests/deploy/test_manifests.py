@@ -12,7 +12,9 @@ import yaml
 import raykg
 
 ROOT = Path(__file__).parents[2]
-CLUSTER, JOB = (yaml.safe_load((ROOT / "deploy" / name).read_text()) for name in ("raycluster.yaml", "rayjob.yaml"))
+CLUSTER, JOB, TRAINING = (
+    yaml.safe_load((ROOT / f"deploy/{name}.yaml").read_text()) for name in ("raycluster", "rayjob", "rayjob-train")
+)
 
 
 def strict(schema):
@@ -37,6 +39,7 @@ def test_the_manifests_validate_strictly():
     clusters, jobs = validator_for(CLUSTER, folder), validator_for(JOB, folder)
     clusters.validate(CLUSTER)
     jobs.validate(JOB)
+    jobs.validate(TRAINING)
     # As the docs describe it: a job that brings its own cluster.
     own_cluster = {"rayClusterSpec": CLUSTER["spec"], "shutdownAfterJobFinishes": True}
     jobs.validate({**JOB, "spec": {"entrypoint": JOB["spec"]["entrypoint"], **own_cluster}})
@@ -56,6 +59,19 @@ def test_the_manifests_agree_with_each_other_and_with_the_image():
     assert JOB["spec"]["clusterSelector"] == {"ray.io/cluster": CLUSTER["metadata"]["name"]}
     words = JOB["spec"]["entrypoint"].split()
     assert {"role": words[words.index("--loader-role") + 1]} in [group["labels"] for group in spec["workerGroupSpecs"]]
+
+
+def test_the_training_job_fits_the_cluster_and_finds_its_example_in_the_image():
+    assert TRAINING["spec"]["clusterSelector"] == JOB["spec"]["clusterSelector"]
+    assert "WORKDIR /app\nCOPY deploy/job .\nCOPY examples examples\n" in (ROOT / "deploy/Dockerfile").read_text()
+    _, script, *words = TRAINING["spec"]["entrypoint"].split()
+    assert (ROOT / Path(script).relative_to("/app")).is_file()
+    assert yaml.safe_load(TRAINING["spec"]["runtimeEnvYAML"])["env_vars"]["PYTHONPATH"] == str(Path(script).parent)
+    (trainers,) = (group for group in CLUSTER["spec"]["workerGroupSpecs"] if group["groupName"] == "trainers")
+    gpus = trainers["replicas"] * int(
+        trainers["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
+    )
+    assert int(words[words.index("--workers") + 1]) <= gpus
 
 
 def test_the_image_looks_for_the_gpus_driver_where_gke_mounts_it():
