@@ -60,3 +60,29 @@ def test_it_is_short_and_the_guide_quotes_it():
     (quoted,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs" / "development.md").read_text(), re.M | re.S)
     assert quoted in EXAMPLE.read_text()
     assert len(EXAMPLE.read_text().splitlines()) < 60
+
+
+def test_the_guides_random_stage_is_the_same_in_runs_of_any_length(either_way):
+    (block,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / "development.md").read_text(), re.M | re.S)
+    names = {"__name__": "__main__"}
+    exec(block, names)
+
+    def sampler(rate):
+        class WithDropout(raykg.RigidShardedBatchSampler):
+            def batch_stages(self, layout):
+                return [*super().batch_stages(layout), names["Dropout"](rate, seed=0)]
+
+        triples = partitioned()
+        return WithDropout(triples, uniform_negatives(triples), 32, 2, 0)
+
+    expected = []
+    for step in range(len(in_process(sampler(0.25)))):  # A run that starts after a seek has one step.
+        loader = in_process(sampler(0.25))
+        loader.load_state_dict({**loader.state_dict(), "step": step})
+        expected.append(next(iter(loader)).keep.numpy())
+    with raykg.Loader(sampler(0.25), **either_way) as loader:
+        assert np.array_equal([batch.keep.numpy() for batch in loader], expected)
+        with pytest.raises(ValueError, match=r"keep rate was 0\.25 and is 0\.5"):
+            in_process(sampler(0.5)).load_state_dict(loader.state_dict())
+    assert len(expected) > 3
+    assert np.mean(expected) == pytest.approx(0.75, abs=0.05)
