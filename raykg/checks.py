@@ -17,6 +17,7 @@ MAX_ID = 2**31 - 1
 
 
 def integer(name: str, value: Any, minimum: int = 0, maximum: int | None = None) -> int:
+    """`value` as an int from `minimum` to `maximum`, inclusive. A bool is refused."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if int(value) < minimum:
@@ -27,6 +28,7 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int | None = None)
 
 
 def number(name: str, value: Any, minimum: float = 0.0, maximum: float = math.inf) -> float:
+    """`value` as a finite float from `minimum` to `maximum`, inclusive. A bool is refused."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     if not (math.isfinite(value) and minimum <= float(value) <= maximum):
@@ -36,24 +38,28 @@ def number(name: str, value: Any, minimum: float = 0.0, maximum: float = math.in
 
 
 def flag(name: str, value: Any) -> bool:
+    """`value` as a bool. It may also be 0 or 1."""
     if not isinstance(value, (numbers.Integral, np.bool_)) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
 def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """`value`, which must be one of the strings in `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
 
 
 def instance(name: str, value: Any, kind: type[T]) -> T:
+    """`value`, which must be a `kind`."""
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
     return value
 
 
 def length_limits(min_length: Any, max_length: Any) -> tuple[int, int | None]:
+    """The least width, which is 0 for None, and the greatest, which stays None."""
     least = 0 if min_length is None else integer("min_length", min_length, maximum=MAX_ID)
     most = None if max_length is None else integer("max_length", max_length, maximum=MAX_ID)
     if most is not None and least > most:
@@ -113,6 +119,7 @@ def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDA
 
 
 def in_range(name: str, array: NDArray[Any], end: int) -> None:
+    """Raises an error unless `array` holds only integers from 0 to below `end`."""
     if not array.size:
         return
     if array.dtype.kind not in "iu":

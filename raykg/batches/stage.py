@@ -13,28 +13,42 @@ WorkType = TypeVar("WorkType")
 
 
 class Field(NamedTuple):
-    """One array of a batch."""
+    """Declares one array of a batch.
+
+    Attributes:
+        shape: For one batch of one shard. The layout puts its own axes in front.
+        dtype: NumPy's name for it, such as "int32".
+        is_hidden: A hidden field is always made, for the layout or another stage, and never handed out.
+        per_row: In plain batches, how much shorter each axis is for each row that a short batch lacks.
+        length_field: In plain batches, the hidden field that has the real length of the last axis, if `shape` is only
+            the largest.
+    """
 
     shape: tuple[int, ...]
-    """For one batch of one shard. The layout puts its own axes in front."""
     dtype: str
     is_hidden: bool = False
-    """A hidden field is always made, for the layout or another stage, and never handed out."""
     per_row: tuple[int, ...] = ()
-    """In plain batches, how much shorter each axis is for each row that a short batch lacks."""
     length_field: str | None = None
-    """In plain batches, the hidden field that has the real length of the last axis, if `shape` is only the largest."""
 
 
 @dataclass(eq=False)
 class Work(Generic[LayoutType]):
-    """One call for one shard's part of a run of steps. Each layout adds what its stages have in common."""
+    """One call for one shard's part of a run of steps. Each layout adds what its stages have in common.
+
+    Attributes:
+        layout: The plan's layout.
+        fields: Every field that the plan makes, by name.
+        shard: The shard whose part is to be written.
+        partition: That shard's data, or None if the plan has none.
+        out: The arrays to write into. A layout's `put` and `claim` find the shard's part of them.
+        run: The steps to make: `epoch`, the first `step`, `n_steps`, and whether to `shuffle`.
+        rank: The consumer that they are for.
+    """
 
     layout: LayoutType
     fields: Mapping[str, Field]
     shard: int
     partition: Any
-    """The shard's data, or None if the plan has none."""
     out: Output
     run: Run
     rank: Rank
@@ -52,10 +66,12 @@ class Stage(Generic[LayoutType, WorkType]):
     Actors keep what they were sent, so do not change a stage or its arrays while a loader uses it: make a new loader.
 
     Only `fields` and `fill` must be written.
+
+    Attributes:
+        reads: Fields of earlier stages that `fill` reads. They are made even if the user has not asked for them.
     """
 
     reads: tuple[str, ...] = ()
-    """Fields of earlier stages that `fill` reads. They are made even if the user has not asked for them."""
 
     def fields(self, layout: LayoutType) -> dict[str, Field]:
         """The fields that this stage adds, by name."""

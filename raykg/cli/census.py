@@ -26,12 +26,16 @@ _LOCAL_FIELDS = {"ht_shardpair": ("head", "tail"), "h_shard": ("head",), "t_shar
 
 
 class Difference(NamedTuple):
+    """How many triples an epoch lacked, and how many it should not have had."""
+
     missing: int
     extra: int
     """Triples that the input lacks, or has fewer times."""
 
 
 class Check(Protocol):
+    """A way to tell whether an epoch held every triple once."""
+
     def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
         """What is wrong with an epoch, if anything."""
 
@@ -61,7 +65,7 @@ class ShardedReader:
         return [fields[name][fields["triple_mask"]] for name in ("head", "relation", "tail")]
 
     def _global_ids(self, local: NDArray[Any]) -> NDArray[Any]:
-        """`local` is [step, shard, ...]. An id that is no row of its shard's table becomes -1."""
+        """`local` is [batch, shard, ...]. An id that is no row of its shard's table becomes -1."""
         n_shard, n_row = self._table.shape
         shard = np.arange(n_shard).reshape(-1, *[1] * (local.ndim - 2))
         rows = local.clip(0, n_row - 1)
@@ -82,10 +86,12 @@ class Census:
         self._expected.sort()
 
     def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
+        """What is wrong with an epoch, if anything."""
         missing, extra = self.compare(batches)
         return f"{missing:,} missing, {extra:,} extra" if missing or extra else None
 
     def compare(self, batches: Iterable[Mapping[str, Any]]) -> Difference:
+        """Counts the triples that an epoch's batches lack, and those that they have too often."""
         keys, n_impossible = [self._expected[:0]], 0
         for batch in batches:
             columns = self._read(batch)
@@ -122,6 +128,7 @@ class HashCensus(NamedTuple):
         return cls(store.splits[split] * (1 + inverse), total, read_plain)
 
     def fault(self, batches: Iterable[Mapping[str, Any]]) -> str | None:
+        """What is wrong with an epoch, if anything."""
         n_triple, total = 0, 0
         for batch in batches:
             triples = np.column_stack(self.read(batch))

@@ -22,7 +22,7 @@ _PARTITIONED_BYTES_PER_TRIPLE = 20  # the ids, and the row in the input
 
 
 def balance(sampler: ShardedBatchSampler) -> dict[str, Any]:
-    """Every partition fills as many slots an epoch as the largest needs."""
+    """The partitions' sizes, and the padding that follows since each fills as many places as the largest needs."""
     counts = sampler.triple_counts
     n_steps = -(-int(counts.max()) // sampler.partition_sample_size)
     n_slots = n_steps * sampler.partition_sample_size * counts.size
@@ -60,7 +60,7 @@ def _table_bytes(plan: Plan) -> int:
 
 
 def _shard_bytes(sampler: ShardedBatchSampler, plan: Plan) -> Any:
-    """[shard]"""
+    """[shard]: the bytes of each actor's triples, of their values and of its filter's index."""
     counts, n_sides = sampler.triple_counts, len(sampler.negative_sampler.corruption_scheme)
     rows, columns = counts.reshape(sampler.n_shard, -1).sum(1), counts.sum(0) if counts.ndim > 1 else 0
     details = [stage.details for stage in plan.stages if isinstance(stage, Negatives) and stage.details]

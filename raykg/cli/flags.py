@@ -21,15 +21,17 @@ def flag(*names: str, **settings: Any) -> click.Option:
 
 
 def number(*names: str, minimum: int = 1, **settings: Any) -> click.Option:
+    """An option that takes an integer of at least `minimum`."""
     return flag(*names, type=_Integer(minimum), metavar="N", **settings)
 
 
 def choice(*names: str, of: list[str], **settings: Any) -> click.Option:
-    """The first choice is the default."""
+    """An option that takes one `of` some words. The first is the default."""
     return flag(*names, type=click.Choice(of), default=of[0], **settings)
 
 
 def switch(*names: str, **settings: Any) -> click.Option:
+    """An option that takes no value."""
     return click.Option(names, is_flag=True, **settings)
 
 

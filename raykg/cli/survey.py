@@ -18,6 +18,8 @@ _N_HUBS = 5
 
 
 class Survey(NamedTuple):
+    """What `raykg inspect` counts, for one shard or for the whole graph."""
+
     findings: dict[str, Counter[str]]
     """As `KGDataset.audit` gives."""
     relations: dict[str, set[int]]
@@ -29,7 +31,7 @@ class Survey(NamedTuple):
 
 
 def survey(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: str) -> Survey:
-    """`sets` are the splits, as `ht_shardpair`."""
+    """Counts over every shard. `sets` are the splits, as `ht_shardpair`, and degrees are those in the `chosen` one."""
     whole = Survey({name: Counter() for name in sets}, {name: set() for name in sets}, Counter(), [])
     for part in sets[chosen].by_shard.map(partial(_survey_shard, sets, n_relation, chosen)):
         for name in sets:

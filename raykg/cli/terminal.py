@@ -32,10 +32,12 @@ def report(title: str, *lines: str, colour: str | None = None) -> None:
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
+    """Words a number of things, such as "1 shard" or "1,024 triples", with the noun's right form."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def in_units(n_bytes: int) -> str:
+    """Words a size in decimal units, such as 1.5 GB."""
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if n_bytes >= size:
             return f"{n_bytes / size:.{0 if n_bytes >= 10 * size else 1}f} {unit}"

@@ -23,8 +23,16 @@ def padding_collate_fn(
 ) -> dict[str, torch.Tensor]:
     """Joins each field's [length, ...] tensors into one [sample, width, ...] tensor of the same dtype.
 
-    Sequences are cut to `max_length`, then padded on the right to the longest, or to `min_length` if that is more.
-    0-d tensors are stacked. Every sample must have exactly the keys of `padding_values`.
+    Sequences are padded on the right to their field's longest. 0-d tensors are stacked.
+
+    Args:
+        batch: The samples. Each must have exactly the keys of `padding_values`.
+        padding_values: For each field, the value to pad it with.
+        min_length: Pad to at least this width.
+        max_length: Cut longer sequences.
+
+    Raises:
+        ValueError: The samples do not fit together, or a dtype cannot hold its padding value. It names the field.
     """
     checks.instance("padding_values", padding_values, Mapping)  # type: ignore[type-abstract]
     min_length, max_length = checks.length_limits(min_length, max_length)

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 
 
 class RangePartitionBook:
-    """Gives each rank a contiguous run of ids.
+    """Gives each rank a contiguous range of ids. `book[ids]` returns their owners.
 
-    `partition_ranges` lists each rank's exclusive end, and `partition_idx` is the rank that holds this book.
+    Args:
+        partition_ranges: Each rank's exclusive end, in ascending order. [3, 5] gives ids 0 to 2 to rank 0.
+        partition_idx: The rank that holds this book.
     """
 
     def __init__(self, partition_ranges: Sequence[int], partition_idx: int) -> None:
@@ -38,7 +40,7 @@ class RangePartitionBook:
         return np.searchsorted(self.partition_ranges, ids, side="right")
 
     def ids_on(self, rank: int) -> range:
-        """As `get_ids_on_rank`, without torch."""
+        """Returns the ids that `rank` owns, as a `range`."""
         rank = checks.integer("rank", rank, maximum=len(self.partition_ranges) - 1)
         return range(self.partition_ranges[rank - 1] if rank else 0, self.partition_ranges[rank])
 
@@ -47,7 +49,13 @@ class RangePartitionBook:
 
 
 def build_partition_book(num_entities: int, rank: int, world_size: int) -> RangePartitionBook:
-    """Deals ids to ranks as evenly as it can: rank r's run ends at `(r + 1) * num_entities // world_size`."""
+    """Deals ids to ranks as evenly as it can: rank r's range ends before `(r + 1) * num_entities // world_size`.
+
+    Args:
+        num_entities: The number of ids.
+        rank: The rank that holds the book. It changes no range.
+        world_size: The number of ranks.
+    """
     num_entities = checks.integer("num_entities", num_entities)
     world_size = checks.integer("world_size", world_size, 1)
     rank = checks.integer("rank", rank, maximum=world_size - 1)
@@ -55,7 +63,7 @@ def build_partition_book(num_entities: int, rank: int, world_size: int) -> Range
 
 
 def get_ids_on_rank(partition_book: RangePartitionBook | torch.Tensor, rank: int) -> torch.Tensor:
-    """int64, ascending: the ids that `rank` owns, by a range book or a 1-d tensor of owners."""
+    """Returns the ids that `rank` owns, as ascending int64. The book is a range book, or a 1-d tensor of owners."""
     import torch
 
     if isinstance(partition_book, RangePartitionBook):
@@ -81,5 +89,5 @@ def owners(book: RangePartitionBook | torch.Tensor) -> tuple[NDArray[np.int32], 
 
 
 def is_tensor(value: Any) -> bool:
-    """Without importing torch."""
+    """Tells whether `value` is a torch tensor, without importing torch."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)

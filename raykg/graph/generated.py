@@ -32,13 +32,16 @@ _LOCAL_TRADE = 0.9  # the share of towns that sell their province's speciality; 
 
 
 def generated_graph(seed: int = 0) -> KGDataset:
-    """Towns, provinces, countries, rivers, languages and products, split 90:5:5 into train, valid and test.
+    """Returns an invented atlas of 2,658 entities and about 21,000 triples, split 90:5:5 into train, valid and test.
 
-    Hierarchy: towns lie in provinces, and provinces in countries.
-    Composition: a town is in its province's country, speaks that country's language, and mostly sells what its
-        province is known for.
-    Inverses: "is in province" and "contains"; "stands on" and "flows past".
-    Symmetry: "has a road to", within a province, and "borders", within a country.
+    Its entities have labels and types: towns, provinces, countries, rivers, languages and products. The same `seed`
+    gives the same graph. There are rules for a model to learn:
+
+    - Hierarchy: towns lie in provinces, and provinces in countries.
+    - Composition: a town is in its province's country, speaks that country's language, and mostly sells what its
+      province is known for.
+    - Inverses: "is in province" and "contains"; "stands on" and "flows past".
+    - Symmetry: "has a road to", within a province, and "borders", within a country.
     """
     rng = np.random.default_rng(checks.integer("seed", seed))
     firsts = dict(zip(_COUNTS, itertools.accumulate(_COUNTS.values(), initial=0)))

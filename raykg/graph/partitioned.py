@@ -29,30 +29,34 @@ class PartitionedTripleSet:
     | `ht_shardpair`   | (head shard, tail shard), row by row | head, tail |            |
     | `h_shard`        | head shard                           | head       | tail       |
     | `t_shard`        | tail shard                           | tail       | head       |
+
+    Attributes:
+        sharding: Where each entity lives.
+        inverse_triples: Whether the set also has the inverse of each triple.
+        partition_mode: As in the table.
+        dummy: For queries without answers, the column that only fills their place: "head" or "tail". Else "none".
+        triples: int32 [triple, 3]: head, relation and tail, with the ids that the table gives.
+        triple_counts: int64 [head shard, tail shard] or [shard]: each partition's size.
+        triple_offsets: int64, with the same axes: each partition's first row in `triples`.
+        triple_sort_idx: int64 [triple]: each triple's row in the input, where inverses follow all the originals.
+        neg_heads: int32 [1 or triple, candidate]: global ids to rank the true head against, or None.
+        neg_tails: The same for tails.
+        extra: The dataset's extra columns by name, each [triple] in the order of `triples`.
     """
 
     sharding: Sharding
     inverse_triples: bool
     partition_mode: str
     dummy: str
-    """ "head" or "tail" if that column only fills the place of an unknown answer, else "none"."""
     triples: NDArray[np.int32]
-    """[triple, 3]"""
     triple_counts: NDArray[np.int64]
-    """[shard, shard] or [shard]"""
     triple_offsets: NDArray[np.int64]
-    """As `triple_counts`: each partition's first row."""
     triple_sort_idx: NDArray[np.int64]
-    """[triple]: each triple's row in the input, where inverses follow all the originals."""
     neg_heads: NDArray[np.int32] | None = None
-    """[1 or triple, candidate]: global ids."""
     neg_tails: NDArray[np.int32] | None = None
-    """[1 or triple, candidate]: global ids."""
     _type_firsts: NDArray[np.int64] | None = None
-    _first_inverse: int = 0
-    """With inverse triples, the lowest id of an inverse relation."""
+    _first_inverse: int = 0  # with inverse triples, the lowest id of an inverse relation
     extra: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    """The dataset's extra columns by name, each [triple] in the order of `triples`."""
 
     @classmethod
     def create_from_dataset(

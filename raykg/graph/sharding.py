@@ -26,25 +26,29 @@ TABLES = ("entity_to_shard", "entity_to_idx", "shard_and_idx_to_entity")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sharding:
-    """Where each entity lives. A *local* id is a row in one shard's table. All arrays are read-only.
+    """Says which shard holds each entity, and in which row of that shard's table. That row is the entity's *local* id.
 
-    Make one with `create` or `from_partition_book`. The constructor takes the arrays below, and raises a `ValueError`
-    if they contradict each other.
+    Make one with `create` or `from_partition_book`. The constructor takes the attributes below, and raises a
+    `ValueError` if they contradict each other. All arrays are read-only.
+
+    Attributes:
+        n_shard: The number of shards.
+        entity_to_shard: int32 [entity]: each entity's shard.
+        entity_to_idx: int32 [entity]: each entity's local id.
+        shard_and_idx_to_entity: int32 [shard, local id]: global ids. Those from `n_entity` up are padding, at the end
+            of a row, and are never sampled.
+        shard_counts: int64 [shard]: how many real entities each shard has.
+        entity_type_counts: int64 [shard, type]: how many entities of each type. None without types.
+        entity_type_offsets: int64 [shard, type]: each type's first local id. None without types.
     """
 
     n_shard: int
     entity_to_shard: NDArray[np.int32]
-    """[entity]"""
     entity_to_idx: NDArray[np.int32]
-    """[entity]: local ids."""
     shard_and_idx_to_entity: NDArray[np.int32]
-    """[shard, local id]: global ids. Those from `n_entity` up are padding, at the end of a row, and never sampled."""
     shard_counts: NDArray[np.int64]
-    """[shard]: real entities."""
     entity_type_counts: NDArray[np.int64] | None = None
-    """[shard, type]"""
     entity_type_offsets: NDArray[np.int64] | None = None
-    """[shard, type]: each type's first local id."""
 
     def __post_init__(self) -> None:
         n_shard = checks.integer("n_shard", self.n_shard, 1, MAX_SHARDS)

@@ -46,10 +46,12 @@ class ShardedTriples(ABC):
 
     @property
     def n_shard(self) -> int:
+        """The sharding's number of shards."""
         return self.sharding.n_shard
 
     @property
     def n_entity(self) -> int:
+        """The sharding's number of entities."""
         return self.sharding.n_entity
 
     @property

@@ -32,6 +32,7 @@ class KnownIndex:
 
     @property
     def nbytes(self) -> int:
+        """The size of the index's arrays."""
         return sum(array.nbytes for array in vars(self).values())
 
     def mask(self, out: Array, rows: Array, negatives: Array, lane_firsts: Array) -> None:

@@ -16,6 +16,7 @@ from raykg.kernels.kernel import Array, kernel
 def write_lists(
     cells: Array, starts: Array, widths: Array, lengths: Array, rows: Array, values: Array, offsets: Array, padding: Any
 ) -> None:
+    """Copies list `rows[b, i]` of `values` and `offsets` into its cells, and fills the rest with `padding`."""
     for batch in range(rows.shape[0]):
         for i in range(rows.shape[1]):
             at, first = starts[batch] + i * widths[batch], offsets[rows[batch, i]]

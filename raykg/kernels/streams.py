@@ -30,6 +30,7 @@ def derive_key(purpose: str, *numbers: int) -> int:
 
 @inline
 def new_scratch() -> Array:
+    """Room for the words that `draw` works on."""
     return np.empty(_CHUNK + TILE, np.uint32)
 
 

@@ -1,1 +1,1 @@
-"""Samplers and the loader, as a trainer sees them."""
+"""The loaders, their pool of actors, and the consumer's end of the ring."""

@@ -50,17 +50,21 @@ class Loader:
     Args:
         sampler: A `ShardedBatchSampler` or a `PaddedBatchSampler`.
         shuffle: Whether each epoch takes the samples in a new order.
-        num_actors: As for `PartitionPool`. With 0, the work is done in this process and Ray is not imported.
-        actor_options: As for `PartitionPool`.
+        num_actors: By default one for each shard, and at most the cluster's CPUs. Fewer hold several shards each, and
+            more take turns. With 0, the work is done in this process and Ray is not imported.
+        actor_options: Passed to Ray's `.options()`: one dict for all actors, or a function from an actor's shards to
+            its dict.
         pool: Use these actors instead of starting new ones.
-        buffer_size: Slots in the ring. A slot holds one step, or a run of small ones.
+        buffer_size: Slots in the *ring*, the memory that is filled ahead of the trainer. A slot holds one step, or
+            several small ones.
         buffer_bytes: The most memory that the ring may take.
         timeout: Seconds to wait for a step, including for actors to start or come back, before raising an error.
         device: Where to put the tensors. On CUDA the ring is page-locked, and copies overlap the trainer's work.
         layout: "bess" for sharded embedding tables, "global" for one whole table, or "ipu", which is "bess" with the
-            step and shard axes merged.
+            batch and shard axes merged.
         fields: Make only these fields.
         rank: With `world_size`, as `for_rank`, for launchers such as torchrun whose processes share no handle.
+        world_size: The number of trainers, which must divide the number of shards.
         options: PopTorch's. They are checked against the sampler, and give `rank` and `world_size`.
 
     Raises:

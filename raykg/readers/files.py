@@ -37,6 +37,7 @@ class Entry:
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return posixpath.basename(self.path)
 
     @property
@@ -47,14 +48,17 @@ class Entry:
 
     @property
     def stem(self) -> str:
+        """The `plain_name`, without its format's suffix too."""
         return posixpath.splitext(self.plain_name)[0]
 
     @property
     def codec(self) -> str | None:
+        """The compression that the name's suffix stands for, or None."""
         return _CODECS.get(posixpath.splitext(self.name.lower())[1])
 
     @property
     def parent(self) -> Entry:
+        """The folder that this is in."""
         return Entry(self.filesystem, posixpath.dirname(self.path), is_folder=True)
 
     @property
@@ -126,10 +130,12 @@ class Entry:
         return [file for child in self.children() for file in child.files()] if self.is_folder else [self]
 
     def error(self, problem: str, line: int | None = None) -> ValueError:
+        """The error to raise for a `problem` with this file's content, at a `line` if one is given."""
         return content_error(self.path, problem, line)
 
 
 def is_path(source: Any) -> bool:
+    """Whether `source` names files, and is not data in memory."""
     return isinstance(source, (str, bytes, os.PathLike))
 
 
@@ -151,6 +157,7 @@ def all_files(path: Any) -> list[Entry]:
 
 
 def unpacked(files: list[Entry]) -> list[Entry]:
+    """Returns `files`, and raises a ValueError if one is an archive, which cannot be read directly."""
     for file in files:
         if file.name.lower().endswith(_ARCHIVES) or file.plain_name.endswith(_ARCHIVES):
             raise file.error(f"unpack this first. Only files compressed as {', '.join(_CODECS)} are read directly")
@@ -158,6 +165,7 @@ def unpacked(files: list[Entry]) -> list[Entry]:
 
 
 def matches(root: Entry, patterns: list[str]) -> list[Entry]:
+    """As `glob`, with each file once. No match is a FileNotFoundError."""
     files = list(dict.fromkeys(glob(root, patterns)))
     if not files:
         raise FileNotFoundError(f"no file matches {posixpath.join(root.path, *patterns)!r}")
@@ -165,6 +173,7 @@ def matches(root: Entry, patterns: list[str]) -> list[Entry]:
 
 
 def glob(entry: Entry, patterns: list[str]) -> list[Entry]:
+    """The files below `entry` that fit `patterns`, one for each level. A folder that fits gives all its files."""
     if not patterns:
         return entry.files()
     pattern, *rest = patterns

@@ -29,6 +29,7 @@ def limits(ids: Ids) -> Limits:
 
 
 def check_count(count: Any, what: str) -> int:
+    """Returns a number of `what` that a file states, once it is seen to be possible."""
     if type(count) is not int or not 0 < count <= MAX_ID:
         raise ValueError(f"the number of {what} must be from 1 to {MAX_ID}, not {count!r}")
     return count

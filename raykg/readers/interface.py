@@ -37,6 +37,7 @@ class Skipped:
     false_triples: Counter[str] = field(default_factory=Counter)
 
     def update(self, other: Skipped) -> None:
+        """Adds the counts of `other`."""
         self.rows.update(other.rows)
         self.literals.update(other.literals)
         self.false_triples.update(other.false_triples)

@@ -54,6 +54,8 @@ def open_data(name: str, data: Any, options: Options, ids: Ids | None = None) ->
 
 @dataclass(frozen=True, eq=False)
 class MemoryTable(TablePiece):
+    """Some rows of a table in memory, with just the selected columns."""
+
     table: pa.Table
 
     def _columns(self) -> Iterator[Sequence[pa.ChunkedArray]]:

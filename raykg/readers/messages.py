@@ -58,6 +58,7 @@ def warn_of_skipped(rows: Mapping[str, int], literals: Mapping[str, int], false_
 
 
 def label_problem(role: str, label: str | None) -> str | None:
+    """Why `label` cannot be a label, or None if it can."""
     if not label:
         return f"the {role} is {'null' if label is None else 'empty'}"
     if len(label.encode()) > MAX_LABEL_BYTES:

@@ -56,6 +56,7 @@ class Options:
 
     @property
     def names_columns(self) -> bool:
+        """Whether `columns` gives any column by name, so that there must be a header."""
         return any(isinstance(column, str) for column in self.columns or ())
 
     @property
@@ -65,6 +66,7 @@ class Options:
 
     @property
     def all_roles(self) -> tuple[str, ...]:
+        """The `roles`, and those of the type columns if there are any."""
         return self.roles + TYPE_ROLES if self.type_columns else self.roles
 
     @property
@@ -95,6 +97,7 @@ class Options:
 
     @property
     def pass_columns(self) -> str:
+        """The advice to give when the columns cannot be told apart."""
         if self.roles == NODE_ROLES:
             return "Pass type_columns=(label, type), as names or as positions counted from 0"
         return "Pass columns=(head, relation, tail), as names or as positions counted from 0; an edge list has just two"

@@ -1,8 +1,9 @@
 """Opens an input as pieces, which one process or many can then stream.
 
 Opening lists files and reads their tops; only a `split` column takes a whole pass.
- `KGDataset.read` and the store both start here, and both number what
-they read by one rule, so that ids depend on neither file order nor chunking nor the number of machines:
+
+`KGDataset.read` and the store both start here, and both number what they read by one rule, so that ids depend on
+neither file order nor chunking nor the number of machines:
 
 1. If the input has `ids`, they are kept, with its counts, labels and type offsets. The rest is for labels.
 2. The entities are the distinct heads and tails of all splits, and the relations are the distinct relations of all
@@ -37,7 +38,7 @@ from raykg.readers.text.headers import check_headers
 
 
 def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None, **keywords: Any) -> Input:
-    """The arguments are those of `KGDataset.read`."""
+    """Finds the format, the splits and their pieces. The arguments are those of `KGDataset.read`."""
     if keywords.get("format") is not None:
         checks.choice("format", keywords["format"], FORMATS)
     if entity_types is None:

@@ -77,10 +77,12 @@ class RowPiece(Piece):
 
 
 def is_among(column: pa.ChunkedArray, values: Sequence[str]) -> pa.ChunkedArray:
+    """For each row of a column of text, whether it is one of `values`."""
     return pc.is_in(column, pa.array(values, pa.large_string()))
 
 
 def row_pieces(pieces: Sequence[Piece]) -> list[RowPiece]:
+    """Those of the pieces that are parts of tables."""
     return [piece for piece in pieces if isinstance(piece, RowPiece)]
 
 

@@ -423,8 +423,19 @@ def _advice() -> str:
 class RigidShardedBatchSampler(ShardedBatchSampler):
     """Visits every triple once an epoch. Short partitions are padded with repeats, for which `triple_mask` is false.
 
-    Position p of a partition holds its triple `p % count`. Shuffling permutes each partition's positions on its own.
-    The arguments are those of `ShardedBatchSampler`.
+    Give it to a `Loader`. Position p of a partition holds its triple `p % count`, and shuffling permutes each
+    partition's positions on its own. Its attributes and errors are those of `ShardedBatchSampler`.
+
+    Args:
+        partitioned_triple_set: The triples.
+        negative_sampler: What to corrupt them with.
+        shard_bs: Triples that each device scores in one batch.
+        batches_per_step: Batches in one step, along the first axis of every field.
+        seed: For the order. The negative sampler has its own.
+        hrt_freq_weighting: Add `triple_weight`, in proportion to `1 / sqrt(count(h, r) + count(r, t) + smoothing)`.
+        weight_smoothing: That smoothing.
+        duplicate_batch: Take half as many triples, each twice, so that "ht" corrupts both ends of each.
+        return_triple_idx: Add `triple_idx`, each triple's row in `partitioned_triple_set.triples`.
     """
 
     def sample_triples(self, idx: Sequence[int]) -> dict[str, NDArray[Any]]:
@@ -439,7 +450,19 @@ class RigidShardedBatchSampler(ShardedBatchSampler):
 class RandomShardedBatchSampler(ShardedBatchSampler):
     """Draws uniformly, with replacement, inside each partition. An epoch is as many steps as the rigid sampler's.
 
-    The arguments are those of `ShardedBatchSampler`. An empty partition is a ValueError.
+    Give it to a `Loader`. An empty partition is a ValueError. Its attributes and other errors are those of
+    `ShardedBatchSampler`.
+
+    Args:
+        partitioned_triple_set: The triples.
+        negative_sampler: What to corrupt them with.
+        shard_bs: Triples that each device scores in one batch.
+        batches_per_step: Batches in one step, along the first axis of every field.
+        seed: For the draws of triples. The negative sampler has its own.
+        hrt_freq_weighting: Add `triple_weight`, in proportion to `1 / sqrt(count(h, r) + count(r, t) + smoothing)`.
+        weight_smoothing: That smoothing.
+        duplicate_batch: Take half as many triples, each twice, so that "ht" corrupts both ends of each.
+        return_triple_idx: Add `triple_idx`, each triple's row in `partitioned_triple_set.triples`.
     """
 
     _with_replacement = True

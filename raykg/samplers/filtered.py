@@ -44,6 +44,7 @@ class FilteredNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
         self.seed = sampler.seed
 
     def __call__(self, sample_idx: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        """Raises a TypeError, since only a batch sampler's plan has the index that filtering needs."""
         raise TypeError("a FilteredNegativeSampler needs the actors' index, so it must be the outermost sampler")
 
     def __repr__(self) -> str:

@@ -30,32 +30,36 @@ LARGE_IMBALANCE = 2.0
 
 
 class ShardedNegativeSampler:
-    """Chooses the entities that replace a triple's head or tail.
+    """Chooses the entities that replace a triple's head or tail in BESS batches.
 
-    To write your own, set `corruption_scheme` and any other attribute below, and define `__call__`.
+    To write your own, set `corruption_scheme` and any other setting below, and define `__call__`.
+
+    Attributes:
+        corruption_scheme: "h" replaces heads and "t" tails. "ht" replaces heads in the first half of each block, and
+            tails in the second.
+        local_sampling: Whether a shard's negatives are for its own triples, and are not sent to other devices.
+        flat_negative_format: Whether a device's triples share their negatives.
+        seed: For the negatives. The batch sampler has its own.
+        rng: A NumPy generator, keyed anew from (seed, epoch, step) for each step. Any sampler that this one calls has
+            its own, keyed likewise.
     """
 
     corruption_scheme: str
-    """ "h" replaces heads, "t" tails, and "ht" heads in the first half of each block and tails in the second."""
     local_sampling: bool = False
-    """Whether a shard's negatives are for its own triples, and are not sent to other devices."""
     flat_negative_format: bool = False
-    """Whether a device's triples share their negatives."""
     seed: int = 0
-    """For the negatives. The batch sampler has its own."""
     rng = StepRng()
-    """A NumPy generator, keyed anew from (seed, epoch, step) for each step. So is that of any sampler that it calls."""
 
     def __call__(self, sample_idx: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
-        """One step's negatives. It runs in the consumer, on every rank, so its only randomness must be `self.rng`.
+        """Returns one step's negatives. Every rank repeats it, so its only randomness must be `self.rng`.
 
         Args:
-            sample_idx: [step, shard, (shard,) P]: the step's triples, as rows of the partitioned set.
+            sample_idx: int64 [batch, shard, (shard,) triple]: the step's triples, as rows of the partitioned set.
 
         Returns:
-            `negative_entities`: [step, source shard, scoring shard, B, K], ids local to the source shard. B is the
-            number of triples on a device; or if flat, 1, or 2 with "ht". Optionally `negative_mask`: bool
-            [step, scoring shard, B, source shard, K], true for a usable negative.
+            `negative_entities`: [batch, source shard, scoring shard, B, K], ids local to the source shard. B is the
+            number of triples on a device; or if flat, 1, or 2 with "ht". K is the number of negatives from each shard.
+            Optionally `negative_mask`: bool [batch, scoring shard, B, source shard, K], true for a usable negative.
         """
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, sample_idx)")
 
@@ -101,14 +105,14 @@ class DrawRule(NamedTuple):
 
 
 class BuiltInNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
-    """One that actors run in kernels. Calling it, as a subclass may, draws the same way from `self.rng`."""
+    """A sampler that actors run in kernels. Calling it, as a subclass may, draws the same way from `self.rng`."""
 
     _fixed = (
         *("n_negative", "sharding", "seed", "corruption_scheme"),
         *("local_sampling", "flat_negative_format", "mask_on_gather", "return_sort_idx"),
     )
     sharding: Sharding | None = None
-    """The one that it draws from. None if it draws nothing."""
+    """The sharding that it draws from. None if it draws nothing."""
     draw_rule = DrawRule()
 
     def __init__(self, corruption_scheme: str, seed: int) -> None:

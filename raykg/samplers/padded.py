@@ -19,7 +19,7 @@ from raykg.batches.plan import Plan
 class PaddedBatchSampler(checks.FixedSettings):
     """Visits each sample of a source once an epoch, padded to the step's longest over all shards.
 
-    A scalar field is [step, shard, shard_bs], and a variable-length one [step, shard, shard_bs, width].
+    Give it to a `Loader`. A scalar field is [batch, shard, shard_bs], and one of lists [batch, shard, shard_bs, width].
     `sample_mask` is false for the rows that only fill up a short shard.
 
     Args:

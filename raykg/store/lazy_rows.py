@@ -41,10 +41,12 @@ class LazyRows:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the whole array, without reading it."""
         return (len(self), *self.row_shape)
 
     @property
     def ndim(self) -> int:
+        """The number of its axes."""
         return len(self.shape)
 
     def __len__(self) -> int:

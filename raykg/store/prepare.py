@@ -58,7 +58,7 @@ def prepare(
     Args:
         source: Whatever `KGDataset.read` takes, or a `KGDataset`.
         out: A folder that is new or empty, locally or at a URI that pyarrow knows. Every node must be able to reach it.
-        n_shard: As for `Sharding.create`.
+        n_shard: The number of shards, at most 1,024. It is fixed for the life of the store.
         seed: For the sharding, and for `split`.
         drop_duplicates: Keep only the first of equal triples within each split.
         split: Shares for train, valid and test, to split an input that is all train. Every entity and relation keeps
@@ -67,7 +67,7 @@ def prepare(
             `n_shard` shards, its entities keep their shards and rows too.
         unknown: What to do about labels that `vocabulary` lacks: "add" them, raise an "error", or "skip" their triples
             with a warning.
-        options: The others of `KGDataset.read`, such as `extra`.
+        **options: The other options of `KGDataset.read`, such as `extra`.
 
     Raises:
         FileExistsError: `out` holds a store or other files, or another `prepare` is writing to it.

@@ -73,9 +73,11 @@ class TriplesInStore(ShardedTriples):
         return LazyRows(self, row_shape, np.dtype(dtype), partial(self._read, column))
 
     def lazy_triples(self) -> LazyRows:
+        """int32 [triple, 3], as `PartitionedTripleSet.triples`, still on disk."""
         return LazyRows(self, (3,), np.dtype(np.int32), self.read_triples)
 
     def lazy_types(self) -> LazyRows:
+        """int32 [triple, 2], the types of head and tail, worked out when they are read."""
         return LazyRows(self, (2,), np.dtype(np.int32), self._read_types)
 
     def read_triples(self, shard: int, kept: int) -> NDArray[np.int32]:

@@ -67,7 +67,11 @@ def opened_if_store(source: Any) -> Any:
 
 
 class Store:
-    """A sharded graph on disk. It pickles to its location. Attributes that `KGDataset` has too mean the same."""
+    """A sharded graph on disk, which `prepare` and `open_store` return. It pickles to its location.
+
+    Give it to `TripleLoader` or `evaluate` in place of a `KGDataset`, or call `triples` for a batch sampler.
+    Attributes that `KGDataset` has too mean the same.
+    """
 
     def __init__(self, files: StoreFiles) -> None:
         self._files = files
@@ -212,7 +216,13 @@ class Store:
     def triples(
         self, split: str, partition_mode: str = "ht_shardpair", add_inverse_triples: bool = False
     ) -> PartitionedTripleSet:
-        """As `PartitionedTripleSet.create_from_dataset`, but each actor opens its own partitions from the store."""
+        """Returns the set that `PartitionedTripleSet.create_from_dataset` would, but each actor opens its own part.
+
+        Args:
+            split: The split's name.
+            partition_mode: "ht_shardpair", "h_shard" or "t_shard", as `PartitionedTripleSet` describes them.
+            add_inverse_triples: Also take (t, r + n_relation_type, h) for each (h, r, t).
+        """
         checks.choice("split", split, self._files.manifest.splits)
         blocks = Blocks(self._files, split, checks.flag("add_inverse_triples", add_inverse_triples))
         if blocks.inverse:

@@ -46,26 +46,32 @@ class StoredTripleSet(PartitionedTripleSet):
 
     @cached_property
     def triples(self) -> NDArray[np.int32]:
+        """int32 [triple, 3], loaded whole on first use."""
         return np.asarray(self._stored.lazy_triples())
 
     @cached_property
     def triple_sort_idx(self) -> NDArray[np.int64]:
+        """int64 [triple]: each triple's row in the input, loaded whole on first use."""
         return frozen(np.asarray(self._stored.lazy_column("position", (), np.int64)))
 
     @cached_property
     def types(self) -> Any:
+        """Lazy int32 [triple, 2]: the types of head and tail. None unless the types are ranges of ids."""
         return None if self._stored.blocks.files.manifest.type_offsets is None else self._stored.lazy_types()
 
     @cached_property
     def neg_heads(self) -> Any:
+        """int32 [1 or triple, candidate] in global ids, lazy unless all triples share them; or None."""
         return self._candidates("neg_heads")
 
     @cached_property
     def neg_tails(self) -> Any:
+        """As `neg_heads`, for tails."""
         return self._candidates("neg_tails")
 
     @cached_property
     def extra(self) -> Any:
+        """The extra columns by name, each a lazy array [triple]."""
         manifest = self._stored.blocks.files.manifest
         return {
             name: self._stored.lazy_column(manifest.stored_name(name), (), column.dtype)

@@ -14,7 +14,7 @@ _WHOLE_STEP = -1
 
 
 def local_ids(batch: SampleList, index: int | None, n_own: int, n_shard: int) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The batch's heads, tails and any negatives, each [step, own shard, other shard, ...]. `index` keeps one step."""
+    """A step's heads, tails and any negatives, each [batch, own shard, other shard, ...]. `index` keeps one batch."""
     if not isinstance(batch, SampleList):
         raise TypeError(f"batch must be a SampleList, not {type(batch).__name__}; for global ids, call lookup(ids)")
     if "head" not in batch or "tail" not in batch:
@@ -22,7 +22,7 @@ def local_ids(batch: SampleList, index: int | None, n_own: int, n_shard: int) ->
     head, tail, negative = batch["head"], batch["tail"], batch.get("negative")
     if head.ndim != 4:
         raise ValueError(
-            f"head must have the axes [step, shard, shard, triple], not the shape {list(head.shape)}; "
+            f"head must have the axes [batch, shard, shard, triple], not the shape {list(head.shape)}; "
             "use layout='bess', and triples partitioned by 'ht_shardpair', or for global ids call lookup(ids)"
         )
     if head.shape[2] != n_shard:

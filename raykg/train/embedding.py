@@ -20,14 +20,18 @@ from raykg.train.routes import Router
 
 
 class Embeddings(NamedTuple):
-    """Rows for the triples that a rank scores, in the order of the "global" layout. N is the triples on a shard."""
+    """Rows for the triples that a rank scores, in the order of the "global" layout. N is the triples on a shard.
+
+    Attributes:
+        head: [batch, shard, N, dim]
+        tail: [batch, shard, N, dim]
+        negative: [batch, shard, B, source shard * K, dim], or None if the batch has no negatives. B is N, or 1 or 2 if
+            the negatives are flat. K is the number of negatives from each shard.
+    """
 
     head: Tensor
-    """[step, shard, N, dim]"""
     tail: Tensor
-    """[step, shard, N, dim]"""
     negative: Tensor | None
-    """[step, shard, B, source shard * K, dim], or None if the batch has no negatives. B is N unless they are flat."""
 
 
 class ShardedEmbedding(nn.Module):
@@ -49,7 +53,7 @@ class ShardedEmbedding(nn.Module):
         local_sampling: Must be the negative sampler's. Local negatives stay on their shard.
         group: The ranks that share the table. By default all, or without torch.distributed, this process alone.
         device: Where to make `weight`.
-        dtype: Its type.
+        dtype: The dtype of `weight`.
 
     Attributes:
         sharding, embedding_dim, sparse, local_sampling: As given.
@@ -121,7 +125,7 @@ class ShardedEmbedding(nn.Module):
     def forward(self, batch: SampleList, index: int | None = None) -> Embeddings:
         """The rows for this rank's `batch`, in the "bess" layout. All ranks must call it, and `backward`, together.
 
-        With `index`, only that batch of the step is looked up, and the results have no step axis.
+        With `index`, only that batch of the step is looked up, and the results have no batch axis.
 
         Raises:
             RuntimeError: On every rank, if the ranks differ in their batches' position or shape, or in `index`.
@@ -141,16 +145,16 @@ class ShardedEmbedding(nn.Module):
         return Embeddings(heads.flatten(2, 3)[steps], tails.flatten(2, 3)[steps], negatives)
 
     def _exchange(self, fields: list[Tensor]) -> list[Tensor]:
-        """Ids [step, own shard, receiving shard, ...] to rows [step, own shard, sending shard, ..., dim]."""
+        """Ids [batch, own shard, receiving shard, ...] to rows [batch, own shard, sending shard, ..., dim]."""
         ids = self._rows_of(torch.cat([field.flatten(3) for field in fields], dim=3))
         # Ids are put in the order of the wire, since that is far cheaper than moving the rows afterwards.
         by_receiver = torch.unflatten(ids, 2, (self._ranks.size, -1)).permute(2, 0, 3, 1, 4)
-        received = self._ranks.all_to_all(self._read(by_receiver))  # [rank, step, own shard, its shard, id, dim]
+        received = self._ranks.all_to_all(self._read(by_receiver))  # [rank, batch, own shard, its shard, id, dim]
         parts = torch.split(received.movedim(0, 2), [field.shape[3:].numel() for field in fields], dim=4)
         return [part.reshape(*field.shape, self.embedding_dim) for part, field in zip(parts, fields)]
 
     def _rows_of(self, ids: Tensor) -> Tensor:
-        """Local ids [step, own shard, ...] as rows of `weight`."""
+        """Local ids [batch, own shard, ...] as rows of `weight`."""
         firsts = torch.arange(0, len(self.weight), self.sharding.max_entity_per_shard, device=self.weight.device)
         return ids.to(self.weight.device) + firsts.view(-1, *[1] * (ids.ndim - 2))
 

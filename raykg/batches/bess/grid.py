@@ -25,10 +25,12 @@ class Grid:
 
     @property
     def n_rows(self) -> int:
+        """The triples that one device scores in a batch."""
         return self.n_blocks * self.block_size
 
     @property
     def sides(self) -> tuple[int, ...]:
+        """The entities, HEAD or TAIL, that the corruption scheme replaces."""
         return SIDES[self.scheme]
 
     @cached_property
@@ -49,4 +51,5 @@ class Grid:
 
 
 def as_slice(indices: range) -> slice:
+    """The same consecutive indices as a slice, with which NumPy gives a view and not a copy."""
     return slice(indices.start, indices.stop)

@@ -74,6 +74,7 @@ class BessWork(Work[BessLayout]):
 
     @property
     def n_batches(self) -> int:
+        """The length of the batch axis: the batches of all the run's steps."""
         return self.run.n_steps * self.layout.batches_per_step
 
     @cached_property

@@ -38,10 +38,12 @@ class Ragged(NamedTuple):
 
     @property
     def lengths(self) -> Array:
+        """int64 [list]: each list's length."""
         return np.diff(self.offsets)
 
     @property
     def nbytes(self) -> int:
+        """The size of the values and the offsets together."""
         return self.values.nbytes + self.offsets.nbytes
 
     def part(self, lists: range) -> Ragged:

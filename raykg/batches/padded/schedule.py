@@ -25,15 +25,19 @@ class Widths:
     buckets: tuple[int, ...]
 
     def cut(self, lengths: Array) -> Array:
+        """int64: the lengths, none above `max_length`."""
         lengths = lengths.astype(np.int64)
         return lengths if self.max_length is None else np.minimum(lengths, self.max_length)
 
     def of(self, longest: Array) -> Array:
+        """int64: the width of a step, for each length in `longest`."""
         widths = np.maximum(self.cut(longest), self.min_length)
         return self.cut(np.array(self.buckets)[np.searchsorted(self.buckets, widths)]) if self.buckets else widths
 
 
 class Steps(NamedTuple):
+    """The samples of some steps, and each step's longest, by group of fields."""
+
     rows: Array
     """int32 [step, shard, sample]: each sample's number within its shard, or NO_SAMPLE."""
     longest: Array
@@ -56,9 +60,11 @@ class Schedule:
 
     @property
     def n_steps(self) -> int:
+        """The steps in an epoch, which the largest shard decides."""
         return -(-int(self.counts.max()) // self.per_step)
 
     def steps(self, lengths: Array, shards: range, epoch: int, shuffle: bool, steps: range) -> Steps:
+        """The samples that `shards` serve at `steps`. Each window that they touch is sorted whole."""
         if self.read_ahead == 1:  # sorting within one step would save no padding
             return self._window(lengths, shards, epoch, shuffle, steps)
         parts, step = [], steps.start

@@ -39,10 +39,17 @@ class TokenLists(Sequence[List[int]]):
 
 
 def tokenize_labels(texts: Iterable[str], tokenizer: Any) -> TokenLists:
-    """Tokenises the labels, or descriptions, of entities or relations, in the order of their ids.
+    """Tokenises the labels, or descriptions, of entities or relations, for `TripleText`.
 
-    `tokenizer` is a Hugging Face tokenizer, or the name or folder of one. Nothing is cut, and text such as "[SEP]"
-    or "</s>" in a label stays text: the only special id that a label can get is that of the unknown token.
+    Nothing is cut, and text such as "[SEP]" or "</s>" in a label stays text: the only special id that a label can get
+    is that of the unknown token.
+
+    Args:
+        texts: One text for each id, in order, such as a dataset's `entity_dict`.
+        tokenizer: A Hugging Face tokenizer, or the name or folder of one, which needs the `text` extra.
+
+    Returns:
+        A sequence with each text's list of token ids. It also remembers the tokenizer's special ids.
     """
     if isinstance(texts, (str, Mapping)) or not isinstance(texts, Iterable):
         raise TypeError(f"texts must be a list with a text for each id, not {type(texts).__name__}")

@@ -18,6 +18,7 @@ _FILE_MAGIC = b"ARROW1"
 
 
 def open_arrow(file: Entry, options: Options) -> list[Piece]:
+    """The whole file as one piece."""
     with file.reading_as("Arrow"), file.open_seekable() as source:
         names = _reader(source).schema.names
     with blaming(file.path):
@@ -26,6 +27,8 @@ def open_arrow(file: Entry, options: Options) -> list[Piece]:
 
 @dataclass(frozen=True)
 class ArrowFile(TablePiece):
+    """An IPC file or stream, read one record batch at a time."""
+
     file: Entry
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:

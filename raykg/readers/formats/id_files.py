@@ -27,6 +27,7 @@ _ID, _LABEL = f"(?P<id>{_INTEGER})", "(?P<label>.*[^ \t])"
 
 
 def open_id_triples(file: Entry, options: Options, ids: Ids, order: tuple[str, ...], has_count: bool) -> list[Piece]:
+    """The pieces of a file whose lines have three ids, with the roles in `order`, below a count if `has_count`."""
     whole = TextSpan(file, options.encoding)
     spans = [whole] if has_count else whole.split()  # Only a reader of all of a file can check its count.
     return [
@@ -100,6 +101,7 @@ class IdMap:
 
 
 def ids_of(entities: IdMap | None, relations: IdMap | None) -> Ids:
+    """The counts and labels that the two maps give, where they exist."""
     return Ids(entities.count if entities else None, relations.count if relations else None, entities, relations)
 
 

@@ -30,6 +30,7 @@ def open_openke(root: Entry, options: Options) -> Input:
 
 
 def open_libkge(root: Entry, options: Options) -> Input:
+    """`train.del` and so on each have head, relation, tail as ids. The maps of labels are optional."""
     files = named_splits(root, "{}.del")
     ids = _ids(root, options, ("entity_ids.del", "relation_ids.del"), label_first=False)
     return Input(
@@ -38,6 +39,7 @@ def open_libkge(root: Entry, options: Options) -> Input:
 
 
 def open_dglke(root: Entry, options: Options) -> Input:
+    """Splits of delimited text, beside `entities.dict` and `relations.dict`."""
     entities, relations = (_map(root, options, names, label_first=False) for names in (DGLKE_MAPS[:2], DGLKE_MAPS[2:]))
     return open_mapped(root, options, entities, relations)
 

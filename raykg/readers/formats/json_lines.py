@@ -24,6 +24,7 @@ _EXTRA_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.
 
 
 def open_json_lines(file: Entry, options: Options) -> list[Piece]:
+    """The pieces of a file. Its top lines give the keys, and the type that each key's values are expected to have."""
     whole = TextSpan(file, options.encoding)
     top = whole.top_lines()
     if not any(map(str.strip, top)):

@@ -26,6 +26,7 @@ _USUAL, _RELATION_LAST, _RELATION_FIRST = _ORDERS = ((0, 1, 2), (0, 2, 1), (1, 0
 
 
 def open_mapped(root: Entry, options: Options, entities: IdMap, relations: IdMap) -> Input:
+    """The splits in the folder `root`, with the ids of the two maps."""
     if not root.is_folder:
         raise root.error("this gives labels their ids, and has no triples. Pass its folder")
     files, ids = find_splits(root, []), ids_of(entities, relations)

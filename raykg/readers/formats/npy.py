@@ -19,6 +19,7 @@ from raykg.readers.options import Options
 
 
 def open_npy(file: Entry, options: Options) -> list[Piece]:
+    """The pieces of a file of integers, [triple, column]."""
     return row_ranges([NpyFile.open(file)], options, Ids())
 
 
@@ -35,6 +36,7 @@ class NpyFile:
 
     @classmethod
     def open(cls, file: Entry, n_column: int | None = None) -> NpyFile:
+        """Reads the header, and checks it against the file's size and against `n_column`, if that is given."""
         with file.open_seekable() as source, blaming(file.path):
             is_first_version = npy_format.read_magic(source) == (1, 0)
             read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
@@ -51,9 +53,11 @@ class NpyFile:
 
     @property
     def row_bytes(self) -> int:
+        """The size of one row."""
         return self.n_column * self.dtype.itemsize
 
     def columns(self, rows: range) -> list[NDArray[Any]]:
+        """Reads some consecutive rows, as an array for each column."""
         with self.file.open_seekable() as source:
 
             def read(start: int, count: int) -> NDArray[Any]:

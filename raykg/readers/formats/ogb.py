@@ -25,6 +25,7 @@ from raykg.readers.tables import as_text
 
 
 def open_ogb(root: Entry, options: Options) -> Input:
+    """The splits in a dataset's folder, with its counts, labels, types and candidates."""
     trains = glob(root, ["split", "*", "train.pt"]) or glob(root, ["split", "*", "split_dict.pt"])
     if len(trains) != 1:
         raise root.error(f"expected one split/*/train.pt in an OGB folder, found {[file.path for file in trains]}")
@@ -62,6 +63,7 @@ class PickledSplit(Piece):
     type_counts: Mapping[str, int]
 
     def candidates(self, role: str) -> NDArray[np.int32]:
+        """int32 [triple, candidate]: the global ids to rank the "head" or the "tail" against."""
         key = f"{role}_neg"
         return self._global(key, self._load({role: 1, key: 2}), role)
 

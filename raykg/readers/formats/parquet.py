@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Parquet files, which are cut into pieces between their row groups."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _READ_BYTES = 1 << 20
 
 
 def open_parquet(file: Entry, options: Options) -> list[Piece]:
+    """The pieces of a file, each of about `PIECE_BYTES` once it is decompressed."""
     if not file.size:
         return [EmptyPiece(file.path)]
     with file.reading_as("Parquet"), file.open_seekable() as source:
@@ -47,6 +48,8 @@ def open_parquet(file: Entry, options: Options) -> list[Piece]:
 
 @dataclass(frozen=True)
 class RowGroups(TablePiece):
+    """Some consecutive row groups of a file."""
+
     file: Entry
     groups: range
 

@@ -31,13 +31,14 @@ _MADE_UP_NAME = re.compile("[0-9a-f]{24,32}")  # The parser gives each `[]` 128 
 
 
 def open_rdf_lines(file: Entry, options: Options, syntax: str) -> list[Piece]:
-    """`syntax` is a name in `pyoxigraph.RdfFormat`."""
+    """The pieces of an N-Triples or N-Quads file. `syntax` is a name in `pyoxigraph.RdfFormat`."""
     _oxigraph()
     spans = TextSpan(file, options.encoding).split()
     return [RdfLines(file.path, span.n_bytes, options, _SELECTION, span, syntax) for span in spans]
 
 
 def open_rdf_document(file: Entry, options: Options, syntax: str) -> list[Piece]:
+    """A Turtle, TriG or RDF/XML file as one piece. `syntax` is a name in `pyoxigraph.RdfFormat`."""
     _oxigraph()
     return [RdfDocument(file.path, file.size, file, syntax, options.keep_literals)]
 

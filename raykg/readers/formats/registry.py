@@ -66,6 +66,7 @@ def folder_format_of(root: Entry) -> str | None:
 
 
 def file_format_of(file: Entry) -> str:
+    """The name of the format that the file's suffix stands for. An unknown suffix is a ValueError."""
     # Read alone, as TSV, such a file would give a graph with other ids, or with tails for relations.
     if layout := folder_format_of(file):
         raise file.error(f"this belongs to a folder with format={layout!r}. Pass that folder")

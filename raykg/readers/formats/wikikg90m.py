@@ -14,6 +14,7 @@ _COUNTS = ("num_entities", "num_relations")
 
 
 def open_wikikg90m(root: Entry, options: Options) -> Input:
+    """The train and valid splits in the dataset's folder, with the counts in `meta.pt` if it is there."""
     processed = root.find("processed") or root.folder
     ids = Ids()
     if meta := (processed.parent if processed.plain_name == "processed" else processed).find("meta.pt"):

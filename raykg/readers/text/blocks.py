@@ -58,6 +58,7 @@ class TextSpan:
 
     @property
     def n_bytes(self) -> int:
+        """The span's size as it is stored."""
         return (self.file.size if self.stop is None else self.stop) - self.start
 
     def split(self, n_top_lines: int = 0) -> list[TextSpan]:

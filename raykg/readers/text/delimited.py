@@ -130,7 +130,7 @@ class DelimitedPiece(RowPiece):
 
 
 def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quoting: bool = False) -> list[Piece]:
-    """By default, the file is TSV. The top rows decide among several `delimiters`."""
+    """The pieces of a file, which is TSV by default. The top rows decide among several `delimiters`."""
     whole = TextSpan(file, options.encoding)
     delimiter = options.delimiter or choose_delimiter(whole, delimiters, len(options.roles))
     if delimiter == WHITESPACE and quoting:
@@ -156,6 +156,7 @@ def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quotin
 
 
 def open_csv(file: Entry, options: Options) -> list[Piece]:
+    """The pieces of a file with standard quoting, and a comma, a semicolon or a tab between its fields."""
     return open_delimited(file, options, delimiters=",;\t", quoting=True)
 
 

@@ -54,6 +54,7 @@ class ParsedRows:
     lines: NDArray[np.int64]
 
     def row(self, n: int) -> Row:
+        """Row `n`, as Python's strings."""
         fields = self.fields[self.starts[n] : self.starts[n + 1]].to_pylist()
         return Row(int(self.lines[n]), int(self.lines[n + 1]) - 1, tuple(fields))
 

@@ -24,6 +24,7 @@ _COLUMN_NAME = re.compile(r"[^\W\d][\w .()-]+")
 
 
 def check_headers(pieces: Iterable[Piece], options: Options) -> None:
+    """Refuses files whose headers disagree, and refuses or warns of a first row that may be an unknown header."""
     delimited = [piece for piece in pieces if isinstance(piece, DelimitedPiece)]
     files = [piece for piece in delimited if piece.span.start == 0]
     _check_agreement(files)

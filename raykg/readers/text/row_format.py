@@ -66,6 +66,7 @@ def find_row_format(file: Entry, top: list[Row], options: Options) -> tuple[Sele
 
 
 def doubt_about_header(row: Row, reason: str) -> str:
+    """The message for a row that may be a header, with the options that settle it either way."""
     return (
         f"{row} may be a header or a title: {reason}. If so, pass header={True if row.line == 1 else row.line}, and "
         "columns= unless the order is head, relation, tail. If it is a triple, pass header=False"
