@@ -46,7 +46,7 @@ def joined_or_local_ray() -> Iterator[str | None]:
 def local_ray(**options: Any) -> Iterator[None]:
     """Runs a new Ray for the length of the block. Enter it before importing Ray. `options` go to `ray.init`."""
     if "ray" in sys.modules and os.environ.get(_LOOPBACK_SWITCH) != "0":
-        raise RuntimeError("Ray is imported already, too late to keep it on loopback; import it inside local_ray()")
+        raise RuntimeError("Ray is imported already, too late to keep it on loopback; import it inside the block")
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise RuntimeError("this process is connected to a Ray already; to use that one, call joined_or_local_ray()")
     os.environ[_LOOPBACK_SWITCH] = "0"  # never undone, since the imported Ray remembers it

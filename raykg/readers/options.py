@@ -104,10 +104,9 @@ class Options:
 
     def refuse_all_but(self, taken: Collection[str], what: str) -> None:
         """Fails if an option was given that would be ignored in silence."""
+        allowed = (*taken, *(self.taken_by_node_table or ()))
         for name in (*TEXT_OPTIONS, "keep_literals"):
-            if name not in (*taken, *(self.taken_by_node_table or ())) and getattr(self, name) != getattr(
-                Options, name
-            ):
+            if name not in allowed and getattr(self, name) != getattr(Options, name):
                 raise ValueError(f"{name}={getattr(self, name)!r} does not apply to {what}")
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from raykg.caching import cached_property
 from raykg.readers.column_names import hinted_roles, known_header, numbered, plain, positions_of
 from raykg.readers.interface import EDGE_ROLES, ROLES
 from raykg.readers.messages import shorten

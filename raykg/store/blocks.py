@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from raykg.caching import cached_property
 from raykg.checks import frozen
-from raykg.graph.partition import HEAD, TAIL, sizes_around
+from raykg.graph.partition import other_end, sizes_around
 from raykg.store.files import StoreFiles
 from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file, shared_candidates_file
 from raykg.store.sharding import StoredSharding
@@ -57,7 +57,7 @@ class Blocks:
         stored = self._stored(column, shard, kept)
         if not self.inverse:
             return stored
-        other = HEAD + TAIL - kept
+        other = other_end(kept)
         inverses = self._inverted(column, self._stored(_SWAPPED.get(column, column), shard, other))
         cuts = [sizes_around(self._stored_counts, shard, side).cumsum()[:-1] for side in (kept, other)]
         pairs = zip(np.split(stored, cuts[0]), np.split(inverses, cuts[1]))

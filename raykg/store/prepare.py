@@ -21,7 +21,7 @@ from raykg.readers.messages import warn_of_skipped
 from raykg.store.files import StoreFiles
 from raykg.store.folder import Folder
 from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest, StoredColumn
-from raykg.store.preparing.chunks import Graph
+from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.datasets import dataset_input, saved_input
 from raykg.store.preparing.destination import leftovers, new_data_folder
 from raykg.store.preparing.duplicates import remove_duplicates
@@ -32,7 +32,7 @@ from raykg.store.preparing.numbered import read_numbered
 from raykg.store.preparing.partitioning import write_split
 from raykg.store.preparing.sharding import check_seed, write_sharding
 from raykg.store.preparing.splitting import split_train
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 from raykg.store.store import Store, looks_like_store, opened_if_store
 from raykg_actors import forks
 
@@ -116,7 +116,7 @@ class Preparation:
         """Writes the store and opens it."""
         skipped = Skipped()
         with new_data_folder(self._folder) as name:
-            work = Work(self._folder / name, TASK_BYTES)
+            work = Workspace(self._folder / name, TASK_BYTES)
             vocabulary_folder = work.scratch()
             graph = self._read(work, vocabulary_folder, skipped)
             as_read = graph.sizes
@@ -130,7 +130,7 @@ class Preparation:
         growth.warn_of_unknown(n_unknown, stacklevel=3)
         return Store(StoreFiles.open(self._folder))
 
-    def _read(self, work: Work, folder: Folder, skipped: Skipped) -> Graph:
+    def _read(self, work: Workspace, folder: Folder, skipped: Skipped) -> ChunkedGraph:
         if self._own is None:
             read = read_labelled if self._source.ids is None else read_numbered
             return read(work, folder, self._source, skipped, self._old)
@@ -140,7 +140,7 @@ class Preparation:
         old = self._old.sharding if self._old else None
         return old if old is not None and old.n_shard == self._n_shard else None
 
-    def _write(self, work: Work, data_folder: str, graph: Graph, vocabulary_folder: Folder) -> Manifest:
+    def _write(self, work: Workspace, data_folder: str, graph: ChunkedGraph, vocabulary_folder: Folder) -> Manifest:
         kept = self._sharding_to_extend()
         sharding = write_sharding(work, graph, self._n_shard, self._seed, kept)
         files, splits = {**write_labels(work, graph), **sharding.files}, {}
@@ -182,7 +182,7 @@ def _open(source: Any, options: dict[str, Any]) -> tuple[Input, Vocabulary | Non
     return (open_checked(source, options), None) if saved is None else (saved_input(saved), saved.vocabulary)
 
 
-def _stored_column(graph: Graph, name: str) -> StoredColumn:
+def _stored_column(graph: ChunkedGraph, name: str) -> StoredColumn:
     space = graph.vocabulary.spaces.get(extra_column(name))
     return StoredColumn(graph.extra[name].name, None if space is None else space.size)
 

@@ -22,7 +22,8 @@ from raykg.readers.text.delimited import open_csv, open_delimited
 from raykg.readers.text.dialect import likely_delimiter
 
 # Each order has the positions of the head, the relation and the tail.
-_USUAL, _RELATION_LAST, _RELATION_FIRST = _ORDERS = ((0, 1, 2), (0, 2, 1), (1, 0, 2))
+_USUAL, _RELATION_LAST = (0, 1, 2), (0, 2, 1)
+_ORDERS = (_USUAL, _RELATION_LAST, (1, 0, 2))
 
 
 def open_mapped(root: Entry, options: Options, entities: IdMap, relations: IdMap) -> Input:

@@ -16,7 +16,7 @@ from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary
 from raykg.readers.interface import Input, Piece, Skipped, extra_column
 from raykg.store.folder import Folder
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -28,8 +28,8 @@ _WORKING_BYTES_PER_ROW = 32
 
 
 @dataclass
-class Graph:
-    """An input once its labels are ids. The stages change it in place."""
+class ChunkedGraph:
+    """An input once its labels are ids. The phases change it in place."""
 
     vocabulary: Vocabulary
     extra: dict[str, np.dtype[Any]]
@@ -68,7 +68,9 @@ def regrouped(items: Iterable[T], like: Mapping[str, Sized]) -> dict[str, list[T
     return {name: list(itertools.islice(remaining, len(chunks))) for name, chunks in like.items()}
 
 
-def read_splits(work: Work, source: Input, skipped: Skipped, function: Callable[[pa.Table], T]) -> dict[str, list[T]]:
+def read_splits(
+    work: Workspace, source: Input, skipped: Skipped, function: Callable[[pa.Table], T]
+) -> dict[str, list[T]]:
     """Returns `function` of each chunk of each split. What reading leaves out is added to `skipped`."""
     splits = {}
     for name, pieces in source.splits.items():
@@ -79,10 +81,10 @@ def read_splits(work: Work, source: Input, skipped: Skipped, function: Callable[
 
 
 def read_pieces(
-    work: Work, title: str, pieces: Sequence[Piece], skipped: Skipped, function: Callable[[pa.Table], T]
+    work: Workspace, title: str, pieces: Sequence[Piece], skipped: Skipped, function: Callable[[pa.Table], T]
 ) -> list[T]:
     """Reads pieces in tasks, and returns `function` of each chunk, in order."""
-    groups = [pieces[group.start : group.stop] for group in work.groups(piece.n_bytes for piece in pieces)]
+    groups = work.grouped(pieces, lambda piece: piece.n_bytes)
     chunks = []
     for results, left_out in work.run(title, partial(_read, work.task_bytes, function), groups):
         chunks += results

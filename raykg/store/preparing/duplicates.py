@@ -13,13 +13,13 @@ from raykg.graph.arrow_arrays import to_batch, to_numpy
 from raykg.graph.hashing import bits, hash_triples, mix, spread
 from raykg.readers.interface import extra_column
 from raykg.store.folder import Folder
-from raykg.store.preparing.chunks import Graph
-from raykg.store.preparing.exchange import Answers, Question, answer, cut
+from raykg.store.preparing.chunks import ChunkedGraph
+from raykg.store.preparing.exchange import Question, Replies, answer, cut
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
-def remove_duplicates(work: Work, graph: Graph) -> int:
+def remove_duplicates(work: Workspace, graph: ChunkedGraph) -> int:
     """Keeps each split's first of equal triples, extra columns included. Returns how many were removed."""
     n_before, scratch, columns = sum(graph.sizes.values()), work.scratch(), list(map(extra_column, graph.extra))
     kept = {name: _without_repeats(work, name, chunks, columns, scratch) for name, chunks in graph.splits.items()}
@@ -28,7 +28,7 @@ def remove_duplicates(work: Work, graph: Graph) -> int:
 
 
 def _without_repeats(
-    work: Work, split: str, chunks: Sequence[Parcel], columns: Sequence[str], scratch: Folder
+    work: Workspace, split: str, chunks: Sequence[Parcel], columns: Sequence[str], scratch: Folder
 ) -> list[Parcel]:
     if not any(map(len, chunks)):
         return [Parcel.write(scratch, [chunk.part()]) for chunk in chunks]
@@ -58,6 +58,6 @@ def _is_first(rows: pa.Table) -> NDArray[np.bool_]:
     return np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
 
 
-def _keep_firsts(folder: Folder, firsts: Answers, numbered: tuple[int, Parcel]) -> Parcel:
+def _keep_firsts(folder: Folder, firsts: Replies, numbered: tuple[int, Parcel]) -> Parcel:
     place, chunk = numbered
     return Parcel.write(folder, [chunk.part().filter(firsts.collect(place))])

@@ -19,7 +19,7 @@ from raykg.graph.arrow_arrays import to_batch
 from raykg.graph.numbering import ranks
 from raykg.store.folder import Folder
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
 class Question(NamedTuple):
@@ -36,7 +36,7 @@ class Question(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answers:
+class Replies:
     """The replies to the questions of all the chunks."""
 
     questions: Sequence[Question]
@@ -60,7 +60,7 @@ def runs(rows: pa.RecordBatch, lengths: NDArray[np.int64]) -> list[pa.RecordBatc
     return [rows.slice(end - length, length) for end, length in zip(lengths.cumsum().tolist(), lengths.tolist())]
 
 
-def slice_groups(work: Work, parcels: Sequence[Parcel]) -> list[range]:
+def slice_groups(work: Workspace, parcels: Sequence[Parcel]) -> list[range]:
     """The slices that each answering task takes."""
     return work.groups(np.diff(sum(parcel.offsets for parcel in parcels)).tolist())
 
@@ -78,11 +78,15 @@ def reply(folder: Folder, questions: Sequence[Question], slices: range, answers:
 
 
 def answer(
-    work: Work, title: str, folder: Folder, questions: Sequence[Question], function: Callable[[pa.Table], NDArray[Any]]
-) -> Answers:
+    work: Workspace,
+    title: str,
+    folder: Folder,
+    questions: Sequence[Question],
+    function: Callable[[pa.Table], NDArray[Any]],
+) -> Replies:
     """`function` gives a value for each row of a slice."""
     groups = slice_groups(work, [question.slices for question in questions])
-    return Answers(questions, work.run(title, partial(_answer, folder, questions, function), groups))
+    return Replies(questions, work.run(title, partial(_answer, folder, questions, function), groups))
 
 
 def _answer(

@@ -19,7 +19,7 @@ from raykg.store.folder import Folder
 from raykg.store.preparing import numbering
 from raykg.store.preparing.exchange import Question
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
 class _Run(NamedTuple):
@@ -75,7 +75,7 @@ def set_aside(folder: Folder, names: Sequence[str], rows: pa.Table) -> RawColumn
 
 
 def settle_columns(
-    work: Work, folder: Folder, source: Input, chunks: Sequence[RawColumns], old: Vocabulary | None
+    work: Workspace, folder: Folder, source: Input, chunks: Sequence[RawColumns], old: Vocabulary | None
 ) -> ExtraColumns:
     """Decides each column's type, which is that in `old` if it has labels there, and numbers the labels in `folder`."""
     types, numbered = {}, {}
@@ -83,7 +83,7 @@ def settle_columns(
         runs = [chunk[name] for chunk in chunks]
         kind = types[name] = (old and old.column_type(name)) or settle(name, source.name, [run.summary for run in runs])
         if is_labelled(kind):
-            n_slices = work.n_slices(sum(int(run.values.offsets[-1]) for run in runs))
+            n_slices = work.n_slices(sum(run.values.n_bytes for run in runs))
             questions = work.run(f"Reading the column {name!r}", partial(_ask, folder, n_slices, name, kind), runs)
             numbered[name] = numbering.number(work, repr(name), folder, questions)
     return ExtraColumns(chunks, types, numbered)

@@ -14,12 +14,12 @@ from raykg.graph.hashing import mix, spread
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.shards import query_keys
 from raykg.store.folder import Folder
-from raykg.store.preparing.exchange import Answers, Question, answer, cut
+from raykg.store.preparing.exchange import Question, Replies, answer, cut
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
-def count_queries(work: Work, split: str, chunks: Sequence[Parcel], folder: Folder) -> Answers:
+def count_queries(work: Workspace, split: str, chunks: Sequence[Parcel], folder: Folder) -> Replies:
     """A chunk collects the counts for its heads, then those for its tails."""
     title, n_slices = f"Counting queries in {split}", work.n_slices(16 * sum(map(len, chunks)))
     questions = work.run(f"{title} (1/2)", partial(_ask, folder, n_slices), chunks)

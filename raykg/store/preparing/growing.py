@@ -21,14 +21,14 @@ from raykg.graph.entity_types import EntityTypes
 from raykg.graph.labels import MISSING
 from raykg.graph.vocabulary import ENTITIES, IdSpace, Vocabulary
 from raykg.store.folder import Folder
-from raykg.store.preparing.chunks import Graph, regrouped
-from raykg.store.preparing.exchange import Answers, Question, answer
+from raykg.store.preparing.chunks import ChunkedGraph, regrouped
+from raykg.store.preparing.exchange import Question, Replies, answer
 from raykg.store.preparing.numbering import cut_by_hash
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
-def keep_ids(work: Work, folder: Folder, graph: Graph, old: Vocabulary, unknown: str) -> None:
+def keep_ids(work: Workspace, folder: Folder, graph: ChunkedGraph, old: Vocabulary, unknown: str) -> None:
     """Changes `graph` to the ids of `old`. Its new vocabulary needs the files in `folder`."""
     own = graph.vocabulary
     kinds = growth.shared_kinds(old, own, list(graph.extra))
@@ -36,7 +36,7 @@ def keep_ids(work: Work, folder: Folder, graph: Graph, old: Vocabulary, unknown:
     graph.vocabulary, tables = work.run_one("Joining vocabularies", partial(_join, folder, old, own, unknown), matches)
 
     chunks, scratch = [chunk for its_chunks in graph.splits.values() for chunk in its_chunks], work.scratch()
-    groups = [chunks[run.start : run.stop] for run in work.groups(int(chunk.offsets[-1]) for chunk in chunks)]
+    groups = work.grouped(chunks, lambda chunk: chunk.n_bytes)
     renumbered = work.run("Renumbering", partial(_renumber, scratch, tables), groups)
     graph.replace_chunks(regrouped((chunk for group in renumbered for chunk in group), graph.splits), scratch)
     shared = graph.shared_candidates
@@ -44,7 +44,7 @@ def keep_ids(work: Work, folder: Folder, graph: Graph, old: Vocabulary, unknown:
     graph.shared_candidates = dict(zip(shared, rows))
 
 
-def _match(work: Work, folder: Folder, kind: str, old: IdSpace, own: IdSpace) -> growth.Matches:
+def _match(work: Workspace, folder: Folder, kind: str, old: IdSpace, own: IdSpace) -> growth.Matches:
     """Both vocabularies ask for their labels, the old one first, and each label is answered with its first asker."""
     if not own.parts:
         return []
@@ -75,7 +75,7 @@ def _first_ids(rows: pa.Table) -> NDArray[np.int32]:
     return np.asarray(rows["id"].take(pc.index_in(rows["label"], rows["label"])), np.int32)
 
 
-def _collect(folder: Folder, answers: Answers, part: int) -> Parcel:
+def _collect(folder: Folder, answers: Replies, part: int) -> Parcel:
     return Parcel.of(folder, {"id": answers.collect(part)})
 
 

@@ -13,11 +13,11 @@ from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary, constant
 from raykg.readers.interface import NODE_ROLES, Input, Skipped
 from raykg.store.folder import Folder
 from raykg.store.preparing import numbering
-from raykg.store.preparing.chunks import Graph, read_pieces, read_splits, regrouped
-from raykg.store.preparing.exchange import Answers, Question
+from raykg.store.preparing.chunks import ChunkedGraph, read_pieces, read_splits, regrouped
+from raykg.store.preparing.exchange import Question, Replies
 from raykg.store.preparing.extra import ExtraColumns, RawColumns, set_aside, settle_columns
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
 class _Chunk(NamedTuple):
@@ -28,7 +28,9 @@ class _Chunk(NamedTuple):
     columns: RawColumns
 
 
-def read_labelled(work: Work, folder: Folder, source: Input, skipped: Skipped, old: Vocabulary | None) -> Graph:
+def read_labelled(
+    work: Workspace, folder: Folder, source: Input, skipped: Skipped, old: Vocabulary | None
+) -> ChunkedGraph:
     """Reads and numbers an input as `assemble` does in memory. Its labels stay in `folder`."""
     n_slices = work.n_slices(sum(piece.n_bytes for pieces in source.splits.values() for piece in pieces))
     by_split = read_splits(work, source, skipped, partial(_ask, folder, n_slices, source.type_columns, source.extra))
@@ -45,7 +47,7 @@ def read_labelled(work: Work, folder: Folder, source: Input, skipped: Skipped, o
     encoded = work.run("Encoding", partial(_encode, scratch, entities.ids, relations.ids, columns), range(len(chunks)))
     spaces = {ENTITIES: entities.space, RELATIONS: relations.space, **columns.spaces}
     vocabulary = Vocabulary(spaces, constant(EntityTypes.of_ranges(entities.type_offsets)))
-    return Graph(vocabulary, columns.dtypes, regrouped(encoded, by_split), scratch)
+    return ChunkedGraph(vocabulary, columns.dtypes, regrouped(encoded, by_split), scratch)
 
 
 def _ask(folder: Folder, n_slices: int, has_types: bool, extra: tuple[str, ...], rows: pa.Table) -> _Chunk:
@@ -63,7 +65,7 @@ def _ask(folder: Folder, n_slices: int, has_types: bool, extra: tuple[str, ...],
     )
 
 
-def _encode(folder: Folder, entities: Answers, relations: Answers, columns: ExtraColumns, chunk: int) -> Parcel:
+def _encode(folder: Folder, entities: Replies, relations: Replies, columns: ExtraColumns, chunk: int) -> Parcel:
     heads, tails = entities.collect(chunk).reshape(2, -1)
     triples = np.column_stack([heads, relations.collect(chunk), tails])
     return Parcel.of(folder, {"triples": triples, **columns.collect(chunk)})

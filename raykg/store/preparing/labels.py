@@ -10,11 +10,11 @@ import pyarrow as pa
 from raykg.graph.arrow_arrays import to_batch
 from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import label_file, stored_names
-from raykg.store.preparing.chunks import Graph
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.chunks import ChunkedGraph
+from raykg.store.preparing.workspace import Workspace
 
 
-def write_labels(work: Work, graph: Graph) -> dict[str, Seal]:
+def write_labels(work: Workspace, graph: ChunkedGraph) -> dict[str, Seal]:
     """Copies each part of the vocabulary, and each shared row of candidates, to a file of the store."""
     stems = stored_names(graph.extra)
     batches: dict[str, Callable[[], pa.RecordBatch]] = {

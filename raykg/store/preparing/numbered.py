@@ -18,10 +18,10 @@ from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, con
 from raykg.readers.interface import ROLES, Ids, Input, Skipped
 from raykg.store.folder import Folder
 from raykg.store.manifest import shared_candidates_file
-from raykg.store.preparing.chunks import Graph, in_chunks, read_splits, regrouped
+from raykg.store.preparing.chunks import ChunkedGraph, in_chunks, read_splits, regrouped
 from raykg.store.preparing.extra import ExtraColumns, RawColumns, set_aside, settle_columns
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
 class _Chunk(NamedTuple):
@@ -31,7 +31,9 @@ class _Chunk(NamedTuple):
     columns: RawColumns
 
 
-def read_numbered(work: Work, folder: Folder, source: Input, skipped: Skipped, old: Vocabulary | None) -> Graph:
+def read_numbered(
+    work: Workspace, folder: Folder, source: Input, skipped: Skipped, old: Vocabulary | None
+) -> ChunkedGraph:
     """Reads an input that has `ids`, as `assemble` does in memory. What is no chunk stays in `folder`."""
     ids, scratch = source.ids or Ids(), work.scratch()
     by_split = read_splits(work, source, skipped, partial(_keep, scratch, folder, source.extra))
@@ -46,7 +48,7 @@ def read_numbered(work: Work, folder: Folder, source: Input, skipped: Skipped, o
         **columns.spaces,
     }
     vocabulary = Vocabulary(spaces, constant(EntityTypes.of_ranges(ids.type_offsets)))
-    graph = Graph(vocabulary, columns.dtypes, regrouped(parcels, by_split), scratch)
+    graph = ChunkedGraph(vocabulary, columns.dtypes, regrouped(parcels, by_split), scratch)
     for name, its_parcels in graph.splits.items():
         sides = {"neg_heads": ids.neg_heads, "neg_tails": ids.neg_tails}
         loaders = {column: by_name[name] for column, by_name in sides.items() if name in by_name}
@@ -73,7 +75,7 @@ def _add_columns(scratch: Folder, columns: ExtraColumns, numbered: tuple[int, Pa
 
 
 def _add_candidates(
-    work: Work,
+    work: Workspace,
     scratch: Folder,
     folder: Folder,
     split: str,

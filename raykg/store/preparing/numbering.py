@@ -23,9 +23,9 @@ from raykg.graph.numbering import ranks, sort_order, types_of
 from raykg.graph.vocabulary import IdSpace
 from raykg.readers.interface import NODE_ROLES
 from raykg.store.folder import Folder
-from raykg.store.preparing.exchange import Answers, Question, cut, gathered, reply, slice_groups
+from raykg.store.preparing.exchange import Question, Replies, cut, gathered, reply, slice_groups
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 _SAMPLES_PER_GROUP = 64
 _RANGES_PER_TASK = 4  # sorting text is slow, and slower in large pieces
@@ -37,7 +37,7 @@ class Numbered(NamedTuple):
 
     space: IdSpace
     type_offsets: dict[str, int] | None
-    ids: Answers
+    ids: Replies
 
 
 class _Group(NamedTuple):
@@ -68,7 +68,7 @@ def declare_types(folder: Folder, n_slices: int, pairs: pa.Table) -> Parcel:
 
 
 def number(
-    work: Work,
+    work: Workspace,
     kind: str,
     folder: Folder,
     questions: Sequence[Question],
@@ -85,14 +85,14 @@ def number(
     by_range = work.run(f"{title} (2/4)", partial(_cut_by_range, folder, bounds), [group.labels for group in groups])
     ranges = range(len(bounds) + 1)
     ranked = work.run(f"{title} (3/4)", partial(_rank, folder, by_range), ranges)
-    ids = Answers(by_range, [parcel for parcel, _ in ranked])
+    ids = Replies(by_range, [parcel for parcel, _ in ranked])
     replies = work.run(f"{title} (4/4)", partial(_reply, folder, ids), list(enumerate(g.codes for g in groups)))
 
     counts = sorted(sum((group.type_counts for group in groups), Counter()).items())
     firsts = np.cumsum([0, *(count for _, count in counts)]).tolist()
     type_offsets = None if types is None else {name: first for (name, _), first in zip(counts, firsts)}
     space = IdSpace(size, [partial(labels.column, "label") for _, labels in ranked])
-    return Numbered(space, type_offsets, Answers(questions, replies))
+    return Numbered(space, type_offsets, Replies(questions, replies))
 
 
 def cut_by_hash(rows: pa.RecordBatch, n_slices: int) -> tuple[list[pa.RecordBatch], NDArray[np.int32]]:
@@ -126,10 +126,10 @@ def _find_distinct(
     )
 
 
-def _bounds(work: Work, groups: Sequence[_Group]) -> pa.Table:
+def _bounds(work: Workspace, groups: Sequence[_Group]) -> pa.Table:
     """Labels that cut the vocabulary into ranges of about one size. They decide the files, and never the ids."""
     sample = pa.concat_tables(group.sample for group in groups)
-    n_bytes = sum(int(group.labels.offsets[-1]) for group in groups)
+    n_bytes = sum(group.labels.n_bytes for group in groups)
     n_ranges = min(n_bytes * _RANGES_PER_TASK // work.task_bytes + 1, len(sample), 2**16)
     return sample.take(sort_order(sample)[np.arange(1, n_ranges) * len(sample) // n_ranges])
 
@@ -152,7 +152,7 @@ def _rank(folder: Folder, questions: Sequence[Question], place: int) -> tuple[Pa
     return reply(folder, questions, own, [ranks(order) + np.int32(first)]), labels
 
 
-def _reply(folder: Folder, answers: Answers, group: tuple[int, Parcel]) -> Parcel:
+def _reply(folder: Folder, answers: Replies, group: tuple[int, Parcel]) -> Parcel:
     place, codes = group
     ids, parts = answers.collect(place), codes.parts(range(len(codes.lengths)))
     return Parcel.write(folder, (to_batch({"answer": ids.take(part["answer"].to_numpy())}) for part in parts))

@@ -1,4 +1,4 @@
-"""Scratch files."""
+"""The scratch files through which the phases of `prepare` pass their data."""
 
 from __future__ import annotations
 
@@ -44,6 +44,11 @@ class Parcel:
 
     def __len__(self) -> int:
         return int(self.lengths.sum())
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of the file."""
+        return int(self.offsets[-1])
 
     def parts(self, wanted: range) -> list[pa.RecordBatch]:
         """Reads a run of parts."""

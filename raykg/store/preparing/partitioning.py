@@ -16,17 +16,19 @@ from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL, sizes_around
 from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file, stored_names
-from raykg.store.preparing.chunks import Graph
-from raykg.store.preparing.exchange import Answers, runs
+from raykg.store.preparing.chunks import ChunkedGraph
+from raykg.store.preparing.exchange import Replies, runs
 from raykg.store.preparing.frequencies import count_queries
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.sharding import WrittenSharding
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 _SIDES = (HEAD, TAIL)
 
 
-def write_split(work: Work, graph: Graph, name: str, sharding: WrittenSharding) -> tuple[StoredSplit, dict[str, Seal]]:
+def write_split(
+    work: Workspace, graph: ChunkedGraph, name: str, sharding: WrittenSharding
+) -> tuple[StoredSplit, dict[str, Seal]]:
     """Gives what the manifest says of the split, and its files."""
     n_shard, asked, folder = len(sharding.shard_counts), work.scratch(), work.scratch()
     chunks = graph.splits[name] or [Parcel.of(asked, graph.no_rows)]
@@ -57,7 +59,7 @@ class _Router:
 
     folder: Folder
     chunks: Sequence[Parcel]
-    frequencies: Answers
+    frequencies: Replies
     sharding: WrittenSharding
     names: Mapping[str, str]
     """What the store calls the extra columns."""

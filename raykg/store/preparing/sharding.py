@@ -15,9 +15,9 @@ from raykg.graph.sharding import TABLES, Sharding
 from raykg.store.files import read_column
 from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import TYPES_FILE, sharding_file
-from raykg.store.preparing.chunks import Graph
+from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
 class WrittenSharding(NamedTuple):
@@ -37,14 +37,16 @@ class WrittenSharding(NamedTuple):
         return to_numpy(read_column(self.data, sharding_file(name), self.files[sharding_file(name)]))
 
 
-def write_sharding(work: Work, graph: Graph, n_shard: int, seed: int, old: Sharding | None) -> WrittenSharding:
+def write_sharding(
+    work: Workspace, graph: ChunkedGraph, n_shard: int, seed: int, old: Sharding | None
+) -> WrittenSharding:
     """Extends `old`, or without it, deals the entities afresh."""
     n_entity, _ = graph.counts
     make = partial(Sharding.create, n_entity, n_shard, seed) if old is None else partial(old.extend, n_entity)
     return work.run_one("Sharding", partial(_write, work.data, graph.vocabulary.load_types), make)
 
 
-def check_seed(work: Work, graph: Graph, sharding: WrittenSharding, seed: int, counts: Any) -> None:
+def check_seed(work: Workspace, graph: ChunkedGraph, sharding: WrittenSharding, seed: int, counts: Any) -> None:
     """Warns the caller of `prepare` if `seed` is why the training triples have such uneven block `counts`."""
     if not balance.is_uneven(counts):
         return

@@ -9,16 +9,16 @@ from raykg.graph.arrow_arrays import from_batch, to_batch
 from raykg.graph.splitting import deal, lowest_draws
 from raykg.readers.interface import PARTS
 from raykg.store.folder import Folder
-from raykg.store.preparing.chunks import Graph
+from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.parcels import Parcel
-from raykg.store.preparing.work import Work
+from raykg.store.preparing.workspace import Workspace
 
 
-def split_train(work: Work, graph: Graph, shares: Sequence[float], seed: int) -> None:
+def split_train(work: Workspace, graph: ChunkedGraph, shares: Sequence[float], seed: int) -> None:
     """Replaces the splits of `graph`, of which only train has triples, with train, valid and test."""
     chunks, scratch = graph.splits["train"], work.scratch()
     lowest = work.run_one("Splitting (1/2)", partial(_lowest_draws, graph.scratch, *graph.counts, seed), chunks)
-    groups = [chunks[run.start : run.stop] for run in work.groups(int(chunk.offsets[-1]) for chunk in chunks)]
+    groups = work.grouped(chunks, lambda chunk: chunk.n_bytes)
     by_group = work.run("Splitting (2/2)", partial(_deal, scratch, lowest, shares, seed), groups)
     dealt = [parts for group in by_group for parts in group]
     graph.replace_chunks({name: list(filter(len, parts)) for name, parts in zip(PARTS, zip(*dealt))}, scratch)

@@ -1,4 +1,4 @@
-"""What every stage needs: somewhere to write, and a way to run tasks."""
+"""What every phase needs: somewhere to write, and a way to run tasks."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _QUIET_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Work:
+class Workspace:
     """The folder and the task size of one preparation."""
 
     data: Folder
@@ -53,6 +53,10 @@ class Work:
                 load = size
         return groups
 
+    def grouped(self, items: Sequence[T], size_of: Callable[[T], int]) -> list[Sequence[T]]:
+        """The items themselves, in such `groups`."""
+        return [items[group.start : group.stop] for group in self.groups(map(size_of, items))]
+
     def run(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Runs a task for each item, and gives the results in order."""
         results = dict(self.as_completed(title, function, items))
@@ -67,7 +71,7 @@ class Work:
         if forks.ray_was_inherited():  # No bar, since a forked child shares tqdm's lock with its parent.
             yield from tasks.as_completed(function, items)
             return
-        # A terminal gets a live bar. A job's log gets a line now and then, and nothing for short stages.
+        # A terminal gets a live bar. A job's log gets a line now and then, and nothing for short phases.
         pause = 0.1 if sys.stderr and sys.stderr.isatty() else _QUIET_SECONDS
         with tqdm(desc=title, total=len(items), unit="task", leave=False, delay=pause, mininterval=pause) as bar:
             for result in tasks.as_completed(function, items):
