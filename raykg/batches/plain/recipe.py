@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from raykg.batches.plain.graph import Split, digest_of
+from raykg.batches.plain.graph import Split, compute, digest_of
 from raykg.batches.plain.layout import PlainLayout, PlainStage
 from raykg.batches.plain.negatives.drawing import Negatives, checked_distributions
 from raykg.batches.plain.negatives.filter import Filter, KnownAnswers
+from raykg.batches.plain.negatives.pools import SameType
 from raykg.batches.plain.negatives.sides import ChooseSides
 from raykg.batches.plain.neighbors import Neighborhoods
 from raykg.batches.plain.served import ServedRows
 from raykg.batches.plan import Plan
 from raykg.caching import cached_property
+from raykg.graph.digest import digest
 
 
 class DataDigests:
@@ -53,7 +55,10 @@ class TripleRecipe:
             stages.append(stage)
             if self.known or stage.columns_per_row:
                 stages.append(Filter(stage.name, stage.ids(self.layout), self.known))
-        return replace(self, negatives=stages, settings={**self.settings, "negatives": list(map(repr, given))})
+        is_typed = any(isinstance(each, SameType) for each in given)
+        types = compute(digest, self.served.entity_types) if is_typed else None
+        settings = {**self.settings, "negatives": list(map(repr, given)), "entity_types": types}
+        return replace(self, negatives=stages, settings=settings)
 
     def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
         stages = [*self.positives, *self.negatives]

@@ -1,5 +1,6 @@
 """What each distribution draws, and the chances that it reports."""
 
+import enum
 import threading
 
 import numpy as np
@@ -131,6 +132,33 @@ def test_tables_and_functions_are_copied_when_they_are_given():
     served.set_negatives(negatives)
     table[:] = 0
     assert (joined(one_epoch(served))["negative"] == [7, 8, 9]).all()
+
+
+def test_a_class_is_copied_with_its_function_and_the_users_own_is_left_alone():
+    class Kind(enum.Enum):
+        HARD = 0
+
+    class Miner:
+        offset = 0
+
+        def __call__(self, batch, rng):
+            return np.full((len(batch["head"]), 1), hardest + self.offset + Kind.HARD.value)
+
+    loaders = []
+    for hardest in range(3):
+        Miner.offset = 10 * hardest
+        loaders.append(loader(GRAPH, negatives=Custom(1, Miner())))
+        assert [next(iter(each)).negative.unique().item() for each in loaders] == [0, 11, 22][: hardest + 1]
+        assert Miner()({"head": [0]}, None).item() == 11 * hardest
+
+
+def test_a_state_knows_the_types_only_if_negatives_are_drawn_by_type():
+    retyped = raykg.KGDataset(60, 4, GRAPH.triples, extra=GRAPH.extra, entity_types=np.arange(60) % 2)
+    served = loader(retyped, negatives=SameType(1))
+    with pytest.raises(ValueError, match="entity_types was"):
+        served.load_state_dict(loader(GRAPH, negatives=SameType(1)).state_dict())
+    served.set_negatives(1)
+    assert served.state_dict() == loader(GRAPH, negatives=1).state_dict()
 
 
 def test_new_negatives_wait_for_the_next_iteration_and_leave_the_positives():

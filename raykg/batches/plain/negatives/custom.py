@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -52,7 +53,7 @@ class _CustomDrawer(Drawer):
 
     @cached_property
     def _function(self) -> Any:
-        return pickle.loads(self._pickled.data)
+        return _PrivateClasses(io.BytesIO(self._pickled.data)).load()
 
     def draw(self, work: PlainWork, place: int, out: Array) -> None:
         fields = {
@@ -66,3 +67,17 @@ class _CustomDrawer(Drawer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _CustomDrawer, (self._pickled, self.reads, self._n_entity)
+
+
+class _PrivateClasses(pickle.Unpickler):
+    """Makes a new class for each one that cloudpickle has copied, as it does those of a script or a notebook.
+
+    Left to itself, cloudpickle finds the original by an id, and gives it the copy's attributes and methods. The user's
+    own class would then go on seeing the global variables as they were when it was pickled.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum"):
+            return lambda *arguments: found(*arguments[:-2], None, arguments[-1])  # the last but one is that id
+        return found
