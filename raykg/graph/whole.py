@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Dict, Protocol, Tuple
 
 import numpy as np
@@ -88,6 +88,8 @@ def checked_columns(graph: WholeGraph, names: Sequence[str], argument: str = "co
     """Returns `names` once each is seen to be an extra column of `graph`. Errors call them `argument`."""
     if isinstance(names, str):
         raise TypeError(f"{argument} must be a list of names, such as [{names!r}], not a str")
+    if not isinstance(names, Iterable):
+        raise TypeError(f"{argument} must be a list of names, or () for none, not {names!r}")
     names = list(names)
     if names and not graph.extra_dtypes:
         raise ValueError(f"the graph has no extra columns, so none called {names[0]!r}; keep them with read(extra=...)")

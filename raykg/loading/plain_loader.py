@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,6 +18,8 @@ from raykg.loading.pool import ActorOptions, PartitionPool
 from raykg.loading.ranks import distributed_rank
 from raykg.store.opening import open_graph
 from raykg.store.store import Store
+
+P = TypeVar("P", bound="PlainLoader")
 
 _OPTIONS = ("num_actors", "actor_options", "pool", "buffer_size", "buffer_bytes", "timeout", "device", "fields")
 
@@ -80,19 +82,25 @@ class PlainLoader(Loader):
         super()._begin_epoch()
 
     def _look_for_rank(self) -> None:
-        if self._knows_its_rank or self._has_looked_for_rank:
+        if self._has_looked_for_rank or (self._knows_its_rank and not self._is_rank_detected):
             return
         self._has_looked_for_rank, rank = True, distributed_rank()
         if rank.world_size > 1:
             self._knows_its_rank = self._is_rank_detected = True
             self._stream.switch(replace(self._stream.feed, rank=rank), self._stream.deployment)
 
+    def for_rank(self: P, rank: int, world_size: int, device: torch.device | str | int | None = None) -> P:
+        """As `Loader.for_rank`. It overrides a rank that came from torch.distributed."""
+        view = super().for_rank(rank, world_size, device)
+        vars(view).update(_is_rank_detected=False)
+        return view
+
     def _check_can_split(self) -> None:
         if not self._is_rank_detected:
             super()._check_can_split()
 
     def __getstate__(self) -> dict[str, Any]:
-        # The copy may wake up in a process that has joined a group.
+        # The copy may wake up in a process that has joined a group, or that has another rank in it.
         return {**super().__getstate__(), "_has_looked_for_rank": False}
 
 
@@ -100,9 +108,10 @@ def _given_rank(rank: int | None, world_size: int | None) -> dict[str, Any]:
     if rank is None and world_size is None:
         return {}
     found = distributed_rank()
-    if rank is None and world_size != 1 and found.world_size == 1:
-        raise ValueError(
-            f"world_size is {world_size!r}, but torch.distributed is not running to give a rank; pass rank"
-        )
+    if rank is None and world_size not in (1, found.world_size):
+        has = f"has {found.world_size} ranks" if found.world_size > 1 else "is not running"
+        raise ValueError(f"world_size is {world_size!r}, but torch.distributed {has}, so it gives no rank; pass rank")
+    if world_size is None and rank != 0 and found.world_size == 1:
+        raise ValueError(f"rank is {rank!r}, but torch.distributed is not running to count the ranks; pass world_size")
     rank = rank if rank is not None else 0 if world_size == 1 else found.number
     return {"rank": rank, "world_size": found.world_size if world_size is None else world_size}

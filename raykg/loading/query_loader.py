@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -66,8 +67,6 @@ class QueryLoader(PlainLoader):
         layout = plain_layout(served.n_rows, batch_size, drop_last, seed, dtype)
         splits = [served.split] if known is None else shared.splits(known, "known")
         match = list(dict.fromkeys(checked_columns(shared.graph, match, "match")))
-        for name in {"entity", "answer_index"}.intersection(match):
-            raise ValueError(f"these batches would have two fields named {name!r}; rename the column")
 
         table = query_table(served, side, splits, match)
         n_queries, most_pairs = compute(QueryTable.measure, table, layout.batch_size)
@@ -87,8 +86,7 @@ class QueryLoader(PlainLoader):
 
     def __iter__(self) -> Iterator[SampleList]:
         """Runs the next epoch, from its first batch unless a position was just set."""
-        for batch in super().__iter__():
-            yield with_side(batch, self._side)
+        yield from map(partial(with_side, side=self._side), super().__iter__())  # a loop would keep its last batch
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
+import torch.distributed as dist
 
 import raykg
 from helpers import OBJECT_STORE, assert_same_steps, copied, in_process, kill, one_epoch, rigid_sampler
@@ -96,6 +97,15 @@ def test_a_store_gives_the_same_bytes_and_states_and_stays_out_of_the_driver(sto
     assert_same_steps(one_epoch(asked), one_epoch(queries(num_actors=0)))
 
 
+@pytest.mark.parametrize("options", [{}, {"fields": ["e_id"]}, {"fields": ["e_id"], "pad_to": (61, 0)}])
+def test_subgraphs_without_edges_come_through_actors(pool, options):
+    graph = raykg.KGDataset(60, 4, {**GRAPH.triples, "none": np.zeros((0, 3), int)})
+    settings = {"batch_size": 700, "neighbors": [-1], "neighbor_split": "none", **options}
+    batches = one_epoch(raykg.TripleLoader(graph, pool=pool, **settings))
+    assert [len(batch["e_id"]) for batch in batches] == [0] * 5
+    assert_same_steps(batches, one_epoch(loader(graph, **settings)))
+
+
 def test_a_graphs_pool_also_serves_sharded_and_padded_loaders(pool):
     triples = raykg.PartitionedTripleSet.create_from_dataset(GRAPH, "train", raykg.Sharding.create(60, 4, seed=0))
     for sampler in rigid_sampler(triples), raykg.PaddedBatchSampler(raykg.AnswerLists(triples), 8, 2, 0):
@@ -154,6 +164,7 @@ def test_a_state_from_other_settings_is_refused(change, named):
         ({"layout": "global"}, TypeError, "no argument 'layout'"),
         ({"dtype": np.int32}, ValueError, "torch.int32"),
         ({"world_size": 2}, ValueError, "pass rank"),
+        ({"rank": 1}, ValueError, "pass world_size"),
         ({"rank": 2, "world_size": 2}, ValueError, "at most 1"),
     ],
 )
@@ -175,3 +186,21 @@ def test_ddp_stops_on_two_ranks_and_resumes_on_three(tmp_path):
     assert [result["batches"] for result in before + after] == [[0, 2], [1, 3], [4, 7], [5, 8], [6, 9]]
     assert sorted(row for result in before + after for row in result["rows"]) == list(range(600))
     assert after[0]["weights"] != before[0]["weights"]
+
+
+def test_ranks_that_come_from_a_real_group(cluster, tmp_path):
+    @ray.remote(num_cpus=0, max_calls=1)
+    def member(rank, graph):
+        dist.init_process_group("gloo", (tmp_path / "group").as_uri(), rank=rank, world_size=2)
+        own = raykg.TripleLoader(graph, batch_size=750, num_actors=0)
+        assert len(own) == 2
+        view = own.for_rank(2, 3)
+        with pytest.raises(ValueError, match="one rank already"):
+            view.for_rank(0, 2)
+        with pytest.raises(ValueError, match=r"has 2 ranks.*pass rank"):
+            raykg.TripleLoader(graph, batch_size=750, num_actors=0, world_size=4)
+        copies = [own, view]
+        dist.broadcast_object_list(copies, 0)
+        return [[batch.position[1] for batch in each] for each in copies]
+
+    assert ray.get([member.remote(rank, GRAPH) for rank in range(2)]) == [[[0, 2], [2, 1]], [[1, 3], [2, 1]]]

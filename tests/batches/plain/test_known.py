@@ -1,5 +1,7 @@
 """The filter, and the answers of queries."""
 
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -67,9 +69,37 @@ def test_each_query_comes_once_with_all_its_answers(graph, split, names, side, i
         ({"filter": []}, ValueError, "at least one"),
         ({"match": ["time"]}, ValueError, "needs filter"),
         ({"filter": "all", "match": "time"}, TypeError, r"\['time'\]"),
+        ({"filter": "all", "match": None}, TypeError, "match must be a list"),
         ({"filter": "all", "match": ["year"]}, ValueError, "'time'"),
     ],
 )
 def test_mistakes_are_named(options, error, message):
     with pytest.raises(error, match=message):
         loader(skewed_graph(), negatives=1, **options)
+
+
+def test_an_iterator_of_queries_does_not_keep_its_batch():
+    running = iter(raykg.QueryLoader(skewed_graph(), batch_size=8, num_actors=0))
+    batch = weakref.ref(next(running))
+    assert batch() is None
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        np.array([np.nan, np.nan, 0.0, -0.0], np.float16),
+        np.array([np.nan, -np.nan, np.inf, np.inf]),
+        np.array([2**62, 2**62, 2**62 + 1, 2**62 + 1]),
+        np.array([True, True, False, False]),
+        [None, None, "2014", "2014"],
+        [None, None, "May", "May"],
+    ],
+)
+def test_equal_or_missing_values_match_alike_in_masks_queries_and_ranks(time):
+    graph = raykg.KGDataset(4, 1, {"train": [[0, 0, tail] for tail in range(4)]}, extra={"train": {"time": time}})
+    (batch,) = loader(graph, negatives=InBatch(), corrupt="tail", filter="train", match=["time"], shuffle=False)
+    assert batch.shared_negative_mask.tolist() == 2 * [[False, False, True, True]] + 2 * [[True, True, False, False]]
+    (batch,) = raykg.QueryLoader(graph, batch_size=4, match=["time"], shuffle=False, num_actors=0)
+    assert batch.answer_index.tolist() == [[0, 0, 1, 1], [0, 1, 2, 3]]
+    result = raykg.evaluate(lambda _, ids: ids.float().expand(4, -1), graph, "train", sides=["tail"], match=["time"])
+    assert result.ranks.tolist() == [3, 3, 1, 1]
