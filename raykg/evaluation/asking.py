@@ -10,7 +10,7 @@ import numpy as np
 from raykg import checks
 from raykg.evaluation.options import checked_names
 from raykg.evaluation.queries import Queries
-from raykg.graph.labels import Labels
+from raykg.graph.labels import MISSING, Labels
 from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
 
@@ -56,8 +56,10 @@ def _ids(name: str, given: Any, labels: Labels | None, count: int) -> Array:
 def _column(name: str, given: Any, labels: Labels | None, dtype: np.dtype[Any]) -> Array:
     values = _as_list(name, given)
     if labels is not None:
-        return _look_up(name, values, labels)
-    numbers = np.array(values)
+        ids, is_present = np.full(len(values), MISSING, np.int32), np.array([each is not None for each in values], bool)
+        ids[is_present] = _look_up(name, [each for each in values if each is not None], labels)
+        return ids
+    numbers = np.array([np.nan if each is None and dtype.kind == "f" else each for each in values])
     if numbers.dtype.kind not in "biuf" or numbers.ndim != 1:
         raise TypeError(f"{name} must be a number or a list of numbers, not {given!r}")
     with np.errstate(invalid="ignore"):

@@ -181,6 +181,10 @@ class Evaluator:
         }
         return EvaluationResult(ranks, relations, self._graph.relation_dict, self._split)
 
+    def __repr__(self) -> str:
+        sides = " and ".join(f"{queries.side}s" for queries in self._queries)
+        return f"<Evaluator of the {sides} of {len(self._queries[0]):,} triples in {self._split!r}>"
+
     def _given(self, side: str) -> Array:
         given = self._graph.read_candidates(self._split, side)
         if given is None or not given.size:

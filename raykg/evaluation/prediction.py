@@ -22,7 +22,7 @@ from raykg.evaluation.queries import Queries
 from raykg.evaluation.rivals import Chunk, ListedRivals
 from raykg.evaluation.scorer import Score, Scorer, has_nan, on_device
 from raykg.evaluation.workers import Workers
-from raykg.graph.labels import Labels
+from raykg.graph.labels import MISSING, Labels
 from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
 from raykg.loading.devices import checked_device
@@ -45,6 +45,7 @@ def predict(
     batch_size: int = BATCH_SIZE,
     chunk_size: int = CHUNK_SIZE,
     own_entities: ArrayLike | Tensor | None = None,
+    world_size: int | None = None,
     group: dist.ProcessGroup | None = None,
     device: torch.device | str | int | None = None,
     progress: bool | None = None,
@@ -64,13 +65,14 @@ def predict(
         filter: The triples to leave out: a split's name, a list of names, "all", or None.
         inverse: As for `evaluate`.
         extra: The queries' values in extra columns, such as `{"time": "2014-12-01"}`: one value or a list, as the
-            input had them. `score` gets only these columns.
+            input had them, or None for a missing one. `score` gets only these columns.
         match: Columns of `extra` in which a known triple must equal the query to be left out.
         candidates: "all" entities, or an array of ids.
         batch_size: The most queries in a call.
         chunk_size: The most candidates in a call.
         own_entities: As for `evaluate`. All ranks then call this with the same queries, and all get the whole table.
             Without it, no other rank is involved.
+        world_size: With `own_entities`, as for `evaluate`.
         group: The ranks that divide the entities. By default all.
         device: As for `evaluate`.
         progress: As for `evaluate`.
@@ -84,7 +86,7 @@ def predict(
     Raises:
         ValueError: A label is unknown, and the message suggests near ones; or `score` returned NaN or the wrong shape.
     """
-    workers = Workers(1 if own_entities is None else None, group, checked_device(device))
+    workers = Workers(1 if own_entities is None else world_size, group, checked_device(device))
     with workers.failing_together():
         graph, k = open_graph(graph), checks.integer("k", k, 1)
         options = Options(graph, filter, match, inverse, batch_size, chunk_size, device, progress, loader_options)
@@ -153,7 +155,7 @@ def _search(scorer: Scorer, queries: Queries, rows: Array, chunks: Iterable[Chun
 
 def _table(graph: WholeGraph, queries: Queries, facts: _Facts) -> pa.Table:
     def labelled(ids: Array, labels: Labels | None) -> pa.Array:
-        return pa.array(ids) if labels is None else labels.to_arrow().take(ids)
+        return pa.array(ids) if labels is None else labels.to_arrow().take(pa.array(ids, mask=ids == MISSING))
 
     given = queries.entity[facts.query].astype(np.int64)
     head, tail = (given, facts.entity) if queries.side == "tail" else (facts.entity, given)

@@ -104,6 +104,12 @@ def test_predictions_from_shared_entities_are_those_of_one_process(on_ranks, idl
         assert table.equals(raykg.predict(MODEL, GRAPH, **asked))
 
 
+def test_a_prediction_from_a_whole_table_of_its_own_can_stay_on_one_rank(on_ranks):
+    asked, alone = {"head": 0, "relation": 2}, {"own_entities": np.arange(GRAPH.n_entity), "world_size": 1}
+    tables = on_ranks(lambda rank, group: raykg.predict(MODEL, GRAPH, **asked, **alone) if rank == 1 else None)
+    assert tables[1].equals(raykg.predict(MODEL, GRAPH, **asked))
+
+
 def test_one_rank_can_work_alone(on_ranks):
     def run(rank, group):
         if rank == 1:

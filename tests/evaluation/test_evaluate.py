@@ -128,6 +128,13 @@ def test_score_may_change_its_inputs_and_its_result_is_left_alone():
     assert all(torch.equal(*pair) for pair in returned)
 
 
+def test_an_evaluator_says_what_it_ranks():
+    assert (
+        repr(raykg.Evaluator(GRAPH))
+        == f"<Evaluator of the tails and heads of {GRAPH.splits['test']} triples in 'test'>"
+    )
+
+
 def test_an_evaluator_pickles_and_keeps_its_own_candidates():
     candidates = torch.tensor([1, 5, 9])
     evaluator = raykg.Evaluator(GRAPH, candidates=candidates)

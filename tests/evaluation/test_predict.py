@@ -79,6 +79,15 @@ def test_extra_values_are_given_as_the_input_had_them(kind):
     }
 
 
+@pytest.mark.parametrize("value", ["2014-01-01", datetime.date(2014, 1, 1), 0.5])
+def test_a_missing_value_can_be_asked_for_and_matches_a_missing_one(value):
+    graph = raykg.KGDataset(3, 1, {"train": [[0, 0, 1], [0, 0, 2]]}, extra={"train": {"time": [value, None]}})
+    asked = {"head": 0, "relation": 0, "extra": {"time": [None, value]}, "match": ["time"], "k": 1}
+    table = raykg.predict(lambda queries, candidates: candidates.float().expand(2, -1), graph, **asked)
+    assert table["tail"].to_pylist() == [1, 2]
+    assert table["time"].is_null(nan_is_null=True).to_pylist() == [True, False]
+
+
 def test_nan_in_any_chunk_names_its_query():
     def score(queries, candidates):
         return MODEL(queries, candidates).masked_fill((queries.entity[:, None] == 5) & (candidates == 0), torch.nan)
