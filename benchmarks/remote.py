@@ -32,7 +32,7 @@ from benchmarks.harness.scale import SMALLEST, Scale
 from benchmarks.harness.tables import Table, figure, millions
 from benchmarks.harness.timing import endless, mean_per_step, pace_of, touched
 from benchmarks.harness.workloads import WORKLOADS, Workload
-from tests.cluster.namespaces import BRIDGE, isolated, isolated_cluster, why_not_isolated
+from tests.cluster.namespaces import isolated, isolated_cluster, network_bytes, why_not_isolated
 
 _FAR = {"label_selector": {"role": "loader"}}
 _NEAR = {"label_selector": {"role": "!loader"}}
@@ -53,7 +53,7 @@ class Reading(NamedTuple):
 def _read(loader: raykg.Loader, transport: str, scale: Scale) -> Reading:
     def totals() -> NDArray[np.float64]:
         cpu_seconds = sum(sum(each.info["cpu_times"][:4]) for each in psutil.process_iter(["cpu_times"], (0,)))
-        return np.array([loader.stats()["triples"], time.perf_counter(), cpu_seconds, _network_bytes()])
+        return np.array([loader.stats()["triples"], time.perf_counter(), cpu_seconds, network_bytes()])
 
     with loader:
         batches = touched(endless(loader), "negative")
@@ -181,17 +181,11 @@ def _traffic(loader: raykg.Loader, rows_per_step: int) -> dict[str, str]:
     }
 
 
-def _network_bytes() -> int:
-    """All that this node has sent and received."""
-    counters = psutil.net_io_counters(pernic=True)[BRIDGE]
-    return int(counters.bytes_sent + counters.bytes_recv)
-
-
 def _settled_bytes() -> int:
-    """The same, once little more than Ray's heartbeats is moving."""
+    """The network's bytes so far, once little more than Ray's heartbeats is moving."""
     last = -(1 << 30)
     while True:
-        total = _network_bytes()
+        total = network_bytes()
         if total - last < 100_000:
             return total
         last = total

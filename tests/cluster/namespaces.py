@@ -20,14 +20,25 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-SHM_BYTES = 64 << 20  # on every node, as in a Docker container
-BRIDGE = "switch"  # also the head node's own interface
+import psutil
 
+SHM_BYTES = 64 << 20  # on every node, as in a Docker container
+
+_BRIDGE = "switch"  # also the head node's own interface
 _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _SUBNET = "192.0.2"  # reserved for examples
 _HEAD = f"{_SUBNET}.1"
 _STORE_BYTES = 1 << 30
 _TRIES_TO_START = 5  # on a busy machine, a raylet gives up waiting for its agent
+# A Ray process that may join a cluster finds its own address by asking for a route to a public name server. So only
+# `ray start` may, and it is told the answer. The processes that it starts get their address as an argument.
+_RAY_COMMAND = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.node_ip_address_from_perspective = lambda address=None: {address!r}
+main()
+"""
 
 
 def isolated(*command: str) -> list[str]:
@@ -42,6 +53,12 @@ def why_not_isolated() -> str | None:
     return f"needs the privilege to make namespaces: {trial.stderr.strip()}" if trial.returncode else None
 
 
+def network_bytes() -> int:
+    """All that the head node has sent and received."""
+    counters = psutil.net_io_counters(pernic=True)[_BRIDGE]
+    return int(counters.bytes_sent + counters.bytes_recv)
+
+
 class Node:
     """A worker node, which starts in the background."""
 
@@ -49,13 +66,14 @@ class Node:
         self.address, self._link = f"{_SUBNET}.{number}", f"node{number}"
         setup = [*_machine_setup(ray_folder), *_interface_setup("eth0", self.address)]
         script = " && ".join(["echo", "read wired", *setup, 'exec "$@" >/dev/null'])
-        start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--node-ip-address={self.address}"]
+        ray_command = [sys.executable, "-c", _RAY_COMMAND.format(address=self.address)]
+        start = [*ray_command, "start", "--block", f"--node-ip-address={self.address}"]
         # In a session of its own, Linux schedules it apart from the other nodes, as a machine would be.
         how: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
         self._process = process = subprocess.Popen(isolated("sh", "-c", script, "sh", *start, *options), **how)
         with process.stdin, process.stdout:
             process.stdout.readline()  # its namespaces exist now
-            _run(f"ip link add {self._link} up master {BRIDGE} type veth peer name eth0 netns {process.pid}")
+            _run(f"ip link add {self._link} up master {_BRIDGE} type veth peer name eth0 netns {process.pid}")
             process.stdin.write(b"\n")
 
     def join(self) -> str:
@@ -81,7 +99,7 @@ class Node:
         _run(f"ip link set {self._link} nomaster")
 
     def heal(self) -> None:
-        _run(f"ip link set {self._link} master {BRIDGE}")
+        _run(f"ip link set {self._link} master {_BRIDGE}")
 
     def lose_power(self) -> None:
         """Ends all its processes, without even a closed connection to show for it."""
@@ -120,10 +138,10 @@ def isolated_cluster(ray_settings: Mapping[str, int] | None = None) -> Iterator[
         ray_folder.mkdir()
         # Without this file, a head node asks the cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        os.environ.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", None)  # it would keep each node on its own loopback
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, Ray then never looks its address up
         os.environ.update(HOME=home, RAY_TMPDIR=home, RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_TOKEN=secrets.token_hex(32))
-        _run(f"ip link add {BRIDGE} type bridge")
-        for command in [*_machine_setup(ray_folder), *_interface_setup(BRIDGE, _HEAD)]:
+        _run(f"ip link add {_BRIDGE} type bridge")
+        for command in [*_machine_setup(ray_folder), *_interface_setup(_BRIDGE, _HEAD)]:
             _run(command)
         import ray
 

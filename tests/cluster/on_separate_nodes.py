@@ -1,13 +1,17 @@
 """Actors on nodes that share no memory with the consumer. test_separate_nodes.py runs this file as the head node."""
 
+import contextlib
 import shutil
+import sys
 import threading
 import time
+from functools import partial
 
+import psutil
 import pytest
 
 import raykg
-from cluster.namespaces import SHM_BYTES, isolated_cluster
+from cluster.namespaces import SHM_BYTES, isolated_cluster, network_bytes
 from cluster.streams import (
     SAMPLER,
     SAMPLERS,
@@ -19,7 +23,17 @@ from cluster.streams import (
     take_patiently,
     take_until_error,
 )
-from helpers import rigid_sampler, uniform_negatives
+from helpers import (
+    OBJECT_STORE,
+    assert_same_steps,
+    eventually,
+    is_gone,
+    one_epoch,
+    random_triples,
+    rigid_sampler,
+    rings_mapped_by,
+    uniform_negatives,
+)
 
 # A silent node counts as dead after 5 s, where Ray's defaults take a minute.
 HEALTH_CHECKS = {
@@ -28,6 +42,8 @@ HEALTH_CHECKS = {
     "health_check_timeout_ms": 1500,
     "health_check_failure_threshold": 3,
 }
+ON_LOADER_NODES = {"label_selector": {"role": "loader"}}
+GRAPH = raykg.KGDataset(200, 5, {"train": random_triples()})
 
 
 @pytest.fixture(scope="module")
@@ -39,17 +55,34 @@ def network():
 @pytest.fixture
 def nodes(network):
     """Two live loader nodes, by id. One that an earlier test lost is replaced."""
-    alive = [node for node in network.nodes if node.is_alive()]
-    alive += [network.add_node(role="loader") for _ in range(2 - len(alive))]
-    return {node.join(): node for node in alive}
+    return network.loader_nodes(2)
 
 
 @pytest.fixture(scope="module")
 def pool(network):
-    for node in [network.add_node(role="loader") for _ in range(2)]:
-        node.join()
-    with raykg.PartitionPool(TRIPLES, 2, {"label_selector": {"role": "loader"}}) as pool:
+    network.loader_nodes(2)
+    with raykg.PartitionPool(TRIPLES, 2, ON_LOADER_NODES) as pool:
         yield pool
+
+
+@pytest.fixture(scope="module")
+def graph_pool(network):
+    network.loader_nodes(2)
+    with raykg.PartitionPool(GRAPH, 2, ON_LOADER_NODES) as pool:
+        yield pool
+
+
+def plain_loader(**options):
+    return raykg.TripleLoader(GRAPH, batch_size=64, negatives=1024, **options)
+
+
+def ring_writers():
+    """The other processes of this node that have one of this process's rings open."""
+    own, writers = rings_mapped_by(psutil.Process()), []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(OSError):  # it has just ended
+            writers += [process] if own & rings_mapped_by(process) else []
+    return writers
 
 
 def places(pool):
@@ -70,6 +103,57 @@ def test_batches_equal_those_made_in_process(pool, kind):
         assert loader.stats()["transports"] == {0: "object store", 1: "object store"}
 
 
+def test_uniform_negatives_do_not_cross_the_network(pool, graph_pool):
+    sampler = rigid_sampler(TRIPLES, uniform_negatives(TRIPLES, n_negative=1024))
+    for make, far in [(partial(raykg.Loader, sampler), pool), (plain_loader, graph_pool)]:
+        with make(pool=far, buffer_size=4, buffer_bytes=32 << 20) as loader:
+            batches = endless(loader)
+            seen, before = take(batches, 1), network_bytes()
+            seen += take(batches, 60)
+            carried, helpers = network_bytes() - before, ring_writers()
+        assert_same_steps(seen, take(endless(make(num_actors=0)), len(seen)))
+        assert carried < 0.1 * sum(step["negative"].size for step in seen)  # one that was sent would take a byte
+        assert len(helpers) == 2
+        assert eventually(lambda: all(map(is_gone, helpers)))  # noqa: B023
+
+
+def test_a_helper_that_is_killed(pool):
+    with raykg.Loader(SAMPLER, pool=pool, **SMALL_RING) as loader:
+        batches = endless(loader)
+        seen = take(batches, 10)
+        ring_writers()[0].kill()
+        seen += take(batches, 30)
+        assert loader.stats()["restarts"] > 0
+        assert len(ring_writers()) == 2
+    assert_undisturbed(seen)
+
+
+@pytest.mark.parametrize("obstacle", ["cannot reach the ring", "cannot start"])
+def test_far_actors_do_everything_if_a_helper(obstacle, nodes, tmp_path):
+    """Helpers get their far actors' `runtime_env`. The launcher refuses on this node, which alone has the bridge."""
+    launcher = tmp_path / "python"
+    launcher.write_text(f'#!/bin/sh\nip link show type bridge | grep -q . && exit 1\nexec {sys.executable} "$@"\n')
+    launcher.chmod(0o755)
+    options = {"runtime_env": {"py_executable": str(launcher)}} if obstacle == "cannot start" else OBJECT_STORE
+    with raykg.Loader(SAMPLER, num_actors=1, actor_options={**ON_LOADER_NODES, **options}) as loader:
+        assert_undisturbed(take(loader, len(loader)))
+        assert ring_writers() == []
+
+
+def test_a_plain_loader_is_served_from_the_machine_of_each_rank(network, nodes):
+    import ray
+
+    @ray.remote(num_cpus=0, **ON_LOADER_NODES)
+    def far_rank(loader):
+        return one_epoch(loader), set(loader.stats()["transports"].values())
+
+    with plain_loader(num_actors=2) as loader:
+        assert places(loader.pool) == [network.head_id] * 2
+        steps, transports = ray.get(far_rank.remote(loader.for_rank(1, 2)))
+    assert transports == {"shared memory"}
+    assert_same_steps(steps, one_epoch(plain_loader(num_actors=0, rank=1, world_size=2)))
+
+
 def test_a_link_that_is_cut_and_soon_healed(pool, nodes):
     with raykg.Loader(SAMPLER, pool=pool, **SMALL_RING) as loader:
         batches = endless(loader)
@@ -82,17 +166,23 @@ def test_a_link_that_is_cut_and_soon_healed(pool, nodes):
     assert_undisturbed(seen)
 
 
-def test_the_actors_of_a_lost_node_move_to_another(pool, nodes):
-    with raykg.Loader(SAMPLER, pool=pool, **SMALL_RING) as loader:
-        batches = endless(loader)
-        seen, lost = take(batches, 10), places(pool)[0]
-        nodes[lost].cut()  # from outside, the same as a loss of power
-        seen += take(batches, 30)
-        nodes[lost].heal()  # the worst case: its old actor comes back, with calls to answer
-        seen += take(batches, 30)
-        assert loader.stats()["restarts"] > 0
-    assert_undisturbed(seen)
-    assert lost not in places(pool)
+def test_a_node_that_is_lost_in_the_middle_of_an_epoch(pool, graph_pool, nodes):
+    with raykg.Loader(SAMPLER, pool=pool, **SMALL_RING) as bess, plain_loader(pool=graph_pool, **SMALL_RING) as plain:
+        assert min(len(bess), len(plain)) > 10 + SMALL_RING["buffer_size"]
+        streams = {endless(bess): [], endless(plain): []}
+        lost = places(pool)[0]
+        assert lost in places(graph_pool)
+        # From outside, a cut is the same as a loss of power. Then comes the worst case: the old actors come back, with
+        # calls to answer.
+        for event, n_steps in [(lambda: None, 10), (nodes[lost].cut, 30), (nodes[lost].heal, 30)]:
+            event()
+            for batches, seen in streams.items():
+                seen += take(batches, n_steps)
+        assert bess.stats()["restarts"] > 0
+    seen_of_bess, seen_of_plain = streams.values()
+    assert_undisturbed(seen_of_bess)
+    assert_same_steps(seen_of_plain, take(endless(plain_loader(num_actors=0)), 70))
+    assert lost not in places(pool) + places(graph_pool)
 
 
 @pytest.fixture(scope="class")
