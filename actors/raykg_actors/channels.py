@@ -53,7 +53,7 @@ class Deployment(Protocol):
         """A channel by which the workers of `shards` fill the ring of `rank`."""
 
 
-class LocalDeployment:
+class LocalDeployment(Deployment):
     """Runs a plan in the consumer's own process."""
 
     def __init__(self, assignment: Assignment) -> None:
@@ -76,7 +76,7 @@ class LocalDeployment:
         return LocalDeployment, (self._assignment,)
 
 
-class _LocalChannel:
+class _LocalChannel(Channel):
     """Does the work when it is collected."""
 
     def __init__(self, workers: list[Worker], rank: Rank, slot: SlotLayout, ring: Ring) -> None:

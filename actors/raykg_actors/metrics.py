@@ -17,6 +17,7 @@ class Metrics:
         self._counted: dict[str, float] = {}
 
     def publish(self, numbers: Mapping[str, float]) -> None:
+        """Reports a loader's latest statistics to Ray."""
         for name, value in numbers.items():
             if name not in self._metrics:
                 kind = Gauge if name in self._levels else Counter

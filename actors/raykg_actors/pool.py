@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from raykg_actors.actor import PartitionActor
 from raykg_actors.background import in_background
-from raykg_actors.channels import Channel
+from raykg_actors.channels import Channel, Deployment
 from raykg_actors.member import Member
 from raykg_actors.nearby import NearbyChannel, PortableWork
 from raykg_actors.parcels import Packer
@@ -107,7 +107,7 @@ class ActorPool:
             member.stop()
 
 
-class ActorDeployment:
+class ActorDeployment(Deployment):
     """A plan on a pool's `members`. `holdings` has the shards of each, or is None if each makes whole batches."""
 
     def __init__(

@@ -20,6 +20,7 @@ class ArraySpec(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        """The size of such an array."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 

@@ -16,7 +16,7 @@ from ray.exceptions import RayTaskError
 from raykg_actors.actor import Consumer, Greeting
 from raykg_actors.background import in_background
 from raykg_actors.calls import Call, Receiver
-from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, ChannelLostError
+from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, Channel, ChannelLostError
 from raykg_actors.deadline import Deadline
 from raykg_actors.member import Member
 from raykg_actors.plans import Assignment, Rank, Run
@@ -45,7 +45,7 @@ class Team(NamedTuple):
     """The fields that another team writes for these shards."""
 
 
-class ActorChannel:
+class ActorChannel(Channel):
     """Each of `teams` writes its part of every slot of `ring`."""
 
     def __init__(self, teams: list[Team], rank: Rank, slot: SlotLayout, ring: Ring) -> None:

@@ -117,7 +117,12 @@ class Plan:
         """Everything that decides the batches, as JSON, for a saved position to be checked against."""
         parts = [self.source.fingerprint() if self.source else {}, self.settings()]
         parts += [stage.fingerprint(self.source) for stage in self.stages]
-        return {name: value for part in parts for name, value in part.items()}
+        merged: dict[str, Any] = {}
+        for part in parts:
+            for name, value in part.items():
+                if merged.setdefault(name, value) != value:
+                    raise ValueError(f"the fingerprint already has the key {name!r}; rename it in your stage")
+        return merged
 
     def worker(self, shard: int, portable_only: bool = False) -> ShardWorker:
         """What a host needs to make that shard's part of every batch."""

@@ -24,6 +24,7 @@ class Adjacency(NamedTuple):
 
     @classmethod
     def of(cls, triples: Array, n_entity: int, n_relation: int) -> Adjacency:
+        """Gives each triple an edge in both directions, and sorts the edges by destination."""
         (head, relation, tail), n_triple = triples.T, len(triples)
         keys = np.concatenate([tail, head], dtype=np.int64)
         degrees = np.bincount(keys, minlength=n_entity)

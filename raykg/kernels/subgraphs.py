@@ -33,6 +33,7 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, most_nodes: int, most_edges: int, n_entity: int, largest_degree: int) -> Scratch:
+        """Room for a subgraph of at most these sizes."""
         n_slots = 1 << (min(2 * most_nodes, n_entity) - 1).bit_length()
         nodes, edges = np.empty(most_nodes + 1, np.int32), np.empty((4, most_edges), np.int32)
         return cls(nodes, edges, np.zeros(n_slots, np.int32), np.zeros(largest_degree, np.bool_))

@@ -35,6 +35,7 @@ def shared_graph(graph: Any, options: dict[str, Any]) -> SharedGraph:
 
 
 def plain_layout(n_rows: int, batch_size: int, drop_last: bool, seed: int, dtype: torch.dtype) -> PlainLayout:
+    """The layout for a loader's arguments, which are checked here."""
     if dtype not in (torch.int64, torch.int32):
         raise ValueError(f"dtype must be torch.int64 or torch.int32, not {dtype!r}")
     return PlainLayout(

@@ -35,13 +35,13 @@ class QueryLoader(PlainLoader):
         known: The splits that give the answers: a name, a list of names, or "all". By default, `split`.
         match: Extra columns, such as ["time"], that are part of a query.
         inverse: Also serve the queries of (t, r + n_relation_type, h), so that one `side` covers both ends.
-        seed: As for `TripleLoader`.
-        shuffle: As for `TripleLoader`.
-        drop_last: As for `TripleLoader`.
-        dtype: As for `TripleLoader`.
-        rank: As for `TripleLoader`.
-        world_size: As for `TripleLoader`.
-        **loader_options: As for `TripleLoader`.
+        seed: For the order.
+        shuffle: Take the queries in a new order in each epoch.
+        drop_last: Serve only rounds in which every rank gets a full batch.
+        dtype: Of the ids: `torch.int64` or `torch.int32`.
+        rank: This process's place among `world_size` ranks, which take turns. By default, from `torch.distributed`.
+        world_size: The number of ranks. 1 keeps the loader whole under `torch.distributed`.
+        **loader_options: `num_actors`, `pool`, `buffer_bytes` and the other options that `TripleLoader` passes on.
     """
 
     def __init__(

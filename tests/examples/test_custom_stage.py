@@ -17,6 +17,7 @@ from helpers import (
     rank_slices,
     uniform_negatives,
 )
+from raykg.batches.stage import Stage
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "custom_stage.py"
@@ -86,3 +87,23 @@ def test_the_guides_random_stage_is_the_same_in_runs_of_any_length(either_way):
             in_process(sampler(0.5)).load_state_dict(loader.state_dict())
     assert len(expected) > 3
     assert np.mean(expected) == pytest.approx(0.75, abs=0.05)
+
+
+def test_a_stage_cannot_replace_a_key_of_the_samplers_fingerprint():
+    class Reseeded(Stage):
+        def fields(self, layout):
+            return {}
+
+        def fill(self, work):
+            pass
+
+        def fingerprint(self, source):
+            return {"seed": "another"}
+
+    class WithReseeded(raykg.RigidShardedBatchSampler):
+        def batch_stages(self, layout):
+            return [*super().batch_stages(layout), Reseeded()]
+
+    triples = partitioned()
+    with pytest.raises(ValueError, match="already has the key 'seed'"):
+        in_process(WithReseeded(triples, uniform_negatives(triples), 32, 2, 0)).state_dict()

@@ -28,6 +28,8 @@ _PART_BYTES = 1 << 20  # enough to hide Python, and still in the cache when the 
 
 @dataclass(frozen=True)
 class PlainLayout(Layout):
+    """Cuts each epoch's order of `n_rows` rows into flat batches, which the ranks take in turns."""
+
     n_rows: int
     batch_size: int
     drop_last: bool

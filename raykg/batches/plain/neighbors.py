@@ -25,6 +25,8 @@ _N_NODES, _N_EDGES = "_n_nodes", "_n_edges"
 
 @dataclass(frozen=True, eq=False)
 class Neighborhoods(PlainStage):
+    """Samples a subgraph around each batch's entities, without the batch's own triples."""
+
     adjacency: Derived[Adjacency]
     n_entity: int
     n_relation: int

@@ -42,6 +42,7 @@ class QueryTable(NamedTuple):
 
 
 def query_table(served: ServedRows, side: str, known: Sequence[Split], match: Sequence[str]) -> Derived[QueryTable]:
+    """The distinct queries of the served rows, with the answers that the `known` splits give them."""
     directions = (FORWARDS, BACKWARDS) if side == "tail" else (BACKWARDS, FORWARDS)
     return Question(served.split, directions[: 1 + served.inverse], known, match).answered(_table)
 

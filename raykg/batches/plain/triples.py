@@ -24,6 +24,8 @@ _ROTATE_SMOOTHING = 6  # RotatE starts each of its two counts at 4, where counti
 
 @dataclass(frozen=True)
 class Triples(PlainStage):
+    """Writes each row's head, relation and tail."""
+
     triples: Derived[Array]
     n_relation: int
 
@@ -54,6 +56,8 @@ class Column(PlainStage):
 
 
 class RowNumbers(PlainStage):
+    """Writes each row's number in the split."""
+
     def fields(self, layout: PlainLayout) -> dict[str, Field]:
         return {"triple_idx": layout.per_row("int64")}
 

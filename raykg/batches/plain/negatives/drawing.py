@@ -39,6 +39,8 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Negatives(PlainStage):
+    """Draws the field `name`, in which each distribution has its own columns."""
+
     name: str
     parts: Sequence[_Part]
     log_prob: bool
@@ -60,9 +62,11 @@ class Negatives(PlainStage):
 
     @property
     def columns_per_row(self) -> int:
+        """How many columns each row of the batch adds, as `InBatch` does."""
         return sum(part.columns_per_row for part in self.parts)
 
     def ids(self, layout: PlainLayout) -> Field:
+        """The shape and dtype of the drawn ids."""
         width = sum(part.n for part in self.parts) + self.columns_per_row * layout.most_rows
         if self.name == "negative":
             return layout.per_row(layout.id_dtype, width)

@@ -32,6 +32,7 @@ class KnownAnswers:
 
     @classmethod
     def of(cls, served: ServedRows, corrupt: str, known: Sequence[Split], match: Sequence[str]) -> KnownAnswers:
+        """Indexes the `known` splits in the directions that `corrupt` needs."""
         one_way = None if served.inverse else {"tail": (FORWARDS,), "head": (BACKWARDS,)}.get(corrupt)
         question = Question(served.split, one_way or (FORWARDS, BACKWARDS), known, match)
         index = question.answered(partial(KnownIndex, n_entity=served.n_entity))
@@ -48,6 +49,8 @@ class KnownAnswers:
 
 @dataclass(frozen=True)
 class Filter(PlainStage):
+    """Writes the mask of one field of negatives. Without `known`, it masks only each row's own entity."""
+
     negatives: str
     """The field that is filtered."""
     ids: Field

@@ -20,6 +20,8 @@ CORRUPTIONS = ("tail", "head", "both", "bernoulli")
 
 @dataclass(frozen=True)
 class ChooseSides(PlainStage):
+    """Decides for each row whether its negatives replace the head or the tail."""
+
     corrupt: str
     thresholds: Derived[Array] | None
     """For "bernoulli", by relation: the coin below which the head is replaced."""

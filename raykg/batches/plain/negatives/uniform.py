@@ -26,6 +26,8 @@ class Uniform(Distribution):
 
 @dataclass(frozen=True)
 class UniformDrawer(Drawer):
+    """Gives every entity the same chance."""
+
     n_entity: int
 
     def draw(self, work: PlainWork, place: int, out: Array) -> None:
