@@ -15,7 +15,7 @@ def test_every_export_resolves():
 def test_type_checkers_see_the_same_exports():
     stub = ast.parse(Path(raykg.__file__).with_suffix(".pyi").read_text())
     names = [node.asname for node in ast.walk(stub) if isinstance(node, ast.alias)]
-    assert sorted(names) == sorted([*raykg.__all__, "train"])
+    assert sorted(names) == sorted([*raykg.__all__, "negatives", "train"])
 
 
 def test_importing_is_free_and_a_loader_without_actors_needs_no_ray():
