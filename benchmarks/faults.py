@@ -124,7 +124,7 @@ def _soak(count: int, chance: random.Random, cluster: Cluster) -> dict[str, Comp
                 while not done.done():
                     check(1)
                 done.result()
-            check(2 * _N_SLOTS)  # more than was made before the fault
+            check(4 * _N_SLOTS)  # more than was made before the fault
             seconds[kind].append(time.monotonic() - started)
             click.echo(f"{number} of {count}: {kind}, {seconds[kind][-1]:.1f} s", err=True)
     rows = [
@@ -132,7 +132,7 @@ def _soak(count: int, chance: random.Random, cluster: Cluster) -> dict[str, Comp
         for kind, each in seconds.items()
         if each
     ]
-    click.echo(Table("From a fault until every loader has served its ring twice", rows))
+    click.echo(Table("From a fault until every loader has served four rings", rows))
     return comparisons
 
 

@@ -65,10 +65,10 @@ class Receiver:
         self._thread = threading.Thread(target=self._serve, name="raykg-receive", daemon=True)
         self._thread.start()
 
-    def receive(self, reply: Any, handle: Callable[[Any], Any]) -> Future[Any]:
-        """Starts fetching a reply from the actor's node. The future's result is `handle` of it."""
+    def receive(self, reply: Future[Any], handle: Callable[[Any], Any]) -> Future[Any]:
+        """A future whose result is `handle` of the reply."""
         handled: Future[Any] = Future()
-        reply.future().add_done_callback(lambda arrived: self._arrivals.put((arrived, handle, handled)))
+        reply.add_done_callback(lambda arrived: self._arrivals.put((arrived, handle, handled)))
         return handled
 
     def close(self) -> None:

@@ -23,12 +23,17 @@ class Channel(Protocol):
 
     transports: dict[int, str]
     """By actor, once connected."""
+    n_calls: int
+    """How many calls have asked actors for runs."""
 
     def connect(self, deadline: Deadline) -> None:
         """Returns once the hosts have opened the plan."""
 
-    def submit(self, runs: Mapping[int, Run]) -> Any:
-        """Orders a run for each of some slots, and returns one ticket for them all."""
+    def submit(self, runs: Mapping[int, Run], upcoming: Iterable[Run]) -> Any:
+        """Orders a run for each of some slots, and returns one ticket for them all.
+
+        `upcoming` are the runs that are likely to be ordered next. It may be endless.
+        """
 
     def collect(self, ticket: Any, slot: int, deadline: Deadline) -> None:
         """Returns once the slot holds its run."""
@@ -82,11 +87,12 @@ class _LocalChannel(Channel):
     def __init__(self, workers: list[Worker], rank: Rank, slot: SlotLayout, ring: Ring) -> None:
         self._workers, self._rank, self._slot, self._ring = workers, rank, slot, ring
         self.transports: dict[int, str] = {}
+        self.n_calls = 0
 
     def connect(self, deadline: Deadline) -> None:
         pass
 
-    def submit(self, runs: Mapping[int, Run]) -> Any:
+    def submit(self, runs: Mapping[int, Run], upcoming: Iterable[Run]) -> Any:
         return runs
 
     def collect(self, ticket: Any, slot: int, deadline: Deadline) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayTaskError
@@ -13,10 +15,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raykg_actors.actor import PartitionActor
 from raykg_actors.background import in_background
+from raykg_actors.calls import Call
 from raykg_actors.channels import SHARED_MEMORY
 from raykg_actors.deadline import Deadline
 from raykg_actors.member import Member
-from raykg_actors.plans import Assignment, Rank
+from raykg_actors.plans import Assignment, Rank, Run
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
 from raykg_actors.transport import ActorChannel, Team
@@ -24,6 +27,9 @@ from raykg_actors.transport import ActorChannel, Team
 _START_SECONDS = 30.0
 _MOST_HELPERS = 2
 _SHARE_WORTH_A_HELPER = 0.25  # of a slot's bytes
+# A reply from another node costs milliseconds of CPU however small it is. So far actors that have little left to send
+# make many runs in one call: as many as fit in this share of the ring's bytes, up to this many rings of runs.
+_SHARE_OF_RING_PER_CALL, _MOST_RINGS_PER_CALL = 0.125, 2
 
 
 class PortableWork(NamedTuple):
@@ -31,6 +37,27 @@ class PortableWork(NamedTuple):
 
     assignment: Assignment
     fields: Collection[str]
+
+
+class _Reply(NamedTuple):
+    """A far actor's answer to one call, which may not have arrived yet."""
+
+    member: Member
+    who: str
+    reference: Any
+    arrival: Future[Any]
+
+
+class _Bulk(NamedTuple):
+    """One call to each far team."""
+
+    entries: dict[tuple[Any, ...], int]
+    """Where the replies have each run."""
+    replies: list[_Reply]
+
+
+def _key(run: Run) -> tuple[Any, ...]:
+    return run.epoch, run.step, run.n_steps, run.shuffle
 
 
 class _Helpers:
@@ -69,6 +96,9 @@ class NearbyChannel(ActorChannel):
         super().__init__(teams, rank, slot, ring)
         self._portable, self._prefers_near = portable, prefers_near
         self._helpers: _Helpers | None = None
+        # The far teams that helpers have relieved are not among `_teams`, since they are called less often.
+        self._relieved: list[Team] = []
+        self._runs_per_bulk, self._bulk, self._bulk_turn = 0, _Bulk({}, []), 0
 
     def connect(self, deadline: Deadline) -> None:
         super().connect(deadline)
@@ -77,10 +107,12 @@ class NearbyChannel(ActorChannel):
         node = ray.get_runtime_context().get_node_id()
         far = [team for team in self._teams if all(self._greetings[each].node != node for each in team.members)]
         far = [team for team in far if not self._near(team)]
-        made_here = [spec.nbytes for name, spec in self._slot.fields.items() if name in self._portable.fields]
-        is_worth_it = sum(made_here) * self._slot.capacity >= _SHARE_WORTH_A_HELPER * self._slot.nbytes
-        if far and is_worth_it and self._ring.address:
+        if far and self._portable_share() >= _SHARE_WORTH_A_HELPER and self._ring.address:
             self._take_over(far, node, deadline)
+
+    def _portable_share(self) -> float:
+        sizes = {name: spec.nbytes for name, spec in self._slot.fields.items()}
+        return sum(size for name, size in sizes.items() if name in self._portable.fields) / max(sum(sizes.values()), 1)
 
     def _near(self, team: Team) -> list[Member]:
         return [member for member in team.members if self._greetings[member].shares_memory]
@@ -95,9 +127,12 @@ class NearbyChannel(ActorChannel):
         if not self._can_serve(helpers, deadline):
             self._helpers = None
             return
-        kept = [team for team in self._teams if team not in far]
-        self._teams = [*kept, *(team._replace(skipped=fields) for team in far if others), helpers]
-        if not others:
+        self._teams = [*(team for team in self._teams if team not in far), helpers]
+        if others:
+            self._relieved = [team._replace(skipped=fields) for team in far]
+            share_sent = max(1 - self._portable_share(), _SHARE_OF_RING_PER_CALL / _MOST_RINGS_PER_CALL)
+            self._runs_per_bulk = int(self._ring.n_slots * _SHARE_OF_RING_PER_CALL / share_sent)
+        else:
             self.transports = {member.number: SHARED_MEMORY for member in helpers.members}
 
     def _can_serve(self, helpers: Team, deadline: Deadline) -> bool:
@@ -112,6 +147,35 @@ class NearbyChannel(ActorChannel):
             return False
         return True
 
+    def submit(self, runs: Mapping[int, Run], upcoming: Iterable[Run]) -> list[Call]:
+        calls = super().submit(runs, upcoming)
+        if self._relieved:
+            missing = {slot: run for slot, run in runs.items() if _key(run) not in self._bulk.entries}
+            calls += self._take_from_bulk({slot: run for slot, run in runs.items() if slot not in missing})
+            if missing:
+                extra = itertools.islice(upcoming, max(self._runs_per_bulk - len(missing), 0))
+                self._order_bulk([*missing.values(), *extra])
+                calls += self._take_from_bulk(missing)
+        return calls
+
+    def _order_bulk(self, runs: list[Run]) -> None:
+        self._relieved[0].members[0].check_callable()
+        replies = []
+        for team in self._relieved:
+            member = team.members[self._bulk_turn % len(team.members)]
+            reference = self._ask(team, member, dict(enumerate(runs)))
+            replies.append(_Reply(member, team.who, reference, reference.future()))
+        self._bulk = _Bulk({_key(run): entry for entry, run in enumerate(runs)}, replies)
+        self._bulk_turn += 1
+
+    def _take_from_bulk(self, runs: Mapping[int, Run]) -> list[Call]:
+        """An entry is used only once, since a user's code may give other results for the same steps."""
+        slots = {self._bulk.entries.pop(_key(run)): slot for slot, run in runs.items()}
+        return [
+            Call(reply.member, reply.who, reply.reference, self._paste_on_arrival(reply.arrival, runs, slots))
+            for reply in (self._bulk.replies if slots else ())
+        ]
+
     def _disconnect(self) -> None:
         super()._disconnect()
-        self._helpers = None
+        self._helpers, self._bulk = None, _Bulk({}, [])

@@ -6,6 +6,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -56,6 +57,7 @@ class ActorChannel(Channel):
         self._receiver: Receiver | None = None
         self._turn = 0
         self.transports: dict[int, str] = {}
+        self.n_calls = 0
 
     def connect(self, deadline: Deadline) -> None:
         self._greet_all(self._teams, deadline)
@@ -91,20 +93,28 @@ class ActorChannel(Channel):
             time.sleep(_RETRY_SECONDS)
             call = self._greet(call.member, team)
 
-    def submit(self, runs: Mapping[int, Run]) -> list[Call]:
+    def submit(self, runs: Mapping[int, Run], upcoming: Iterable[Run]) -> list[Call]:
         self._teams[0].members[0].check_callable()
         is_large = len(self._teams) > 1 and any(run.user_results for run in runs.values())
         order, calls = ray.put(runs) if is_large else runs, []
         for team in self._teams:
             member = team.members[self._turn % len(team.members)]
-            reply, future = member.handle.fill.remote(self._consumer.session, order, team.skipped), None
+            reply, future = self._ask(team, member, order), None
             if not self._greetings[member].shares_memory:
-                self._receiver = self._receiver or Receiver()
-                slots = {slot: self._slot.carve(self._ring.slot(slot), run.n_steps) for slot, run in runs.items()}
-                future = self._receiver.receive(reply, partial(_paste, slots))
+                future = self._paste_on_arrival(reply.future(), runs, {slot: slot for slot in runs})
             calls.append(Call(member, team.who, reply, future))
         self._turn += 1
         return calls
+
+    def _ask(self, team: Team, member: Member, order: Any) -> Any:
+        self.n_calls += 1
+        return member.handle.fill.remote(self._consumer.session, order, team.skipped)
+
+    def _paste_on_arrival(self, reply: Future[Any], runs: Mapping[int, Run], slots: Mapping[int, int]) -> Future[Any]:
+        """`runs` are by slot. `slots` says which of the reply's entries are wanted, and in which slot each belongs."""
+        self._receiver = self._receiver or Receiver()
+        arrays = {entry: self._slot.carve(self._ring.slot(slot), runs[slot].n_steps) for entry, slot in slots.items()}
+        return self._receiver.receive(reply, partial(_paste, arrays))
 
     def collect(self, ticket: list[Call], slot: int, deadline: Deadline) -> None:
         for call in ticket:
@@ -136,9 +146,11 @@ class ActorChannel(Channel):
             member.handle.disconnect.remote(self._consumer.session)
 
 
-def _paste(slots: Mapping[int, dict[str, NDArray[Any]]], reply: Mapping[int, list[Patch]] | None) -> bool | None:
-    """Copies a far actor's reply into its slots. It gives None if the actor did."""
-    for slot, patches in (reply or {}).items():
-        for patch in patches:
-            patch.paste(slots[slot])
-    return None if reply is None else True
+def _paste(arrays: Mapping[int, dict[str, NDArray[Any]]], reply: Mapping[int, list[Patch]] | None) -> bool | None:
+    """Copies entries of a far actor's reply into their slots' arrays. It gives None if the actor did."""
+    if reply is None:
+        return None
+    for entry, slot in arrays.items():
+        for patch in reply[entry]:
+            patch.paste(slot)
+    return True

@@ -10,7 +10,7 @@ import contextlib
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ContextManager, NamedTuple
 
 from raykg.kernels.kernel import Array
@@ -88,15 +88,26 @@ class Connection:
             if not runs:
                 return
             slots = {self._free.pop(): run for run in runs}
-            ticket = self.channel.submit(slots)
+            n_calls = self.channel.n_calls
+            ticket = self.channel.submit(slots, self._upcoming() if self._orders else ())
             self._orders.extend(_Order(slot, run, ticket) for slot, run in slots.items())
-            self._totals["calls"] += self._n_actors
+            self._totals["calls"] += self.channel.n_calls - n_calls
+
+    def _upcoming(self) -> Iterator[Run]:
+        """What `_next_runs` will give if the consumer does not seek. A user's code is not run to find that out."""
+        feed, position, length = self._feed, self._next, self._run_length
+        while feed.user_code is None:
+            yield (run := self._run_at(position, length))
+            position, length = feed.after(position, run.n_steps), min(2 * length, self._slot.capacity)
+
+    def _run_at(self, position: Position, length: int) -> Run:
+        return Run(*position, min(length, len(self._feed.steps(position.step))), self._feed.shuffle)
 
     def _next_runs(self, count: int, epoch: int) -> list[Run]:
         feed = self._feed
         runs: list[Run] = []
         while len(runs) < count and feed.may_prefetch(self._next, epoch):
-            run = Run(*self._next, min(self._run_length, len(feed.steps(self._next.step))), feed.shuffle)
+            run = self._run_at(self._next, self._run_length)
             try:
                 runs.append(run._replace(user_results=feed.user_code(run)) if feed.user_code else run)
             except Exception:

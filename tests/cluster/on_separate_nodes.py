@@ -117,6 +117,17 @@ def test_uniform_negatives_do_not_cross_the_network(pool, graph_pool):
         assert eventually(lambda: all(map(is_gone, helpers)))  # noqa: B023
 
 
+def test_far_actors_make_many_steps_in_a_call_and_a_seek_gets_the_right_ones(pool):
+    with raykg.Loader(SAMPLER, pool=pool, **SMALL_RING) as loader:
+        batches = endless(loader)
+        seen, state = take(batches, 7), loader.state_dict()
+        seen += take(batches, 53)
+        assert loader.stats()["calls"] < 2 * 60  # calling both far actors and a helper for each step would take 3 * 60
+        loader.load_state_dict(state)
+        assert_same_steps(take(endless(loader), 53), seen[7:])
+    assert_undisturbed(seen)
+
+
 def test_a_helper_that_is_killed(pool):
     with raykg.Loader(SAMPLER, pool=pool, **SMALL_RING) as loader:
         batches = endless(loader)
