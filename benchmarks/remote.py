@@ -38,7 +38,7 @@ _FAR = {"label_selector": {"role": "loader"}}
 _NEAR = {"label_selector": {"role": "!loader"}}
 _N_NODES = 2
 _PLAIN, _COMPARED = "plain-wide", ("shared", "rigid", "wide")
-_CALLS_TO_WARM_UP, _CALLS_TO_COUNT = 12, 32
+_CALLS_TO_WARM_UP, _CALLS_TO_COUNT = 18, 36  # with helpers, one call in nine goes to the far actor
 
 
 class Reading(NamedTuple):
@@ -60,7 +60,7 @@ def _read(loader: raykg.Loader, transport: str, scale: Scale) -> Reading:
         next(batches)
         pace_of(batches, 2 * scale.window)  # until the ring and the object stores have their pages
         before = totals()
-        pace_of(batches, scale.repeats * scale.window)
+        pace_of(batches, 2 * scale.repeats * scale.window)  # long, since one call brings millions of triples
         n_triple, *used = totals() - before
         assert set(loader.stats()["transports"].values()) == {transport}
     return Reading(*(amount / n_triple for amount in used))

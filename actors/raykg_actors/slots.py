@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from raykg_actors.packing import Packed, pack, unpack
+
 _ALIGNMENT = 64
 
 
@@ -41,33 +43,25 @@ class Patch(NamedTuple):
 
     field: str
     region: Any
-    values: NDArray[Any]
+    values: Packed | NDArray[Any]
 
     @classmethod
     def cut(cls, arrays: Mapping[str, NDArray[Any]], field: str, region: Any) -> Patch:
         """Copies a region out of the arrays that a worker wrote."""
         if isinstance(region, Stripes):
-            return cls(field, region, _narrowed(np.concatenate(region.views(arrays[field])), copy=False))
-        return cls(field, region, _narrowed(arrays[field][region], copy=True))
+            return cls(field, region, pack(np.concatenate(region.views(arrays[field]))))
+        return cls(field, region, pack(arrays[field][region]))
 
     def paste(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         """Copies the values into the same region of the consumer's arrays."""
+        values = unpack(self.values)
         if not isinstance(self.region, Stripes):
-            arrays[self.field][self.region] = self.values
+            arrays[self.field][self.region] = values
             return
         start = 0
         for stripe in self.region.views(arrays[self.field]):
-            stripe[:] = self.values[start : start + len(stripe)]
+            stripe[:] = values[start : start + len(stripe)]
             start += len(stripe)
-
-
-def _narrowed(values: NDArray[Any], copy: bool) -> NDArray[Any]:
-    """The same numbers in as few bytes as will hold them, since sending a byte costs more than finding that out."""
-    dtype = values.dtype
-    if dtype.kind in "iu" and values.size:
-        fitting = np.min_scalar_type(values.view(f"u{dtype.itemsize}").max())  # a negative number counts as huge
-        dtype = fitting if fitting.itemsize < dtype.itemsize else dtype
-    return values.astype(dtype, order="C", copy=copy)
 
 
 class SlotLayout:

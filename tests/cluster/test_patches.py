@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from raykg_actors.packing import Packed
 from raykg_actors.slots import Patch, Stripes
 
 REGIONS = {"a slice": np.s_[:, 1:3], "stripes": Stripes(np.array([1, 5]), np.array([3, 7]))}
@@ -33,3 +34,18 @@ def test_values_arrive_unchanged_in_as_few_bytes_as_hold_them(region, dtype, val
     patch.paste({"field": received})
     np.testing.assert_array_equal(received, wanted, strict=True)
     assert patch.values.nbytes == 4 * bytes_sent
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits"),
+    [("bool", 1), *(("int32", bits) for bits in range(1, 33)), *(("int64", bits) for bits in (20, 33, 63, 64))],
+)
+def test_a_large_region_takes_only_the_bits_of_its_largest_value(dtype, bits):
+    written = np.random.default_rng(bits).integers(1 << bits, size=(7, 2, 10_001), dtype=np.uint64).astype(dtype)
+    received = np.zeros_like(written)
+    patch = Patch.cut({"field": written}, "field", np.s_[:, 1])
+    patch.paste({"field": received})
+    written[:, 0] = 0
+    np.testing.assert_array_equal(received, written, strict=True)
+    sent = patch.values.words if isinstance(patch.values, Packed) else patch.values
+    assert 8 * sent.nbytes / 70_007 == pytest.approx(bits, rel=0.001)
