@@ -14,8 +14,9 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from raykg.kernels.kernel import Array, inline, intrinsic, kernel
+from raykg.kernels.kernel import Array, inline, intrinsic, kernel, prepare_to_write
 from raykg.kernels.philox import TILE, philox_tile
+from raykg.kernels.streams import unfair_below
 
 _LANES = 8
 _AT_ONCE = 2 * _LANES
@@ -61,9 +62,10 @@ def new_stream(key: int, number: int) -> Array:
 @kernel
 def _draw(out: Array, state: Array, count: int, rest: Array) -> None:
     """Uses up whole rounds of the eight generators. `rest` has room for the last round."""
-    unfair = _unfair(count)
+    unfair = unfair_below(count)
     for first in range(0, len(out), _CHUNK):
         n_rounds, n_left = divmod(min(_CHUNK, len(out) - first), _AT_ONCE)
+        prepare_to_write(np.int64(out.ctypes.data) + out.itemsize * first, out.itemsize * n_rounds * _AT_ONCE)
         is_rejected = _rounds(out, first, n_rounds, state.ctypes.data, count, unfair)
         end = first + n_rounds * _AT_ONCE
         if n_left:
@@ -79,15 +81,9 @@ def _draw(out: Array, state: Array, count: int, rest: Array) -> None:
 def draw_one(state: Array, count: int) -> int:
     """One draw below `count`, from the ninth generator."""
     product = (_next_spare(state) >> np.uint64(32)) * np.uint64(count)
-    while np.uint32(product) < count and np.uint32(product) < _unfair(count):
+    while np.uint32(product) < count and np.uint32(product) < unfair_below(count):
         product = (_next_spare(state) >> np.uint64(32)) * np.uint64(count)
     return np.int64(product >> np.uint64(32))  # type: ignore[return-value]
-
-
-@inline
-def _unfair(count: int) -> np.uint32:
-    """A word is rejected if the low half of its product with `count` is below this, which is `2**32 % count`."""
-    return np.uint32(np.uint32((1 << 32) - count) % np.uint32(count))
 
 
 @inline

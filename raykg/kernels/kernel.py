@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any, Callable, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic as _numba_intrinsic
 from numpy.typing import NDArray
 
 from raykg.kernels.compiling import in_turn
+
+_WRITES_AHEAD, _CACHE_LINE = 4096, 64  # bytes
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,3 +55,10 @@ def prefetch(typing_context: Any, address: Any) -> Any:
         builder.call(hint, [builder.inttoptr(arguments[0], pointer), for_reading, into_l2, as_data])
 
     return numba.void(numba.int64), generate
+
+
+@inline
+def prepare_to_write(address: np.int64, n_bytes: int) -> None:
+    """Starts loading the bytes one page past those being written. The processor does not look across pages itself."""
+    for offset in range(0, n_bytes, _CACHE_LINE):
+        prefetch(address + _WRITES_AHEAD + offset)

@@ -11,7 +11,7 @@ from typing import Tuple
 
 import numpy as np
 
-from raykg.kernels.kernel import Array, inline, kernel
+from raykg.kernels.kernel import Array, inline, kernel, prepare_to_write
 from raykg.kernels.philox import TILE, philox_tile, scaled_tile
 
 STREAM_VERSION = 1
@@ -57,10 +57,11 @@ def draw(out: Array, stream: Stream, first: int, width: int, lows: Array, counts
         if word == 0 and row_end - done >= TILE:
             # Whole tiles of one row go straight to `out`, up to the first that has a rejected word.
             low, count = np.uint32(lows[row]), np.uint32(counts[row])
-            unfair = _unfair(count)
+            unfair = unfair_below(count)
             while row_end - done >= TILE and scaled_tile(
                 address + 4 * done, key, (first + done) >> 2, place, batch, step, low, count, unfair
             ):
+                prepare_to_write(address + 4 * done, 4 * TILE)
                 done += TILE
             if done == row_end:
                 row, row_end = row + 1, row_end + width
@@ -75,9 +76,9 @@ def draw(out: Array, stream: Stream, first: int, width: int, lows: Array, counts
                 bits = scratch[np.uint64(word + i)]
                 out[np.uint64(done + i)] = low + _scale(bits, count)
                 least = min(least, np.uint32(bits * count))
-            if least < count and least < _unfair(count):
+            if least < count and least < unfair_below(count):
                 for i in range(n):
-                    if np.uint32(scratch[word + i] * count) < _unfair(count):
+                    if np.uint32(scratch[word + i] * count) < unfair_below(count):
                         out[done + i] = low + _redraw(stream, first + done + i, count, scratch)
             done, word = done + n, word + n
             if done == row_end:
@@ -90,9 +91,9 @@ def _scale(bits: np.uint32, count: np.uint32) -> np.uint32:
 
 
 @inline
-def _unfair(count: np.uint32) -> np.uint32:
-    """A word is rejected if the low half of its product with `count` is below this."""
-    return np.uint32(np.uint32(np.uint64(1 << 32) - np.uint64(count)) % count)  # 2**32 % count, by a 32-bit division
+def unfair_below(count: int | np.uint32) -> np.uint32:
+    """A word is rejected if the low half of its product with `count` is below this, which is `2**32 % count`."""
+    return np.uint32(np.uint32((1 << 32) - np.int64(count)) % np.uint32(count))  # a 32-bit division is quicker
 
 
 @kernel
@@ -102,5 +103,5 @@ def _redraw(stream: Stream, number: int, count: np.uint32, scratch: Array) -> np
     while True:
         key = int(np.int64(np.uint64(key) + np.uint64(_RETRY_KEY_STEP)))
         philox_tile(np.int64(scratch.ctypes.data) + 4 * _CHUNK, key, number, place, batch, step)
-        if np.uint32(scratch[_CHUNK] * count) >= _unfair(count):
+        if np.uint32(scratch[_CHUNK] * count) >= unfair_below(count):
             return _scale(scratch[_CHUNK], count)
