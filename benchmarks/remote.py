@@ -38,6 +38,7 @@ _FAR = {"label_selector": {"role": "loader"}}
 _NEAR = {"label_selector": {"role": "!loader"}}
 _N_NODES = 2
 _PLAIN, _COMPARED = "plain-wide", ("shared", "rigid", "wide")
+_WINDOWS_TO_WARM_UP = {"shared memory": 2, "object store": 8}  # until the ring and the object stores have their pages
 _CALLS_TO_WARM_UP, _CALLS_TO_COUNT = 18, 36  # with helpers, one call in nine goes to the far actor
 
 
@@ -58,7 +59,7 @@ def _read(loader: raykg.Loader, transport: str, scale: Scale) -> Reading:
     with loader:
         batches = touched(endless(loader), "negative")
         next(batches)
-        pace_of(batches, 2 * scale.window)  # until the ring and the object stores have their pages
+        pace_of(batches, _WINDOWS_TO_WARM_UP[transport] * scale.window)
         before = totals()
         pace_of(batches, 2 * scale.repeats * scale.window)  # long, since one call brings millions of triples
         n_triple, *used = totals() - before

@@ -24,17 +24,17 @@ def pack(values: NDArray[Any]) -> Packed | NDArray[Any]:
     """A copy of `values` for `unpack`."""
     if values.dtype.kind not in "biu" or not values.size:
         return values.copy()
-    unsigned = values.view(f"u{values.itemsize}")  # a negative number counts as huge
+    values = values.copy()  # every pass below is quicker over contiguous values
+    unsigned = values.view(f"u{values.itemsize}").reshape(-1)  # a negative number counts as huge
     bits = max(int(unsigned.max()).bit_length(), 1)
     if bits == 8 * values.itemsize:
-        return values.copy()
+        return values
     dtype = np.min_scalar_type((1 << bits) - 1)
     width = 8 * dtype.itemsize
     if values.size < _FEWEST_TO_PACK or bits == width:
-        return values.astype(dtype, order="C")
-    rows = np.empty((width, -(-values.size // width)), dtype)
-    rows.reshape(-1)[: values.size].reshape(values.shape)[...] = unsigned
-    rows.reshape(-1)[values.size :] = 0
+        return values.astype(dtype)
+    padded = np.pad(unsigned, (0, -values.size % width)) if values.size % width else unsigned
+    rows = padded.astype(dtype, copy=False).reshape(width, -1)
     words = np.zeros((bits, rows.shape[1]), dtype)
     for row, word, shift in _places(rows, bits):
         words[word] |= row << shift
