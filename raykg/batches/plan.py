@@ -120,8 +120,9 @@ class Plan:
         merged: dict[str, Any] = {}
         for part in parts:
             for name, value in part.items():
-                if merged.setdefault(name, value) != value:
+                if merged.get(name) not in (None, value):  # None stands for a stage that the plan may not have
                     raise ValueError(f"the fingerprint already has the key {name!r}; rename it in your stage")
+                merged[name] = value
         return merged
 
     def worker(self, shard: int, portable_only: bool = False) -> ShardWorker:
