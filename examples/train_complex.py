@@ -66,9 +66,9 @@ def train(model: ComplEx, loader: raykg.QueryLoader, args: argparse.Namespace) -
 def training_arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--epochs", type=int, default=20, help="passes over the training queries")
-    parser.add_argument("--dim", type=int, default=128, help="complex numbers in an embedding")
-    parser.add_argument("--batch-size", type=int, default=256, help="queries in a batch")
-    parser.add_argument("--learning-rate", type=float, default=0.2, help="Adagrad's, which falls linearly to 0")
+    parser.add_argument("--dim", type=int, default=512, help="complex numbers in an embedding")
+    parser.add_argument("--batch-size", type=int, default=512, help="queries in a batch")
+    parser.add_argument("--learning-rate", type=float, default=0.1, help="Adagrad's, which falls linearly to 0")
     parser.add_argument("--penalty", type=float, default=0.01, help="the weight of the N3 penalty")
     parser.add_argument("--dropout", type=float, default=0.2, help="on the product of the head and the relation")
     parser.add_argument("--seed", type=int, default=0, help="for the batches, the first weights and dropout")

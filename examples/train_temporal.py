@@ -25,7 +25,7 @@ def main() -> None:
     parser = training_arguments(__doc__)
     parser.add_argument("train", help="a file of head, relation, tail and date, such as 2014-03-06")
     parser.add_argument("test", help="another, to evaluate on")
-    parser.set_defaults(epochs=5, dim=64, learning_rate=0.1)
+    parser.set_defaults(epochs=5, dim=64, batch_size=256)
     args = parser.parse_args()
     torch.manual_seed(args.seed)
 

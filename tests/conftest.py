@@ -31,9 +31,6 @@ os.environ.update(
     OMP_NUM_THREADS="1",  # torch's threads spin, and would fight the actors for the cores
 )
 
-# A shell's background jobs ignore Ctrl-C, and pass that on to the children that the tests interrupt.
-signal.signal(signal.SIGINT, signal.default_int_handler)
-
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -48,6 +45,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "cluster" in item.fixturenames:
             item.add_marker("ray")
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """A shell's background jobs ignore it, as do their children, and Ray Train leaves a handler that swallows it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

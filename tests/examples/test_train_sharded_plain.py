@@ -14,6 +14,7 @@ from train.quick import quick_ray_train
 
 
 @pytest.mark.usefixtures("cluster")
+@pytest.mark.slow
 def test_it_learns_and_its_sharded_evaluation_equals_that_of_the_saved_table(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(sys, "argv", ["", "--epochs=3", "--dim=32", "--shard-bs=512", f"--out={tmp_path}"])
     monkeypatch.setattr(train_sharded_plain, "N_NEGATIVE", 64)

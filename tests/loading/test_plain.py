@@ -173,6 +173,7 @@ def test_mistakes_are_named(options, error, message):
         loader(GRAPH, **options)
 
 
+@pytest.mark.slow
 def test_ddp_stops_on_two_ranks_and_resumes_on_three(tmp_path):
     def train(world_size, n_rounds):
         program = [sys.executable, str(Path(__file__).with_name("ddp_rank.py")), str(tmp_path), str(n_rounds)]

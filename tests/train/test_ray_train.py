@@ -56,6 +56,7 @@ def weights(record):
     return torch.load(record / "weights")
 
 
+@pytest.mark.slow
 def test_two_workers_and_the_actors_fit_on_two_cpus(records, all_steps):
     assert ray.cluster_resources()["CPU"] == 2
     for rank in range(2):
@@ -63,12 +64,14 @@ def test_two_workers_and_the_actors_fit_on_two_cpus(records, all_steps):
     assert (weights(records / "undisturbed-0") != ShardedEmbedding(TRIPLES.sharding, 4, std=0.1).gather_table()).all()
 
 
+@pytest.mark.slow
 def test_workers_get_their_shards_of_padded_batches(records):
     for rank in range(2):
         steps = torch.load(records / f"padded-{rank}" / "all")
         assert_same_steps(steps, rank_slices(one_epoch(in_process(PADDED)), rank, 2))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_neither_batches_nor_weights(records, all_steps):
     assert N_CHECKPOINTED < len(consumed(records / "killed-1")) == N_BEFORE_KILL < len(in_process(SAMPLER))
     for rank in range(2):
@@ -77,6 +80,7 @@ def test_a_killed_worker_changes_neither_batches_nor_weights(records, all_steps)
     assert torch.equal(weights(records / "restarted-0"), weights(records / "undisturbed-0"))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_another_number_of_workers(records, all_steps):
     assert_same_steps(consumed(records / "resized-0"), all_steps[N_CHECKPOINTED:])
     # Not to the bit, since gradients are summed in another order.
