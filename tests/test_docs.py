@@ -72,6 +72,8 @@ GIVEN = {
 
 WITH_PYTHON = [name for name, page in PAGES.items() if BLOCK.search(page.read_text())]
 FOR_NEWCOMERS = ["README.md", "tutorial.md"]
+GUIDES = [name for name in WITH_PYTHON if name not in FOR_NEWCOMERS]
+MARKS = {"training.md": pytest.mark.slow}
 
 
 @pytest.mark.parametrize("name", FOR_NEWCOMERS)
@@ -84,7 +86,7 @@ def test_a_first_example_runs_as_pasted_in_an_empty_folder_and_learns(name, tmp_
 
 
 @pytest.mark.usefixtures("cluster")
-@pytest.mark.parametrize("name", [name for name in WITH_PYTHON if name not in FOR_NEWCOMERS])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in GUIDES])
 def test_a_pages_python_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files()
