@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import queue
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -68,7 +69,14 @@ class Receiver:
     def receive(self, reply: Future[Any], handle: Callable[[Any], Any]) -> Future[Any]:
         """A future whose result is `handle` of the reply."""
         handled: Future[Any] = Future()
-        reply.add_done_callback(lambda arrived: self._arrivals.put((arrived, handle, handled)))
+        # Weak, or a reply that came after `close` would stay queued in a cycle with its callback, and keep the ring.
+        queued = weakref.ref(self._arrivals)
+
+        def arrive(arrived: Future[Any]) -> None:
+            if (arrivals := queued()) is not None:
+                arrivals.put((arrived, handle, handled))
+
+        reply.add_done_callback(arrive)
         return handled
 
     def close(self) -> None:
