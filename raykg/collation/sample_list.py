@@ -40,6 +40,7 @@ class SampleList(Fields):
     """
 
     _position: tuple[int, int] | None = None
+    _is_repeat = False
 
     def __init__(self, samples: Mapping[str, Any] | Iterable[Any] | None = None) -> None:
         if isinstance(samples, Mapping):
@@ -54,6 +55,14 @@ class SampleList(Fields):
     def position(self) -> Any:
         """(epoch, step) if a loader made this list. Otherwise the field called "position", or None."""
         return self.get("position") if self._position is None else self._position
+
+    @property
+    def is_repeat(self) -> Any:
+        """Whether a loader served these rows already in this epoch, and repeats them only to keep the ranks in step.
+
+        On a list that no loader made, it is the field called "is_repeat", or False.
+        """
+        return self.get("is_repeat", False) if self._position is None else self._is_repeat
 
     def get_field(self, field: str) -> Any:
         """The value of one field."""
@@ -118,14 +127,16 @@ class SampleList(Fields):
         return fields
 
     def _hides(self, name: str) -> bool:
-        return self._position is not None if name == "position" else super()._hides(name)
+        return self._position is not None if name in ("position", "is_repeat") else super()._hides(name)
 
     def __repr__(self) -> str:
-        title = type(self).__name__
+        title = "Batch" if type(self) in _QUERIES.values() else type(self).__name__
         if self._position is not None:
             title += " of epoch {}, step {}".format(*self._position)
-        if "_side" in vars(self):
-            title += f" of {self.side} queries"
+        if isinstance(self, Batch) and self._side is not None:
+            title += f" of {self._side} queries"
+        if self._is_repeat:
+            title += ", a repeat"
         lines = list(_describe_fields(self))
         width = max((len(name) for name, _ in lines), default=0)
         return "\n".join([title if lines else f"{title}()", *(f"  {name:{width}}  {text}" for name, text in lines)])
@@ -134,10 +145,10 @@ class SampleList(Fields):
 class Batch(SampleList):
     """A `SampleList` whose fields need not share their first axis, as shared negatives and subgraphs do not.
 
-    Its `position` and `side` also survive DistributedDataParallel, Lightning and pytrees.
+    Its `position`, `is_repeat` and `side` also survive DistributedDataParallel, Lightning and pytrees.
 
     Args:
-        samples: As for `SampleList`. Given another `Batch`, or its items, it takes that one's position and side.
+        samples: As for `SampleList`. Given another `Batch`, or its items, it takes those three from it.
     """
 
     _side: str | None = None
@@ -145,6 +156,8 @@ class Batch(SampleList):
     def __init__(self, samples: Mapping[str, Any] | Iterable[Any] | None = None) -> None:
         super().__init__(samples)
         vars(self).update(vars(samples) if isinstance(samples, Batch) else notes_marked_on(self))
+        if type(self) is Batch and self._side is not None:
+            with_side(self, self._side)
 
     @property
     def side(self) -> Any:
@@ -174,19 +187,44 @@ class Batch(SampleList):
         return self._side is not None if name == "side" else super()._hides(name)
 
 
-def step_batch(cls: type[L], fields: dict[str, Any], position: tuple[int, int], origin: Origin | None = None) -> L:
+class TailQueries(Batch):
+    """A batch whose `side` is "tail".
+
+    Each side has a class, as only the class outlives compiled code that rebuilds a batch as `type(batch)(items)`.
+    """
+
+    _side = "tail"
+
+
+class HeadQueries(Batch):
+    """A batch whose `side` is "head"."""
+
+    _side = "head"
+
+
+_QUERIES: dict[str, type[Batch]] = {"tail": TailQueries, "head": HeadQueries}
+
+
+def step_batch(
+    cls: type[L],
+    fields: dict[str, Any],
+    position: tuple[int, int],
+    origin: Origin | None = None,
+    is_repeat: bool = False,
+) -> L:
     """A loader's batch, as a `cls`, for the step at `position`. Nothing is checked, because this runs once a step."""
-    return assemble(cls, fields, {"_position": position, "_origin": origin})
+    return assemble(cls, fields, {"_position": position, "_origin": origin, "_is_repeat": is_repeat})
 
 
 def query_batch(fields: dict[str, Any], side: str) -> Batch:
     """A batch of evaluation queries that all ask for `side`, "tail" or "head". Nothing is checked."""
-    return assemble(Batch, fields, {"_side": side})
+    return assemble(_QUERIES[side], fields, {"_side": side})
 
 
 def with_side(batch: SampleList, side: str) -> SampleList:
     """Notes on a loader's batch of queries that they ask for `side`, and returns it."""
     vars(batch)["_side"] = side
+    object.__setattr__(batch, "__class__", _QUERIES[side])
     return batch
 
 
@@ -258,3 +296,5 @@ def _describe(value: Any) -> str:
 register_pytree(Sample)
 register_pytree(SampleList)
 register_pytree(Batch, keep_notes=True)
+register_pytree(TailQueries, keep_notes=True)
+register_pytree(HeadQueries, keep_notes=True)

@@ -20,8 +20,8 @@ def fields():
     return {"head": torch.arange(3), "shared_negative": torch.arange(5), "t": torch.ones(3)}
 
 
-def step(number=7):
-    return step_batch(Batch, fields(), (1, number), ORIGIN)
+def step(number=7, is_repeat=False):
+    return step_batch(Batch, fields(), (1, number), ORIGIN, is_repeat)
 
 
 def through_ddp(batch):
@@ -58,7 +58,9 @@ def through_lightnings_precision(batch):
 def test_position_origin_and_side_survive_twice(move):
     batch, queries = move(move(step())), move(move(query_batch(fields(), "head")))
     assert (type(batch), batch.position, origin_of(batch), batch.side) == (Batch, (1, 7), ORIGIN, None)
-    assert (type(queries), queries.position, origin_of(queries), queries.side) == (Batch, None, None, "head")
+    assert (queries.position, origin_of(queries), queries.side) == (None, None, "head")
+    assert isinstance(queries, Batch)
+    assert (batch.is_repeat, queries.is_repeat, move(move(step(is_repeat=True))).is_repeat) == (False, False, True)
     assert batch.fields() == queries.fields() == list(fields())
     assert move(step().get_item_list("t")).position == (1, 7)
 
@@ -96,8 +98,22 @@ def test_a_field_may_be_called_side():
 
 
 def test_every_step_has_the_same_pytree_structure():
-    (leaves, first), (_, second) = _pytree.tree_flatten(step(0)), _pytree.tree_flatten(step(1))
+    (leaves, first), (_, second) = _pytree.tree_flatten(step(0)), _pytree.tree_flatten(step(1, is_repeat=True))
     assert (first, len(leaves)) == (second, 3)
+
+
+def test_each_side_has_a_pytree_structure_of_its_own():
+    tails, heads = (query_batch(fields(), side) for side in ("tail", "head"))
+    plain, tail, head, rebuilt = (_pytree.tree_flatten(each)[1] for each in (step(), tails, heads, Batch(heads)))
+    assert plain != tail != head == rebuilt
+
+
+def test_is_repeat_is_no_field():
+    batch = step(is_repeat=True)
+    assert ("is_repeat" in batch, str(batch).splitlines()[0]) == (False, "Batch of epoch 1, step 7, a repeat")
+    with pytest.raises(AttributeError, match="set the field by key"):
+        batch.is_repeat = False
+    assert (SampleList().is_repeat, SampleList({"is_repeat": "own"}).is_repeat) == (False, "own")
 
 
 class Score(torch.nn.Module):
@@ -119,6 +135,29 @@ def test_steps_share_one_compiled_graph(prepare):
 def test_compiled_code_sees_each_side():
     model = torch.compile(lambda queries: queries.head * (1 if queries.side == "tail" else -1), backend="eager")
     assert [model(query_batch(fields(), side))[1] for side in ("tail", "head")] == [1, -1]
+
+
+class Signed(torch.nn.Module):
+    def forward(self, queries):
+        return queries.head * {"tail": 1, "head": -1, None: 0}[queries.side]
+
+
+@needs_recent_torch
+@pytest.mark.parametrize(
+    "rebuild", [lambda batch: _pytree.tree_map(torch.clone, batch), lambda batch: type(batch)(batch.items()), Batch]
+)
+def test_side_survives_a_rebuild_in_compiled_code(rebuild):
+    torch.compiler.reset()
+    model = torch.compile(lambda queries: Signed().forward(rebuild(queries)), backend="eager")
+    assert [model(query_batch(fields(), side))[1] for side in ("tail", "head")] == [1, -1]
+
+
+@needs_recent_torch
+def test_an_exported_model_has_its_side_and_refuses_the_other():
+    model = torch.export.export(Signed(), (query_batch(fields(), "head"),)).module()
+    assert model(query_batch(fields(), "head"))[1] == -1
+    with pytest.raises(ValueError, match="TailQueries"):
+        model(query_batch(fields(), "tail"))
 
 
 @needs_recent_torch
