@@ -23,7 +23,7 @@ from dataclasses import replace
 from typing import Any
 
 from raykg import checks
-from raykg.readers import doubts, libraries, memory
+from raykg.readers import folds, libraries, memory, misreading
 from raykg.readers.files import Entry, all_files, is_path, locate
 from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, FORMATS, file_format_of, folder_format_of
 from raykg.readers.ids import LabelsAsIds, limits
@@ -63,7 +63,7 @@ def _open_path(path: str, options: Options) -> Input:
         return FOLDER_FORMATS[format].open(root, options)
     splits = _open_sources(find_splits(root, patterns), options)
     if not patterns:
-        doubts.warn_of_folds(splits)
+        folds.warn_of_folds(splits)
     return _checked_input(redacted(path), splits, options)
 
 
@@ -113,9 +113,7 @@ def _checked_input(name: str, splits: dict[str, list[Piece]], options: Options) 
     pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, EmptyPiece)]
     check_agreement(name, pieces, options)
     check_headers(pieces, options)
-    doubts.warn_of_misreading(splits["train"])
-    for split in splits.values():
-        doubts.warn_of_false_triples(split)
+    misreading.refuse_misreading(splits, options)
     has_ids = {piece.has_ids: piece.name for piece in pieces}
     splits = follow_split_column(splits)
     if options.integers == "ids":

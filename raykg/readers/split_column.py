@@ -48,7 +48,7 @@ def follow_split_column(splits: Mapping[str, Sequence[Piece]]) -> dict[str, list
                     divided.setdefault(its_part, []).append(its_piece)
             else:
                 divided.setdefault(part, []).append(piece)
-    return {part: divided.get(part, []) for part in PARTS if part in divided or part in splits}
+    return {part: divided.get(part, []) for part in (*PARTS, *splits) if part in divided or part in splits}
 
 
 def _values(piece: Piece) -> set[str]:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykg.readers.doubts import warn_of_false_triples, warn_of_folds
 from raykg.readers.files import Entry
+from raykg.readers.folds import warn_of_folds
 from raykg.readers.formats.id_files import IdMap, ids_of
 from raykg.readers.ids import LabelsAsIds, are_integers, limits
 from raykg.readers.interface import ROLES, Input, Piece, Skipped
 from raykg.readers.messages import shorten, warn
+from raykg.readers.misreading import warn_of_false_triples
 from raykg.readers.options import Options
 from raykg.readers.rows import check_agreement, row_pieces, sample_of
 from raykg.readers.splits import find_splits
