@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from pyarrow import fs
 
 from raykg import checks
+from raykg.folders import Draft, Folder, sole_writer
 from raykg.graph.arrow_arrays import Columns, to_batch, to_numpy
 from raykg.graph.contents import ORIGINAL_IDS, Contents
 from raykg.graph.entity_types import EntityTypes, checked_types
@@ -42,30 +43,42 @@ def save(contents: Contents, location: str | os.PathLike[str]) -> None:
 
     The index comes first and says that the folder is unfinished, so that no part of it is ever read as a whole graph.
     """
-    name, (filesystem, path) = redacted(os.fsdecode(location)), resolve(os.fsdecode(location))
-    is_new = filesystem.get_file_info(path).type == fs.FileType.NotFound
-    _remove_leftovers(filesystem, path, name)
-    filesystem.create_dir(path)
+    folder = Folder.at(location)
+    is_new = folder.uri is None and not os.path.exists(folder.path)
+    try:
+        with sole_writer(folder, partial(_check_destination, folder)) as draft:
+            _remove_leftovers(folder)
+            try:
+                _write(contents, draft)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    if draft.is_held:  # or else the files are another writer's
+                        _remove_leftovers(folder)
+                raise
+    except BaseException:
+        if is_new:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder.path)
+        raise
+
+
+def _write(contents: Contents, draft: Draft) -> None:
+    names: list[str] = []
 
     def write_index(**content: Any) -> None:
-        with _writing(filesystem, f"{path}/{INDEX}.new") as file:
+        with draft.files.writing(INDEX) as file:
             file.write(json.dumps({"format": FORMAT, "version": VERSION, **content}, indent=1).encode())
-        filesystem.move(f"{path}/{INDEX}.new", f"{path}/{INDEX}")
 
     def write_table(stem: str, columns: Mapping[str, Any]) -> str:
-        with _writing(filesystem, f"{path}/{stem}.parquet") as file:
+        names.append(f"{stem}.parquet")
+        with draft.files.writing(names[-1]) as file:
             pq.write_table(pa.table(to_batch(columns)), file, ROWS_IN_A_GROUP, write_page_checksum=True)
-        return f"{stem}.parquet"
+        return names[-1]
 
-    try:
-        write_index(finished=False)
-        write_index(finished=True, **_write_tables(contents, write_table))
-    except BaseException:
-        with contextlib.suppress(OSError):
-            _remove_leftovers(filesystem, path, name)
-            if is_new:
-                filesystem.delete_dir(path)
-        raise
+    write_index(finished=False)
+    draft.publish(INDEX)
+    write_index(finished=True, **_write_tables(contents, write_table))
+    draft.publish(*names, INDEX)
 
 
 def _write_tables(contents: Contents, write: Callable[[str, Mapping[str, Any]], str]) -> dict[str, Any]:
@@ -93,33 +106,28 @@ def _write_tables(contents: Contents, write: Callable[[str, Mapping[str, Any]], 
     return index
 
 
-@contextlib.contextmanager
-def _writing(filesystem: fs.FileSystem, path: str) -> Iterator[Any]:
-    """Opens a file which, once the block has ended, survives a power cut."""
-    with filesystem.open_output_stream(path) as file:
-        yield file
-        if isinstance(filesystem, fs.LocalFileSystem):
-            file.flush()
-            with open(path, "r+b") as written:
-                os.fsync(written.fileno())
-
-
-def _remove_leftovers(filesystem: fs.FileSystem, path: str, name: str) -> None:
-    found = [info.base_name for info in filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))]
-    names = [each for each in found if not each.startswith(".") and each != "lost+found"]
-    is_unfinished = INDEX in names and _read_index(filesystem, path, name).get("finished") is False
+def _check_destination(folder: Folder) -> None:
+    """Raises a FileExistsError if the folder holds anything but the files of a save that has not finished."""
+    names = folder.visible_names()
+    is_unfinished = INDEX in names and _read_index(folder).get("finished") is False
     if not (is_unfinished or set(names) <= {f"{INDEX}.new"}) or not all(map(_OUR_FILE.fullmatch, names)):
-        raise FileExistsError(f"{name!r} is not empty: it has {min(names)!r}. Choose a new or empty folder")
-    for each in sorted(names, key=INDEX.__eq__):
-        filesystem.delete_file(f"{path}/{each}")
+        raise FileExistsError(f"{str(folder)!r} is not empty: it has {min(names)!r}. Choose a new or empty folder")
 
 
-def _read_index(filesystem: fs.FileSystem, path: str, name: str) -> dict[str, Any]:
-    with filesystem.open_input_stream(f"{path}/{INDEX}") as file, _blaming(f"{name}/{INDEX}"):
+def _remove_leftovers(folder: Folder) -> None:
+    _check_destination(folder)
+    for name in sorted(folder.visible_names(), key=INDEX.__eq__):
+        folder.remove_file(name)
+
+
+def _read_index(folder: Folder) -> dict[str, Any]:
+    with folder.reading(INDEX) as file, _blaming(str(folder / INDEX)):
         index: dict[str, Any] = json.loads(file.read())
         version = index["version"]
     if version != VERSION:
-        raise ValueError(f"{name!r} has format version {version!r}, and this raykg reads {VERSION}; upgrade raykg")
+        raise ValueError(
+            f"{str(folder)!r} has format version {version!r}, and this raykg reads {VERSION}; upgrade raykg"
+        )
     return index
 
 
@@ -151,7 +159,7 @@ class SavedDataset:
         for option, value in options.items():
             if not (value is None or value is False or option == "encoding"):
                 raise ValueError(f"{option}= does not apply to {name!r}, a saved dataset that has been read already")
-        index = _read_index(filesystem, path, name)
+        index = _read_index(Folder.at(source))
         if not index.get("finished"):
             raise ValueError(f"{name!r} is a dataset whose saving has not finished. Wait for that, or save it again")
         if not index.keys() >= {"ids", "extra", "splits", "type_offsets"}:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from raykg.caching import cached_property
 from raykg.checks import frozen
+from raykg.folders import Folder, Seal
 from raykg.graph.arrow_arrays import to_numpy
-from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import MANIFEST, Manifest
 
 # An array that is in use in this process is neither fetched nor checked again.

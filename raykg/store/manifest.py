@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from raykg.folders import Draft, Folder, Seal
 from raykg.graph.partition import HEAD, TAIL
 from raykg.readers.interface import extra_column
-from raykg.store.folder import Folder, Seal
 
 FORMAT, VERSIONS = "raykg-store", (1, 2)
 MANIFEST = "manifest.json"
@@ -108,15 +108,12 @@ class Manifest(NamedTuple):
             del content["extra"], content["type_names"]
         return content
 
-    def publish(self, folder: Folder) -> None:
-        """Turns `folder`, whose data must be complete, into a store in one step."""
-        data = folder / self.data_folder
+    def publish(self, folder: Folder, draft: Draft) -> None:
+        """Turns `folder`, whose `draft` must hold all the data, into a store in one step."""
         self.check_sizes(folder)
-        with data.writing(MANIFEST) as file:
+        with draft.files.writing(MANIFEST) as file:
             file.write(json.dumps({**self._content(), "checksum": self.checksum}, indent=1).encode() + b"\n")
-        data.sync(MANIFEST)
-        data.sync()
-        folder.move_in(data, MANIFEST)
+        draft.publish(MANIFEST)
 
     def check_sizes(self, folder: Folder) -> None:
         """Raises a `ValueError` that names the first listed file that is missing or has another size."""

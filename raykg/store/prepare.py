@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from raykg import checks
+from raykg.folders import Folder
 from raykg.graph import growth
 from raykg.graph.assembly import open_checked
 from raykg.graph.dataset import KGDataset
@@ -19,11 +20,10 @@ from raykg.readers.files import is_path
 from raykg.readers.interface import Input, Piece, Skipped, extra_column
 from raykg.readers.messages import warn_of_skipped
 from raykg.store.files import StoreFiles
-from raykg.store.folder import Folder
 from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest, StoredColumn
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.datasets import dataset_input, saved_input
-from raykg.store.preparing.destination import leftovers, new_data_folder
+from raykg.store.preparing.destination import check_destination, new_data_folder
 from raykg.store.preparing.duplicates import remove_duplicates
 from raykg.store.preparing.growing import keep_ids
 from raykg.store.preparing.labelled import read_labelled
@@ -99,7 +99,7 @@ class Preparation:
         self._n_shard, self._seed = checks.integer("n_shard", n_shard, 1, MAX_SHARDS), checks.integer("seed", seed)
         self._drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
         self._folder = Folder.at(out)
-        leftovers(self._folder)
+        check_destination(self._folder)
         self._unknown = growth.checked_unknown(unknown, vocabulary)
         self._old = open_vocabulary(opened_if_store(vocabulary))
         self._source, self._own = _open(source, options)
@@ -115,17 +115,18 @@ class Preparation:
     def run(self) -> Store:
         """Writes the store and opens it."""
         skipped = Skipped()
-        with new_data_folder(self._folder) as name:
-            work = Workspace(self._folder / name, TASK_BYTES)
+        with new_data_folder(self._folder) as draft:
+            work = Workspace(draft.files, TASK_BYTES)
             vocabulary_folder = work.scratch()
             graph = self._read(work, vocabulary_folder, skipped)
             as_read = graph.sizes
             if self._old is not None:
                 keep_ids(work, vocabulary_folder, graph, self._old, self._unknown)
             n_unknown = growth.count_skipped(as_read, graph.sizes)
-            manifest = self._write(work, name, graph, vocabulary_folder)
-            leftovers(self._folder)  # which also notices a store that has appeared meanwhile
-            manifest.publish(self._folder)
+            manifest = self._write(work, draft.name, graph, vocabulary_folder)
+            check_destination(self._folder)
+            draft.check_held()
+            manifest.publish(self._folder, draft)
         warn_of_skipped(skipped.rows, skipped.literals, skipped.false_triples)
         growth.warn_of_unknown(n_unknown, stacklevel=3)
         return Store(StoreFiles.open(self._folder))

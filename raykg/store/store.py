@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.caching import cached_property
+from raykg.folders import Folder
 from raykg.graph.candidates import check_invertible
 from raykg.graph.entity_types import EntityTypes
 from raykg.graph.labels import Labels
@@ -26,7 +27,6 @@ from raykg.readers.interface import extra_column
 from raykg.store import unsharding
 from raykg.store.blocks import Blocks
 from raykg.store.files import StoreFiles
-from raykg.store.folder import Folder
 from raykg.store.manifest import DATA_FOLDER, MANIFEST, TYPES_FILE, label_file
 from raykg.store.sharding import StoredSharding
 from raykg.store.triples import StoredTripleSet

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +97,35 @@ def test_a_newer_version_and_reading_options_are_refused(folder):
     index.write_text(json.dumps({**json.loads(index.read_text()), "version": 2}))
     with pytest.raises(ValueError, match=r"version 2.*upgrade raykg"):
         KGDataset.read(folder)
+
+
+def test_a_second_writer_is_refused_and_the_first_goes_on(tmp_path, monkeypatch):
+    write = pq.write_table
+
+    def save_another(*arguments, **options):
+        monkeypatch.setattr(pq, "write_table", write)
+        write(*arguments, **options)
+        with pytest.raises(FileExistsError, match="another save is writing"):
+            grown_dataset().save(tmp_path)
+
+    monkeypatch.setattr("raykg.folders._LONGEST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(pq, "write_table", save_another)
+    rich_dataset().save(tmp_path)
+    assert_reads_alike(KGDataset.read(tmp_path), rich_dataset())
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_writer_that_was_given_up_for_dead_leaves_its_successors_files(tmp_path, monkeypatch):
+    write = pq.write_table
+
+    def be_overtaken(*arguments, **options):
+        monkeypatch.setattr(pq, "write_table", write)
+        (claim,) = tmp_path.glob("saved/.*/running-*")
+        os.utime(claim, (0, 0))
+        grown_dataset().save(tmp_path / "saved")
+        write(*arguments, **options)
+
+    monkeypatch.setattr(pq, "write_table", be_overtaken)
+    with pytest.raises(FileNotFoundError, match="cannot write"):
+        rich_dataset().save(tmp_path / "saved")
+    assert_reads_alike(KGDataset.read(tmp_path / "saved"), grown_dataset())

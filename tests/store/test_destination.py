@@ -11,9 +11,9 @@ import pytest
 
 from forking import in_forked_child
 from helpers import eventually
-from raykg.store.folder import Folder
-from raykg.store.preparing import claims
-from raykg.store.preparing.destination import leftovers, new_data_folder
+from raykg import folders
+from raykg.folders import Folder
+from raykg.store.preparing.destination import new_data_folder
 
 
 @pytest.fixture
@@ -57,8 +57,8 @@ def test_a_process_here_keeps_its_folder_however_long_it_is_paused_and_loses_it_
         claim.touch()
         rival.kill()
         os.waitid(os.P_PID, rival.pid, os.WEXITED | os.WNOWAIT)  # dead, though not yet reaped
-        with new_data_folder(folder) as name:
-            assert os.listdir(tmp_path) == [name]
+        with new_data_folder(folder) as draft:
+            assert os.listdir(tmp_path) == [draft.name]
 
 
 def test_a_process_elsewhere_keeps_its_folder_until_its_claim_is_old(folder, tmp_path):
@@ -69,20 +69,20 @@ def test_a_process_elsewhere_keeps_its_folder_until_its_claim_is_old(folder, tmp
         pass
     assert list(tmp_path.iterdir()) == [claim.parent]
     os.utime(claim, (0, claim.stat().st_mtime - 121))
-    with new_data_folder(folder) as name:
-        assert os.listdir(tmp_path) == [name]
+    with new_data_folder(folder) as draft:
+        assert os.listdir(tmp_path) == [draft.name]
 
 
 def test_a_claim_is_renewed_and_its_loss_is_noticed(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "_RENEWAL_SECONDS", 0.01)
-    with new_data_folder(folder) as name:
+    monkeypatch.setattr(folders, "_RENEWAL_SECONDS", 0.01)
+    with new_data_folder(folder) as draft:
         claim = claim_in(tmp_path)
         os.utime(claim, (0, 0))
         assert eventually(lambda: claim.stat().st_mtime > 0)
-        monkeypatch.setattr(claims.Claim, "_write", lambda _: None)
-        (folder / name).remove()
+        monkeypatch.setattr(folders.Draft, "_write_claim", lambda _: None)
+        draft.files.remove()
         with pytest.raises(RuntimeError, match="was removed while it was being written"):
-            leftovers(folder)
+            draft.check_held()
 
 
 def test_of_several_that_start_together_exactly_one_goes_on(folder):
@@ -91,9 +91,9 @@ def test_of_several_that_start_together_exactly_one_goes_on(folder):
     def attempt(_):
         start.wait()
         try:
-            with new_data_folder(folder) as name:
+            with new_data_folder(folder) as draft:
                 end.wait(60)
-                return leftovers(folder) == [name]
+                return list(folder.sizes()) == [draft.name]
         except FileExistsError:
             end.wait(60)
             return False
@@ -104,23 +104,23 @@ def test_of_several_that_start_together_exactly_one_goes_on(folder):
 
 def test_a_forked_child_that_fails_leaves_its_parents_folder(folder):
     block = new_data_folder(folder)
-    with block as name:
+    with block as draft:
         assert in_forked_child(lambda: block.__exit__(SystemExit, SystemExit(), None)) is False
-        assert leftovers(folder) == [name]
+        assert list(folder.sizes()) == [draft.name]
 
 
 def test_a_store_that_is_published_during_the_look_is_left_alone(folder, tmp_path, monkeypatch):
     claim = tmp_path / f"data-{'0' * 16}/running-{'f' * 16}-1-1"
     claim.parent.mkdir()
     claim.touch()
-    rival_in = claims.Claim.rival_in
+    rival_in = folders.Draft._rival_in
 
     def publish_first(*arguments):
         (tmp_path / "manifest.json").write_text("{}")
         claim.unlink()
         return rival_in(*arguments)
 
-    monkeypatch.setattr(claims.Claim, "rival_in", publish_first)
+    monkeypatch.setattr(folders.Draft, "_rival_in", publish_first)
     with pytest.raises(FileExistsError, match="holds a store already"), new_data_folder(folder):
         pass
     assert list(tmp_path.glob("data-*")) == [claim.parent]

@@ -5,6 +5,8 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import ray
 from pyarrow import fs
@@ -13,7 +15,7 @@ import raykg
 from forking import in_forked_child
 from helpers import assert_same_steps, eventually, in_process, one_epoch, random_triples, rigid_sampler
 from raykg.cli.main import main
-from raykg.store.folder import Folder
+from raykg.folders import Folder
 from raykg.store.preparing.destination import new_data_folder
 from stores import N_SHARD, SEED, assert_holds, in_memory, write_rows
 
@@ -111,8 +113,8 @@ def test_a_second_preparation_leaves_a_running_one_alone_and_tidies_up_after_a_d
             os._exit(0)
 
     folder, triples = Folder.at(bucket.uri("contested")), random_triples(30)
-    with new_data_folder(folder) as name:
-        bucket.put(f"contested/{name}/entity-labels.000000.arrow", b"work")
+    with new_data_folder(folder) as draft:
+        bucket.put(f"contested/{draft.name}/entity-labels.000000.arrow", b"work")
         refusal = in_forked_child(lambda: raykg.prepare(triples, bucket.uri("contested"), 1))
         assert "another prepare is writing to 's3://graphs/contested'" in str(refusal)
         assert "entity-labels.000000.arrow" in bucket.files("contested")
@@ -121,3 +123,26 @@ def test_a_second_preparation_leaves_a_running_one_alone_and_tidies_up_after_a_d
     (claim,) = bucket.files("contested")
     assert in_forked_child(lambda: raykg.prepare(triples, bucket.uri("contested"), 1).splits) == {"train": 30}
     assert not [name for name in bucket.files("contested") if name.startswith(claim[:8])]
+
+
+def test_files_that_are_too_large_for_one_copy_are_published(bucket, monkeypatch):
+    class NoCopies:
+        """As S3 is for a file above 5 GiB."""
+
+        def __getattr__(self, name):
+            return getattr(bucket.filesystem, name)
+
+        def move(self, *_):
+            raise OSError("The specified copy source is larger than the maximum allowable size")
+
+    monkeypatch.setattr(Folder, "_filesystem", NoCopies())
+    monkeypatch.setattr("raykg.folders._BYTES_AT_A_TIME", 1000)
+    graph = raykg.KGDataset.read(random_triples(30))
+    graph.save(bucket.uri("large"))
+    assert (raykg.KGDataset.read(bucket.uri("large")).triples["train"] == graph.triples["train"]).all()
+    for value in (1.0, 2.0):
+        tables = np.full((graph.n_entity, 2), value), np.full((graph.n_relation_type, 2), value)
+        raykg.save_embeddings(bucket.uri("vectors"), graph, *tables)
+    assert set(bucket.files("vectors")) == {"entities.parquet", "relations.parquet"}
+    saved = pq.read_table("graphs/vectors/entities.parquet", filesystem=bucket.filesystem)
+    assert saved["embedding"].to_pylist() == tables[0].tolist()

@@ -13,8 +13,8 @@ import ray
 
 import raykg
 from helpers import random_triples
+from raykg.folders import Folder
 from raykg.store import prepare as preparing
-from raykg.store.folder import Folder
 from readers.formats.test_ogb import biokg
 from stores import N_SHARD, SEED, assert_holds, assert_same_set, in_input_order, in_memory, write_rows
 
@@ -238,7 +238,7 @@ def test_ctrl_c_just_after_the_manifest_appears_keeps_the_store(tiny, out, monke
 def test_a_kill_at_the_last_moment_leaves_no_store_and_the_next_attempt_tidies_up(tiny, out):
     code = f"""
 import os, signal, raykg
-from raykg.store.folder import Folder
+from raykg.folders import Folder
 Folder.move_in = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 raykg.prepare({str(tiny)!r}, {str(out)!r}, 2)
 """

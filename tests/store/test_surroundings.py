@@ -73,7 +73,7 @@ def like_windows(monkeypatch):
         patch.setattr(os, "fsync", fsync)
         for name in ("O_DIRECTORY", "fdatasync", "fork", "getuid", "uname"):
             patch.delattr(os, name, raising=False)
-        patch.setattr("raykg.store.preparing.claims._machine", lambda: "unknown")
+        patch.setattr("raykg.folders._machine", lambda: "unknown")
         patch.setattr("raykg_actors.forks.ray_is_usable", lambda: False)  # so that every write happens in this process
         yield synced
 

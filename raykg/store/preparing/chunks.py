@@ -11,10 +11,10 @@ from typing import Any, Dict, List, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from raykg.folders import Folder
 from raykg.graph.arrow_arrays import Columns
 from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary
 from raykg.readers.interface import Input, Piece, Skipped, extra_column
-from raykg.store.folder import Folder
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.folders import Folder
 from raykg.graph.arrow_arrays import to_batch, to_numpy
 from raykg.graph.hashing import bits, hash_triples, mix, spread
 from raykg.readers.interface import extra_column
-from raykg.store.folder import Folder
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.exchange import Question, Replies, answer, cut
 from raykg.store.preparing.parcels import Parcel

@@ -10,12 +10,12 @@ from typing import Any, Dict, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from raykg.folders import Folder
 from raykg.graph.arrow_arrays import Columns
 from raykg.graph.column_types import ColumnSummary, converted, dtype_of, is_labelled, settle, summarise
 from raykg.graph.labels import MISSING
 from raykg.graph.vocabulary import IdSpace, Vocabulary
 from raykg.readers.interface import Input, extra_column
-from raykg.store.folder import Folder
 from raykg.store.preparing import numbering
 from raykg.store.preparing.exchange import Question
 from raykg.store.preparing.parcels import Parcel

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.folders import Folder
 from raykg.graph.arrow_arrays import to_batch
 from raykg.graph.hashing import mix, spread
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.shards import query_keys
-from raykg.store.folder import Folder
 from raykg.store.preparing.exchange import Question, Replies, answer, cut
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace

@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raykg.folders import Folder
 from raykg.graph import growth
 from raykg.graph.arrow_arrays import to_batch
 from raykg.graph.entity_types import EntityTypes
 from raykg.graph.labels import MISSING
 from raykg.graph.vocabulary import ENTITIES, IdSpace, Vocabulary
-from raykg.store.folder import Folder
 from raykg.store.preparing.chunks import ChunkedGraph, regrouped
 from raykg.store.preparing.exchange import Question, Replies, answer
 from raykg.store.preparing.numbering import cut_by_hash

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from raykg.folders import Folder
 from raykg.graph.entity_types import EntityTypes
 from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary, constant
 from raykg.readers.interface import NODE_ROLES, Input, Skipped
-from raykg.store.folder import Folder
 from raykg.store.preparing import numbering
 from raykg.store.preparing.chunks import ChunkedGraph, read_pieces, read_splits, regrouped
 from raykg.store.preparing.exchange import Question, Replies

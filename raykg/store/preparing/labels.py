@@ -7,8 +7,8 @@ from functools import partial
 
 import pyarrow as pa
 
+from raykg.folders import Folder, Seal
 from raykg.graph.arrow_arrays import to_batch
-from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import label_file, stored_names
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.workspace import Workspace

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.folders import Folder
 from raykg.graph.arrow_arrays import Columns, to_batch
 from raykg.graph.candidates import checked_candidates
 from raykg.graph.entity_types import EntityTypes
 from raykg.graph.partition import RELATION
 from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
 from raykg.readers.interface import ROLES, Ids, Input, Skipped
-from raykg.store.folder import Folder
 from raykg.store.manifest import shared_candidates_file
 from raykg.store.preparing.chunks import ChunkedGraph, in_chunks, read_splits, regrouped
 from raykg.store.preparing.extra import ExtraColumns, RawColumns, set_aside, settle_columns

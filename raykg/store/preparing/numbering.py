@@ -17,12 +17,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.folders import Folder
 from raykg.graph.arrow_arrays import to_batch
 from raykg.graph.hashing import hash_values, spread
 from raykg.graph.numbering import ranks, sort_order, types_of
 from raykg.graph.vocabulary import IdSpace
 from raykg.readers.interface import NODE_ROLES
-from raykg.store.folder import Folder
 from raykg.store.preparing.exchange import Question, Replies, cut, gathered, reply, slice_groups
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace

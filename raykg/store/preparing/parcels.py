@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg.folders import Folder
 from raykg.graph.arrow_arrays import Columns, from_batch, to_batch
-from raykg.store.folder import Folder
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg import checks
+from raykg.folders import Folder, Seal
 from raykg.graph.arrow_arrays import Columns, to_batch
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL, sizes_around
-from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file, stored_names
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.exchange import Replies, runs

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from raykg.folders import Folder, Seal
 from raykg.graph import balance
 from raykg.graph.arrow_arrays import to_batch, to_numpy
 from raykg.graph.entity_types import EntityTypes
 from raykg.graph.sharding import TABLES, Sharding
 from raykg.store.files import read_column
-from raykg.store.folder import Folder, Seal
 from raykg.store.manifest import TYPES_FILE, sharding_file
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.parcels import Parcel

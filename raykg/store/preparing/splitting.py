@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from raykg.folders import Folder
 from raykg.graph.arrow_arrays import from_batch, to_batch
 from raykg.graph.splitting import deal, lowest_draws
 from raykg.readers.interface import PARTS
-from raykg.store.folder import Folder
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace

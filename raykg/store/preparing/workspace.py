@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from raykg.folders import Folder
 from raykg.store import tasks
-from raykg.store.folder import Folder
 from raykg_actors import forks
 
 T = TypeVar("T")
