@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import numbers
+import weakref
 from collections.abc import Callable, Collection, Sized
 from typing import Any, ClassVar, TypeVar
 
@@ -14,6 +15,9 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 
 MAX_ID = 2**31 - 1
+
+# By id, the arrays that have been handed out only as read-only views.
+_OWNED: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
 
 
 def integer(name: str, value: Any, minimum: int = 0, maximum: int | None = None) -> int:
@@ -99,7 +103,7 @@ def rectangular(name: str, values: Any) -> NDArray[Any]:
 
 
 def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDArray[np.int32]:
-    """`values` as a read-only, contiguous int32 array, copied only if it is not one already.
+    """`values` as a read-only, contiguous int32 array, which no later change to `values` reaches.
 
     `shape` gives each axis a length, or a name if any length will do. Ids run from 0 to below `limit`, which is one
     number, or one for each column.
@@ -115,7 +119,7 @@ def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDA
             in_range(f"column {column} of {name}", array[..., column], end)
     else:
         in_range(name, array, limit)
-    return frozen(np.ascontiguousarray(array, np.int32))
+    return private(array, np.int32)
 
 
 def in_range(name: str, array: NDArray[Any], end: int) -> None:
@@ -133,6 +137,22 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Ray hands actors read-only arrays, so this also gives each kernel a single signature."""
     view = array.view()
     view.flags.writeable = False
+    return view
+
+
+def private(array: NDArray[Any], dtype: Any = None) -> NDArray[Any]:
+    """A read-only, contiguous array that nobody can change: a copy, unless `array` is such an array already.
+
+    That it is read-only proves nothing, since it may be a view of an array, a tensor or a file that is not.
+    """
+    is_owned = array.base is not None and _OWNED.get(id(array.base)) is array.base
+    return owned(np.ascontiguousarray(array, dtype) if is_owned else np.array(array, dtype, order="C"))
+
+
+def owned(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view that `private` will not copy. The caller has made `array`, and never writes to it again."""
+    view = frozen(array)
+    _OWNED[id(view.base)] = view.base  # type: ignore[assignment]
     return view
 
 

@@ -47,4 +47,4 @@ def input_rows(name: str, values: ArrayLike, n_triple: int) -> NDArray[np.int64]
         raise TypeError(f"{name} must hold integers, not {rows.dtype}")
     if rows.size and rows.min() < 0:
         raise ValueError(f"{name} holds {rows.min()}, but rows count from 0")
-    return checks.frozen(np.ascontiguousarray(rows, np.int64))
+    return checks.private(rows, np.int64)

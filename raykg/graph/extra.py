@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -33,12 +34,13 @@ def checked_extra(
         if name in extra_dict:
             if found is not None:
                 raise ValueError(f"extra_dict has values for {name!r}, so that column must hold their ids, not values")
-            found = ColumnLabels(extra_dict[name], f"extra_dict[{name!r}]")
+            values = extra_dict[name]  # Arrow would use an array of dates in place
+            found = ColumnLabels(copy.deepcopy(values) if hasattr(values, "dtype") else values, f"extra_dict[{name!r}]")
             arrays = {split: _ids(f"extra[{split!r}][{name!r}]", ids, len(found)) for split, ids in arrays.items()}
         if found is not None:
             labels[name] = found
         for split, array in arrays.items():
-            columns[split][name] = checks.frozen(array)
+            columns[split][name] = checks.private(array)
     return columns, labels
 
 

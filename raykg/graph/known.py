@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -17,7 +16,10 @@ from raykg.graph.shards import ShardedTriples, TriplesInMemory
 
 
 class KnownTriples:
-    """`known`, partitioned so that each shard can be handed the triples whose `kept` entities are on it."""
+    """`known`, partitioned so that each shard can be handed the triples whose `kept` entities are on it.
+
+    If the sampled `triples` have inverse relations, the inverse of each known triple is known too.
+    """
 
     def __init__(self, known: Any, triples: PartitionedTripleSet, kept: Collection[int]) -> None:
         self._sampled, sharding = triples.by_shard, triples.sharding
@@ -29,19 +31,21 @@ class KnownTriples:
         if known is None or isinstance(known, PartitionedTripleSet):
             known = [triples if known is None else known]
         if isinstance(known, (list, tuple)) and any(isinstance(part, PartitionedTripleSet) for part in known):
-            sets = list(map(self._checked, known))
-            lacking = None if all(part.inverse_triples for part in known) else "a set in known"
+            sets, have_inverses = list(map(self._checked, known)), [part.inverse_triples for part in known]
         else:
             ids = checks.ids("known", known, ("triple", 3), (sharding.n_entity, 2**31, sharding.n_entity))
-            sets = [TriplesInMemory.arrange(ids, sharding)[0]]
-            lacking = "known" if len(ids) and ids[:, RELATION].max() < self._sampled.first_inverse else None
-        if triples.inverse_triples and lacking:
-            warnings.warn(
-                f"the set being sampled has inverse triples and {lacking} has none, so it gives no answers to inverse "
-                "relations; pass sets created with add_inverse_triples=True",
-                stacklevel=4,
-            )
-        self._sets = [part if set(kept) <= set(LOCAL_COLUMNS[part.mode]) else part.in_blocks() for part in sets]
+            sets, have_inverses = [TriplesInMemory.arrange(ids, sharding)[0]], [False]
+        self._given = [part if set(kept) <= set(LOCAL_COLUMNS[part.mode]) else part.in_blocks() for part in sets]
+        self._sets = self._given
+        if _has_inverse_relations(triples):
+            first = self._sampled.first_inverse
+            if others := {part.first_inverse for part in sets} - {0, first}:  # an array has no graph, and 0
+                raise ValueError(
+                    f"a set in known is from a graph of {min(others)} relations, and the set being sampled from one of "
+                    f"{first}, so their inverses have different ids; partition both from one graph"
+                )
+            pairs = zip(self._given, have_inverses)
+            self._sets = [each for part, has in pairs for each in ([part] if has else part.with_inverses(first))]
 
     def _checked(self, part: Any) -> ShardedTriples:
         checked = checks.instance("each of known", part, PartitionedTripleSet)
@@ -61,5 +65,12 @@ class KnownTriples:
         return (sharding.entity_to_shard, sharding.entity_to_idx) if has_global_ids else ()
 
     def digest(self) -> str:
-        """A hash of the known triples, for the fingerprint."""
-        return digest(np.array([part.digest for part in self._sets], "S"))
+        """A hash of the triples that were given, for the fingerprint."""
+        return digest(np.array([part.digest for part in self._given], "S"))
+
+
+def _has_inverse_relations(triples: PartitionedTripleSet) -> bool:
+    held = triples.by_shard
+    if triples.inverse_triples or not isinstance(held, TriplesInMemory):
+        return triples.inverse_triples
+    return 0 < held.first_inverse <= int(held.triples[:, RELATION].max(initial=0))  # as a set of queries may

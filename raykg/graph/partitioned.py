@@ -55,7 +55,7 @@ class PartitionedTripleSet:
     neg_heads: NDArray[np.int32] | None = None
     neg_tails: NDArray[np.int32] | None = None
     _type_firsts: NDArray[np.int64] | None = None
-    _first_inverse: int = 0  # with inverse triples, the lowest id of an inverse relation
+    _first_inverse: int = 0  # the graph's number of relations
     extra: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
@@ -131,9 +131,11 @@ class PartitionedTripleSet:
         candidates = _query_candidates(dataset, len(queries), negative, negative_type)
         if asks_tail:
             triples = np.column_stack([queries, answers])
-            return _partitioned(triples, sharding, "h_shard", dummy, None, candidates, firsts)
-        triples = np.column_stack([answers, queries])
-        return _partitioned(triples, sharding, "t_shard", dummy, candidates, None, firsts)
+            made = _partitioned(triples, sharding, "h_shard", dummy, None, candidates, firsts)
+        else:
+            triples = np.column_stack([answers, queries])
+            made = _partitioned(triples, sharding, "t_shard", dummy, candidates, None, firsts)
+        return replace(made, _first_inverse=dataset.n_relation_type)
 
     @cached_property
     def types(self) -> NDArray[np.int32] | None:
@@ -175,7 +177,7 @@ def _partitioned(
 ) -> PartitionedTripleSet:
     """Orders checked triples of global ids, and their candidates, by partition."""
     made, order = TriplesInMemory.arrange(triples, sharding, mode)
-    heads, tails = (rows if rows is None or len(rows) == 1 else frozen(rows[order]) for rows in (heads, tails))
+    heads, tails = (rows if rows is None or len(rows) == 1 else checks.owned(rows[order]) for rows in (heads, tails))
     return PartitionedTripleSet(
         sharding, False, mode, dummy, made.triples, made.counts, made.offsets, order, heads, tails, type_firsts
     )

@@ -151,6 +151,7 @@ class Sharding:
         shard, index = np.empty((2, table.size), np.int32)
         for number, row in enumerate(table):
             shard[row], index[row] = number, np.arange(len(row), dtype=np.int32)
+        shard, index, table = map(checks.owned, (shard, index, table))
         counts = (table < n_entity).sum(1)
         if type_offsets is None:
             return cls(len(table), shard[:n_entity], index[:n_entity], table, counts)

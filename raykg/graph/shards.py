@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from raykg.caching import cached_property
-from raykg.checks import frozen
+from raykg.checks import MAX_ID, frozen
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, RELATION, TAIL, Partition, PartitionInMemory, global_ids
 from raykg.graph.sharding import Sharding
@@ -36,7 +36,7 @@ class ShardedTriples(ABC):
     Attributes:
         mode: The set's `partition_mode`.
         counts: The set's `triple_counts`.
-        first_inverse: With inverse triples, the lowest id of an inverse relation.
+        first_inverse: The graph's number of relations, which is the lowest id of an inverse one.
     """
 
     sharding: Sharding
@@ -75,6 +75,10 @@ class ShardedTriples(ABC):
     @abstractmethod
     def in_blocks(self) -> ShardedTriples:
         """The same triples as `ht_shardpair`."""
+
+    @abstractmethod
+    def with_inverses(self, first_inverse: int) -> list[ShardedTriples]:
+        """Sets that together have these triples and the inverse of each. The first has all of these."""
 
     @abstractmethod
     def degrees(self, end: int) -> NDArray[np.int64]:
@@ -167,6 +171,14 @@ class TriplesInMemory(ShardedTriples):
     def in_blocks(self) -> ShardedTriples:
         triples = np.column_stack([self.global_column(column) for column in (HEAD, RELATION, TAIL)])
         return self.arrange(triples, self.sharding)[0]
+
+    def with_inverses(self, first_inverse: int) -> list[ShardedTriples]:
+        triples = np.column_stack([self.global_column(column) for column in (TAIL, RELATION, HEAD)])
+        relations = triples[:, RELATION].astype(np.int64)
+        inverses = np.where(relations < first_inverse, relations + first_inverse, relations - first_inverse)
+        triples[:, RELATION] = inverses
+        has_inverse = (relations < 2 * first_inverse) & (inverses <= MAX_ID)
+        return [self, self.arrange(triples[has_inverse], self.sharding)[0]]
 
     def degrees(self, end: int) -> NDArray[np.int64]:
         return np.bincount(self.global_column(end), minlength=self.n_entity)

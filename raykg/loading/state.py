@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from raykg import checks
 from raykg.kernels.streams import STREAM_VERSION
 
 FORMAT_VERSION = 1
+# States from release 0.2 lack these, so they are compared only if a state has them.
+_OPTIONAL = ("power", "weights", "by")
 
 
 class Position(NamedTuple):
@@ -19,9 +22,9 @@ class Position(NamedTuple):
 
 
 def dump(position: Position, fingerprint: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the state that `Loader.state_dict` gives."""
+    """Returns the state that `Loader.state_dict` gives. It shares nothing with `fingerprint`."""
     versions = {"format_version": FORMAT_VERSION, "stream_version": STREAM_VERSION}
-    return {**versions, **position._asdict(), "fingerprint": dict(fingerprint)}
+    return {**versions, **position._asdict(), "fingerprint": copy.deepcopy(dict(fingerprint))}
 
 
 def load(state: Mapping[str, Any], fingerprint: Mapping[str, Any], epoch_length: int) -> Position:
@@ -38,7 +41,7 @@ def load(state: Mapping[str, Any], fingerprint: Mapping[str, Any], epoch_length:
     differences = [
         f"{name} was {saved.get(name)!r} and is {fingerprint.get(name)!r}"
         for name in {**fingerprint, **saved}
-        if saved.get(name) != fingerprint.get(name)
+        if saved.get(name) != fingerprint.get(name) and (name in saved or name not in _OPTIONAL)
     ]
     if differences:
         raise ValueError(

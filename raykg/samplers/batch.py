@@ -172,8 +172,11 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
 
     def __getitem__(self, idx: Sequence[int]) -> SampleList:
         """The batch for one list from `get_dataloader_sampler`, or for a plain list, whose contents key the draws."""
-        if isinstance(idx, int):
-            self._check_number(idx)
+        if isinstance(idx, (int, np.integer)):  # as from `for batch in sampler`, or a bare `DataLoader(sampler)`
+            raise TypeError(
+                f"a {type(self).__name__} cannot be iterated, or indexed by a number, as it would not know the epoch; "
+                "write `for batch in raykg.Loader(sampler)`, with num_actors=0 to do without Ray"
+            )
         self._check_length()
         idx, n_steps = StepIndices.of(idx), self._epoch.n_steps
         if idx.step >= n_steps:
@@ -182,19 +185,6 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         if idx.plain and not self._overrides_picks:
             user_results.update(checked_picks(self, self.sample_triples(idx))[1])
         return self._single_steps.batch(idx, user_results)
-
-    def _check_number(self, idx: int) -> None:
-        """`for batch in sampler` and a bare `DataLoader(sampler)` ask for 0, 1, 2 and so on, in place of lists."""
-        if not 0 <= idx < len(self):
-            raise IndexError(f"idx must be below {len(self)}, not {idx}")
-        fix = "write `for batch in raykg.Loader(sampler)`, with num_actors=0 to do without Ray"
-        if (self._epoch.step_size or 1) > 1 and not self._overrides_picks:
-            raise TypeError(f"a {type(self).__name__} cannot be iterated, or indexed by a number; {fix}")
-        if idx == 0:
-            warnings.warn(
-                f"a sampler that is iterated, or indexed by numbers, gives the same batches in every epoch; {fix}",
-                stacklevel=3,
-            )
 
     def __repr__(self) -> str:
         settings = [f"{name}={getattr(self, name)}" for name in ("shard_bs", "batches_per_step", "seed")]

@@ -79,8 +79,6 @@ def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> Per
     rows = candidates if isinstance(candidates, LazyRows) else np.atleast_2d(checks.rectangular(name, candidates))
     if candidates is None or 0 in rows.shape:
         raise ValueError(f"corruption_scheme {scheme!r} needs {name}, but there are none")
-    if isinstance(rows, np.ndarray) and rows.flags.writeable:
-        rows = rows.copy()  # kernels check no bounds, so a later change to the caller's array must not reach them
     return checked_rows(name, rows, ("1 or triple", "candidate"), sharding.n_entity)
 
 

@@ -22,7 +22,8 @@ class FilteredNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
 
     Args:
         sampler: Any other negative sampler. What it masks stays masked.
-        known: [triple, 3] in global ids, or a list of partitioned sets. By default, the set being sampled.
+        known: [triple, 3] in global ids, or a list of partitioned sets. By default, the set being sampled. If
+            that set has inverse relations, the inverses of the known triples are known too.
 
     Raises:
         ValueError: If `sampler` draws nothing, or is filtered already.
@@ -38,7 +39,7 @@ class FilteredNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
             raise ValueError("a PlaceholderNegativeSampler draws nothing to filter; use AnswerLists for known answers")
         if isinstance(sampler, FilteredNegativeSampler):
             raise ValueError("sampler is filtered already; give one filter a list of all the known sets")
-        self._known = known
+        self._known = np.asarray(known).copy() if hasattr(known, "__array__") else known
         self.corruption_scheme = checks.choice("corruption_scheme", getattr(sampler, "corruption_scheme", None), SIDES)
         self.local_sampling, self.flat_negative_format = sampler.local_sampling, sampler.flat_negative_format
         self.seed = sampler.seed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -47,6 +48,10 @@ class TriplesInStore(ShardedTriples):
 
     def in_blocks(self) -> ShardedTriples:
         return TriplesInStore(self.blocks, "ht_shardpair")
+
+    def with_inverses(self, first_inverse: int) -> list[ShardedTriples]:
+        assert first_inverse == self.first_inverse
+        return [TriplesInStore(replace(self.blocks, inverse=True), self.mode)]
 
     def degrees(self, end: int) -> NDArray[np.int64]:
         by_shard = np.stack(self.map(partial(self._count_around, end)))

@@ -2,9 +2,18 @@
 
 import numpy as np
 import pytest
+import torch
 
 import raykg
-from helpers import assert_same_steps, in_process, one_epoch, partitioned, random_triples, rigid_sampler
+from helpers import (
+    assert_same_steps,
+    in_process,
+    one_epoch,
+    partitioned,
+    random_triples,
+    rigid_sampler,
+    uniform_negatives,
+)
 
 TRIPLES = partitioned(random_triples(300))
 
@@ -40,8 +49,47 @@ def test_an_index_past_the_epoch_is_refused():
         rigid_sampler(TRIPLES)[last]
 
 
-def test_known_triples_without_the_inverses_give_a_warning():
-    dataset = raykg.KGDataset(200, 5, {"train": random_triples(300)})
-    both = raykg.PartitionedTripleSet.create_from_dataset(dataset, "train", TRIPLES.sharding, add_inverse_triples=True)
-    with pytest.warns(UserWarning, match="known has none"):
-        raykg.AnswerLists(both, known=dataset.triples["train"])
+def test_known_triples_are_the_filters_own():
+    known = random_triples(3000).astype(np.int32)
+    negatives = raykg.FilteredNegativeSampler(uniform_negatives(TRIPLES), known)
+    before = one_epoch(in_process(rigid_sampler(TRIPLES, negatives)))
+    known[:] = 0
+    assert_same_steps(one_epoch(in_process(rigid_sampler(TRIPLES, negatives))), before)
+
+
+def read_only_view(array):
+    return np.broadcast_to(array, array.shape)
+
+
+@pytest.mark.parametrize("given", [np.asarray, read_only_view, torch.from_numpy])
+def test_a_dataset_shares_no_memory_with_its_caller(given):
+    rows, numbers = random_triples(200).astype(np.int32), np.arange(200)
+    types, times, candidates = (numbers % 2).astype(np.int32), numbers.astype(np.float32), rows[:1, :1].copy()
+    days = np.array(["2020-01-01", "2020-01-02"], "datetime64[s]")
+    graph = raykg.KGDataset(
+        200,
+        5,
+        {"train": given(rows)},
+        {"train": given(numbers)},
+        neg_tails={"train": given(candidates)},
+        entity_types=given(types),
+        extra={"train": {"time": given(times), "day": given(types)}},
+        extra_dict={"day": days},
+    )
+    read = raykg.KGDataset.read(np.asarray(given(rows)), integers="ids")
+    queries = raykg.PartitionedTripleSet.create_from_queries(graph, TRIPLES.sharding, [[0, 0]], "hr", None, candidates)
+
+    def contents():
+        arrays = [graph.triples, graph.original_triple_ids, graph.neg_tails, read.triples]
+        arrays = [*(each["train"] for each in arrays), graph.entity_types, *graph.extra["train"].values()]
+        return [each.tolist() for each in (*arrays, queries.neg_tails)], list(graph.extra_dict["day"])
+
+    before = contents()
+    for array in (rows, numbers, types, times, candidates, days):
+        array += 1
+    assert contents() == before
+
+
+def test_arrays_that_nobody_can_change_are_not_copied():
+    graph = raykg.KGDataset(200, 5, {"train": random_triples(300)})
+    assert np.shares_memory(raykg.KGDataset(200, 5, graph.triples).triples["train"], graph.triples["train"])

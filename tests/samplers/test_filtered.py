@@ -1,10 +1,12 @@
 """The filter at its extremes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import raykg
-from helpers import in_process, partitioned, random_triples, rigid_sampler
+from helpers import in_process, one_epoch, partitioned, random_triples, rigid_sampler
 
 
 @pytest.mark.parametrize("kind", ["candidates", "uniform"])
@@ -57,3 +59,40 @@ def test_nothing_known_masks_nothing():
     negatives = raykg.RandomShardedNegativeSampler(9, triples.sharding, 0, "ht", False)
     with in_process(rigid_sampler(triples, raykg.FilteredNegativeSampler(negatives, np.zeros((0, 3), int)))) as loader:
         assert next(iter(loader)).negative_mask.all()
+
+
+@pytest.mark.parametrize(
+    "form", ["array", "array with some inverses", "sets", pytest.param("store", marks=pytest.mark.ray)]
+)
+@pytest.mark.parametrize("sampled", ["ht_shardpair", "t_shard", "queries"])
+def test_the_inverses_of_known_triples_are_known(form, sampled, request, tmp_path):
+    rows = random_triples(200, 12, 2)
+    inverses = rows[:, ::-1] + [0, 2, 0]
+    graph, sharding = (
+        raykg.KGDataset(12, 2, {"train": rows[:100], "valid": rows[100:]}),
+        raykg.Sharding.create(12, 2, 0),
+    )
+    split = partial(raykg.PartitionedTripleSet.create_from_dataset, graph, sharding=sharding)
+    if form == "store":
+        request.getfixturevalue("cluster")
+        store = raykg.prepare(graph, tmp_path / "store", 2)
+        known = [store.triples("train", "t_shard"), store.triples("valid")]
+    elif form == "sets":
+        known = [split("train", add_inverse_triples=True), split("valid", partition_mode="t_shard")]
+    else:
+        known = rows if form == "array" else np.concatenate([rows, inverses[:100]])
+    if sampled == "queries":
+        triples = raykg.PartitionedTripleSet.create_from_queries(graph, sharding, inverses[:, :2], "hr")
+    else:
+        triples = split("train", partition_mode=sampled, add_inverse_triples=True)
+    is_known = np.zeros((12, 4, 12), bool)
+    is_known[tuple(np.concatenate([rows, inverses]).T)] = True
+
+    everyone = raykg.TripleBasedShardedNegativeSampler(None, np.arange(12), sharding, "t", 0)
+    sampler = rigid_sampler(triples, raykg.FilteredNegativeSampler(everyone, known))
+    for batch in one_epoch(in_process(sampler, layout="global")):
+        expected = ~is_known[batch["head"][..., None], batch["relation"][..., None], batch["negative"]]
+        np.testing.assert_array_equal(batch["negative_mask"], expected)
+    for batch in one_epoch(in_process(raykg.PaddedBatchSampler(raykg.AnswerLists(triples, known=known), 8, 1, 0))):
+        n_answers = is_known[batch["head"], batch["relation"]].sum(-1) * batch["sample_mask"]
+        np.testing.assert_array_equal(batch["answers_mask"].sum(-1), n_answers)

@@ -143,9 +143,9 @@ def test_warnings_point_at_the_callers_line(message):
     assert [warning.filename for warning in caught] in ([__file__], [rigid_sampler.__code__.co_filename])
 
 
-def test_a_known_set_without_the_sampled_sets_inverses_is_warned_of():
-    with pytest.warns(UserWarning, match="a set in known has none.* add_inverse_triples=True"):
-        filtered([TRIPLES], from_dataset(add_inverse_triples=True))
+def test_a_known_set_whose_inverses_have_other_ids_is_refused():
+    with pytest.raises(ValueError, match="graph of 6 relations"):
+        filtered([partitioned(n_relation=6, type_offsets=TYPES)], from_dataset(add_inverse_triples=True))
 
 
 def test_an_even_set_up_raises_no_warning():

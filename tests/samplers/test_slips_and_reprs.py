@@ -31,16 +31,10 @@ def test_a_sampler_prints_its_data_and_settings():
 
 
 def test_iterating_a_sampler_gives_the_fix():
-    for iterable in rigid_sampler(TRIPLES), DataLoader(rigid_sampler(TRIPLES)), padded():
+    samplers = rigid_sampler(TRIPLES), raykg.RandomShardedBatchSampler(TRIPLES, uniform_negatives(TRIPLES), 16, 2, 0)
+    for iterable in (*samplers, *map(DataLoader, samplers), padded()):
         with pytest.raises(TypeError, match=FIX):
             next(iter(iterable))
-
-
-def test_a_random_sampler_can_be_iterated_but_warns_that_epochs_repeat():
-    sampler = raykg.RandomShardedBatchSampler(TRIPLES, uniform_negatives(TRIPLES), 16, 2, seed=0)
-    with pytest.warns(UserWarning, match=f"same batches in every epoch.*{FIX}") as caught:
-        assert sum(1 for _ in sampler) == len(sampler) > 1
-    assert len(caught) == 1
 
 
 def test_a_dataset_as_known_gives_the_fix():

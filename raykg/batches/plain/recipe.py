@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raykg.batches.plain.graph import Split, compute, digest_of
@@ -46,6 +46,7 @@ class TripleRecipe:
     settings: dict[str, Any]
     digests: DataDigests
     negatives: Sequence[PlainStage] = ()
+    negative_settings: dict[str, Any] = field(default_factory=dict)
 
     def with_negatives(self, negatives: Any) -> TripleRecipe:
         given = checked_distributions(negatives)
@@ -57,8 +58,10 @@ class TripleRecipe:
                 stages.append(Filter(stage.name, stage.ids(self.layout), self.known))
         is_typed = any(isinstance(each, SameType) for each in given)
         types = compute(digest, self.served.entity_types) if is_typed else None
-        settings = {**self.settings, "negatives": list(map(repr, given)), "entity_types": types}
-        return replace(self, negatives=stages, settings=settings)
+        own = [each.settings() for each in given]
+        settings = {name: [each.get(name) for each in own] for known in own for name in known}
+        settings = {"negatives": list(map(repr, given)), **settings}
+        return replace(self, negatives=stages, negative_settings={**settings, "entity_types": types})
 
     def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
         stages = [*self.positives, *self.negatives]
@@ -68,7 +71,7 @@ class TripleRecipe:
         return Plan(self.layout, stages, None, self.served.n_entity, self._fingerprint, self._advice, fields)
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {**self.settings, **self.digests.values}
+        return {**self.settings, **self.negative_settings, **self.digests.values}
 
     def _advice(self) -> str:
         if self.neighborhoods:

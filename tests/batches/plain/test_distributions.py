@@ -199,3 +199,36 @@ def test_mistakes_are_named(settings, error, message):
 def test_same_type_needs_types():
     with pytest.raises(ValueError, match="SameRelation"):
         loader(raykg.KGDataset(60, 4, {"train": TRAIN}), negatives=SameType(1))
+
+
+TABLE = np.zeros((60, 1), int)
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "other"),
+    [
+        ("power", Weighted(2), Weighted(2, power=0.0)),
+        ("weights", Weighted(2), Weighted(2, np.ones(60))),
+        ("weights", Weighted(2, np.ones(60)), Weighted(2, np.arange(60))),
+        ("by", FromTable(2, TABLE), FromTable(2, TABLE, by="triple")),
+    ],
+)
+def test_a_state_knows_the_settings_of_its_negatives_unless_it_is_older(name, saved, other):
+    graph = raykg.KGDataset(60, 4, {"train": GRAPH.triples["train"][:60]})
+    state, resumed = loader(graph, negatives=[1, saved]).state_dict(), loader(graph, negatives=[1, other])
+    with pytest.raises(ValueError, match=rf"settings: {name} was \[None, "):
+        resumed.load_state_dict(state)
+    resumed.set_negatives([1, saved])
+    resumed.load_state_dict(state)
+    resumed.set_negatives(1)
+    assert resumed.state_dict() == loader(graph, negatives=1).state_dict()
+    del state["fingerprint"][name]
+    loader(graph, negatives=[1, other]).load_state_dict(state)
+
+
+def test_a_state_shares_nothing_with_its_loader():
+    served = loader(GRAPH, negatives=Weighted(2))
+    state = served.state_dict()
+    state["fingerprint"]["power"][0] = 1.0
+    state["fingerprint"]["negatives"].clear()
+    assert served.state_dict() == loader(GRAPH, negatives=Weighted(2)).state_dict()

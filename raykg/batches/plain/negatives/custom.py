@@ -12,7 +12,7 @@ import numpy as np
 
 from raykg import checks
 from raykg.batches.plain.layout import PlainWork
-from raykg.batches.plain.negatives.distribution import Distribution, Drawer, copy_of
+from raykg.batches.plain.negatives.distribution import Distribution, Drawer, as_array
 from raykg.batches.plain.served import ServedRows
 from raykg.batches.plain.triples import IDS
 from raykg.caching import cached_property
@@ -63,7 +63,7 @@ class _CustomDrawer(Drawer):
             rng = np.random.default_rng(work.key("custom", place, number) % 2**64)
             drawn = self._function({name: values[batch] for name, values in fields.items()}, rng)
             what = f"what Custom's draw returns for batch {number}"
-            out[batch] = checks.ids(what, copy_of(what, drawn), out.shape[1:], self._n_entity)
+            out[batch] = checks.ids(what, as_array(what, drawn), out.shape[1:], self._n_entity)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _CustomDrawer, (self._pickled, self.reads, self._n_entity)

@@ -54,8 +54,12 @@ class Distribution(ABC):
     def drawer(self, served: ServedRows, corrupt: str) -> Drawer:
         """Returns what a loader of these rows sends to its actors. It raises a ValueError if they do not suit it."""
 
+    def settings(self) -> dict[str, Any]:
+        """What a saved position knows it by, beyond its repr, as JSON values."""
+        return {}
+
     def __repr__(self) -> str:
-        """Also its part of a loader's fingerprint, so it must not change."""
+        """Also a part of a loader's fingerprint, so it must not change."""
         return f"{type(self).__name__}({self.n}{', shared=True' * self.shared})"
 
 
@@ -64,9 +68,9 @@ def replaced_entities(work: PlainWork) -> Array:
     return np.where(work.read("corrupt_head"), work.read("head"), work.read("tail"))
 
 
-def copy_of(name: str, values: Any) -> Array:
-    """A NumPy copy of a list, an array, or a tensor on any device."""
+def as_array(name: str, values: Any) -> Array:
+    """A list, an array, or a tensor on any device, as a NumPy array."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
-    return np.array(checks.rectangular(name, values))
+    return checks.rectangular(name, values)

@@ -11,7 +11,7 @@ import numpy as np
 from raykg import checks
 from raykg.batches.plain.graph import derive
 from raykg.batches.plain.layout import PlainWork
-from raykg.batches.plain.negatives.distribution import REPLACED, Distribution, Drawer, copy_of, replaced_entities
+from raykg.batches.plain.negatives.distribution import REPLACED, Distribution, Drawer, as_array, replaced_entities
 from raykg.batches.plain.served import Pools, ServedRows, group_into_pools, relation_pool
 from raykg.kernels.bulk_draws import draw_from_pools
 from raykg.kernels.kernel import Array
@@ -69,9 +69,13 @@ class FromTable(Distribution):
 
     def drawer(self, served: ServedRows, corrupt: str) -> Drawer:
         n_rows, name = served.n_entity if self.by == "entity" else served.n_rows, f"the table by {self.by}"
-        table = checks.ids(name, copy_of(name, self.table), (n_rows, "candidate"), served.n_entity)
+        table = checks.ids(name, as_array(name, self.table), (n_rows, "candidate"), served.n_entity)
         checks.integer("the number of candidates in the table", table.shape[1], 1, checks.MAX_ID)
         return _TableDrawer(table, REPLACED if self.by == "entity" else ())
+
+    def settings(self) -> dict[str, Any]:
+        """Not the table itself: a run that resumes may well find its hard negatives anew."""
+        return {"by": self.by}
 
 
 def _type_pools(types: Array) -> Pools:

@@ -10,8 +10,9 @@ import numpy as np
 from raykg import checks
 from raykg.batches.plain.graph import derive
 from raykg.batches.plain.layout import PlainWork
-from raykg.batches.plain.negatives.distribution import Distribution, Drawer, copy_of
+from raykg.batches.plain.negatives.distribution import Distribution, Drawer, as_array
 from raykg.batches.plain.served import ServedRows
+from raykg.graph.digest import digest
 from raykg.kernels.bulk_draws import draw_uniform
 from raykg.kernels.kernel import Array
 from raykg.kernels.weighted import COIN_SIDES, alias_table, checked_weights, swap_for_aliases
@@ -35,8 +36,15 @@ class Weighted(Distribution):
     def drawer(self, served: ServedRows, corrupt: str) -> Drawer:
         if self.weights is None:
             return _WeightedDrawer(derive(_tables, served.degrees, self.power))
-        weights = checked_weights("weights", copy_of("weights", self.weights), served.n_entity)
+        weights = checked_weights("weights", as_array("weights", self.weights).copy(), served.n_entity)
         return _WeightedDrawer(derive(_tables, weights[None], self.power))
+
+    def settings(self) -> dict[str, Any]:
+        if self.weights is None:
+            return {"power": self.power, "weights": "degrees"}
+        weights = as_array("weights", self.weights).astype(np.float64)
+        # As float32, since the last bits of computed weights differ between builds of NumPy.
+        return {"power": self.power, "weights": digest((weights / weights.max()).astype(np.float32))}
 
 
 class _Tables(NamedTuple):
