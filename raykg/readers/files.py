@@ -8,7 +8,7 @@ import lzma
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
@@ -20,6 +20,17 @@ from raykg.readers.locations import redacted, resolve
 from raykg.readers.messages import content_error
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
+_CODECS.update({".gzip": "gzip", ".zstd": "zstd"})
+# A name such as `df.parquet.gz` usually tells of the compression inside the file, which its own reader undoes.
+_INNER_CODECS = (".snappy", ".brotli", ".br")
+_COMPRESSED_INSIDE = (b"PAR1", b"ARROW1")
+_LFS_POINTER, _LFS_MAX_BYTES = b"version https://git-lfs", 1024
+# Tables whose folders keep the files of old versions, each with what marks it and what reads its live rows.
+_VERSIONED_TABLES = {
+    "Delta Lake": ("_delta_log", "deltalake.DeltaTable(path).to_pyarrow_table()"),
+    "Hudi": (".hoodie", "ray.data.read_hudi(path)"),
+    "Iceberg": ("metadata", "pyiceberg's table.scan().to_arrow()"),
+}
 _ARCHIVES = (".zip", ".7z", ".tar", ".tgz")
 _NOT_DATA = (".py", ".ipynb", ".sh", ".log", ".md")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -44,7 +55,7 @@ class Entry:
     def plain_name(self) -> str:
         """The name in lower case, without the suffix of its compression."""
         stem, suffix = posixpath.splitext(self.name.lower())
-        return stem if suffix in (*_CODECS, *_ARCHIVES) else stem + suffix
+        return stem if suffix in (*_CODECS, *_INNER_CODECS, *_ARCHIVES) else stem + suffix
 
     @property
     def stem(self) -> str:
@@ -77,6 +88,7 @@ class Entry:
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """The file's bytes, decompressed."""
+        self._refuse_lfs_pointer()
         naming = self.reading_as(self.codec) if self.codec else contextlib.nullcontext()
         if self.codec == "xz":  # pyarrow lacks this one.
             with naming, self.filesystem.open_input_stream(self.path, None) as packed, lzma.open(packed) as stream:
@@ -97,18 +109,32 @@ class Entry:
 
     def open_seekable(self) -> pa.NativeFile:
         """The file's bytes, to read in any order."""
-        if self.codec:
+        self._refuse_lfs_pointer()
+        if self.codec and not self._top().startswith(_COMPRESSED_INSIDE):
             raise self.error("unpack this first. Its format is read in parts, which compression does not allow")
         return self.filesystem.open_input_file(self.path)
 
     def children(self) -> list[Entry]:
         """A folder's entries in order of name, without hidden ones and markers such as Spark's `_SUCCESS`."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path)) if self.is_folder else []
+        self.refuse_versioned_table({info.base_name for info in found if info.type == fs.FileType.Directory})
         return [
             Entry(self.filesystem, info.path, info.type == fs.FileType.Directory, info.size or 0)
             for info in sorted(found, key=lambda info: info.path)
             if not info.base_name.startswith((".", "_")) and not info.base_name.endswith(_NOT_DATA)
         ]
+
+    def refuse_versioned_table(self, subfolders: Collection[str]) -> None:
+        """Raises a ValueError if this folder's `subfolders` show that only a log knows which of its files count."""
+        for kind, (marker, reader) in _VERSIONED_TABLES.items():
+            if marker not in subfolders:
+                continue
+            log = self.filesystem.get_file_info(fs.FileSelector(f"{self.path}/{marker}"))
+            if kind != "Iceberg" or any(".metadata.json" in info.base_name for info in log):
+                raise self.error(
+                    f"this is a table of {kind}, whose files also hold deleted and replaced rows. "
+                    f"Pass its live rows, as {reader} gives them"
+                )
 
     def find(self, *paths: str) -> Entry | None:
         """What is at the first of `paths` that this folder has. It may be in any case, and compressed."""
@@ -133,6 +159,14 @@ class Entry:
         """The error to raise for a `problem` with this file's content, at a `line` if one is given."""
         return content_error(self.path, problem, line)
 
+    def _top(self) -> bytes:
+        with self.filesystem.open_input_stream(self.path, None) as stream:
+            return bytes(stream.read(len(_LFS_POINTER)))
+
+    def _refuse_lfs_pointer(self) -> None:
+        if len(_LFS_POINTER) < self.size < _LFS_MAX_BYTES and self._top() == _LFS_POINTER:
+            raise self.error("this is a Git LFS pointer, not the data. Fetch it with git lfs pull")
+
 
 def is_path(source: Any) -> bool:
     """Whether `source` names files, and is not data in memory."""
@@ -148,7 +182,13 @@ def locate(path: str) -> tuple[Entry, list[str]]:
         patterns.insert(0, pattern)
     if info.type not in (fs.FileType.File, fs.FileType.Directory):
         raise FileNotFoundError(f"there is no file or folder at {redacted(path)!r}")
-    return Entry(filesystem, inner, info.type == fs.FileType.Directory, info.size or 0), patterns
+    found = folder = Entry(filesystem, inner.rstrip("/") or inner, not info.is_file, info.size or 0)
+    while folder.is_folder and ("=" in folder.name or folder.name == "data"):  # It may be a part of a table.
+        folder = folder.parent
+        with contextlib.suppress(OSError):  # What is above the path need not be readable.
+            markers = filesystem.get_file_info([f"{folder.path}/{name}" for name, _ in _VERSIONED_TABLES.values()])
+            folder.refuse_versioned_table({each.base_name for each in markers if each.type == fs.FileType.Directory})
+    return found, patterns
 
 
 def all_files(path: Any) -> list[Entry]:

@@ -42,7 +42,10 @@ def as_id_arrays(splits: Mapping[str, Any]) -> tuple[Mapping[str, Any], Ids | No
         return {part: each.mapped_triples.cpu().numpy() for part, each in splits.items()}, _ids_of_factory(factories[0])
     if not all(is_a(graph, "torch_geometric.data", "Data") for graph in graphs):
         return splits, None
-    arrays = _splits_of_data(graphs[0]) if len(graphs) == 1 else {part: _edges(each) for part, each in splits.items()}
+    inner = {part: _splits_of_data(graph) for part, graph in splits.items()}
+    if len(inner) > 1 and any(len(its_splits) > 1 for its_splits in inner.values()):
+        raise ValueError("a PyG Data that has splits of its own cannot be one split. Pass it by itself")
+    arrays = inner["train"] if len(inner) == 1 else {part: its_splits["train"] for part, its_splits in inner.items()}
     # Without features or a stated count, PyG would guess the number of nodes from `edge_index` alone.
     counts = [graph.num_nodes for graph in graphs if "num_nodes" in graph or "x" in graph]
     return arrays, Ids(n_entity=max(counts, default=None))
@@ -71,13 +74,38 @@ def _labels(by_id: dict[int, str], count: int) -> pa.LargeStringArray:
 
 def _splits_of_data(data: Any) -> dict[str, NDArray[Any]]:
     """PyG's datasets keep their splits as `train_edge_index` and so on, or as masks of the edges, or have none."""
+    _refuse_link_split(data)
     if "train_edge_index" in data:
         return {part: _edges(data, f"{name}_") for name, part in SPLITS.items() if f"{name}_edge_index" in data}
     edges = _edges(data)
-    masks = {part: data[f"{name}_mask"].cpu().numpy() for name, part in SPLITS.items() if f"{name}_mask" in data}
-    if "train" in masks and masks["train"].shape == (len(edges),) and data.is_edge_attr("train_mask"):
-        return {part: edges[mask] for part, mask in masks.items()}
+    for pattern in ("{}_edge_mask", "edge_{}_mask", "{}_mask"):
+        masks = {
+            part: data[key].cpu().numpy() for name, part in SPLITS.items() if (key := pattern.format(name)) in data
+        }
+        if not masks or any(len(mask) != len(edges) for mask in masks.values()):
+            continue
+        if "edge" not in pattern and len(edges) == data.num_nodes:
+            raise ValueError(
+                "this PyG Data has as many nodes as edges, so its train_mask and the like could be of either. "
+                "Rename masks of edges to train_edge_mask and so on, and delete masks of nodes"
+            )
+        masks = {part: mask.astype(bool) for part, mask in masks.items()}
+        if any(mask.ndim > 1 for mask in masks.values()):
+            raise ValueError("this PyG Data has several masks of edges for each split. Keep one column of them")
+        rest = ~np.logical_or.reduce(list(masks.values()))
+        return {part: edges[mask] for part, mask in {"train": rest, **masks}.items()}
     return {"train": edges}
+
+
+def _refuse_link_split(data: Any) -> None:
+    """`RandomLinkSplit` keeps a split's own edges, among false ones and without relations, in `<key>_index`."""
+    for key in data.to_dict():
+        if key.endswith("_index") and ("label" in key or key[: -len("_index")] in data):
+            raise ValueError(
+                f"this PyG Data is from a link split: its own edges are in {key}, and its edge_index has other "
+                "splits' edges, for message passing. Pass the Data from before the split, with split=(0.8, 0.1, 0.1), "
+                "or a dict with each split's true triples as an array"
+            )
 
 
 def _edges(data: Any, prefix: str = "") -> NDArray[Any]:

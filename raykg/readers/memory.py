@@ -17,7 +17,7 @@ from raykg.readers.interface import Ids, Piece, row_runs
 from raykg.readers.libraries import is_a
 from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
-from raykg.readers.selection import select
+from raykg.readers.selection import roles_by_name, select
 from raykg.readers.tables import TablePiece, selected_table
 
 
@@ -26,12 +26,12 @@ def open_data(name: str, data: Any, options: Options, ids: Ids | None = None) ->
     if is_a(data, "ray.data", "Dataset"):
         return _ray_blocks(name, data, options)
     if is_a(data, "pandas", "DataFrame"):
-        return _tables(name, [column for _, column in data.items()], list(map(str, data.columns)), options)
+        return _data_frame(name, data, options)
     if is_a(data, "polars", "DataFrame"):
         data = data.to_arrow()
     if isinstance(data, (pa.Table, pa.RecordBatch, pa.RecordBatchReader)):
         table = pa.table(data)
-        return _tables(name, table.columns, table.column_names, options)
+        return table_pieces(name, table.columns, table.column_names, options)
     if isinstance(data, (list, tuple)):
         return _rows(name, data, options)
     if not (isinstance(data, np.ndarray) or is_a(data, "torch", "Tensor")):
@@ -43,7 +43,7 @@ def open_data(name: str, data: Any, options: Options, ids: Ids | None = None) ->
     if array.ndim != 2:
         raise ValueError(f"{name} must have a row for each triple, but its shape is {list(array.shape)}")
     if array.dtype.kind not in "iu" or options.integers == "labels":
-        return _tables(name, list(array.T), numbered(array.shape[1]), options)
+        return table_pieces(name, list(array.T), numbered(array.shape[1]), options)
     selection, ends = select_ids(name, array.shape[1], options), limits(ids or Ids())
     parts = {run: array[run.start : run.stop] for run in row_runs(len(array), array.nbytes) if run}
     return [
@@ -81,11 +81,29 @@ def _columns_of(part: NDArray[Any], first_row: int, rows: range) -> list[NDArray
     return list(part[rows.start - first_row : rows.stop - first_row].T)
 
 
+def _data_frame(name: str, frame: Any, options: Options) -> list[Piece]:
+    """An index that marks rows, as after `set_index("split")`, counts as a column."""
+    marks = [level for level in frame.index.names if level in ("split", "negated") and level not in frame.columns]
+    columns = [*(column for _, column in frame.items()), *map(frame.index.get_level_values, marks)]
+    return table_pieces(name, columns, [*map(str, frame.columns), *marks], options)
+
+
 def _rows(name: str, rows: Sequence[Any], options: Options) -> list[Piece]:
     """Tuples or dicts. As in an array, tuples of nothing but integers are ids."""
+    if not rows:
+        return []
+    names, columns = columns_of_rows(name, rows, options)
+    are_integers = (type(field) is int or isinstance(field, np.integer) for column in columns for field in column)
+    if names == numbered(len(names)) and all(are_integers):
+        return open_data(name, np.array(columns).T, options)
+    return table_pieces(name, columns, names, options)
+
+
+def columns_of_rows(name: str, rows: Sequence[Any], options: Options) -> tuple[list[str], list[list[Any]]]:
+    """The names and the values of the columns of some dicts, or of tuples, the first of which may be a header."""
     if all(isinstance(row, Mapping) for row in rows):
         keys = list(dict.fromkeys(key for row in rows for key in row))
-        return _tables(name, [[row.get(key) for row in rows] for key in keys], keys, options) if rows else []
+        return list(map(str, keys)), [[row.get(key) for row in rows] for key in keys]
     for number, row in enumerate(rows):
         if not isinstance(row, (tuple, list, np.ndarray)):
             raise TypeError(
@@ -93,14 +111,24 @@ def _rows(name: str, rows: Sequence[Any], options: Options) -> list[Piece]:
             )
         if len(row) != len(rows[0]):
             raise blame_rows(name)(f"expected {len(rows[0])} fields, found {len(row)}", number)
-    if all(type(field) is int or isinstance(field, np.integer) for row in rows for field in row):
-        return open_data(name, np.array(rows), options)
-    return _tables(name, list(zip(*rows)), numbered(len(rows[0])), options)
+    names, fields = numbered(len(rows[0])), list(getattr(rows[0], "_fields", ()))
+    if all(isinstance(field, str) for field in rows[0]) and roles_by_name(list(rows[0]), options):
+        names, rows = list(rows[0]), rows[1:]
+    elif fields and roles_by_name(fields, options) and any(isinstance(field, str) for field in rows[0]):
+        names = fields  # Named tuples
+    return names, [[row[at] for row in rows] for at in range(len(names))]
 
 
-def _tables(name: str, columns: Sequence[Any], names: Sequence[str], options: Options) -> list[Piece]:
+def table_pieces(
+    name: str,
+    columns: Sequence[Any],
+    names: Sequence[str],
+    options: Options,
+    partition: Mapping[str, str | None] | None = None,
+) -> list[Piece]:
+    """The pieces of a table of labels, given its columns as arrays or lists."""
     with blaming(name):
-        selection = select(names, options)
+        selection = select(names, options, partition)
         table = selected_table(selection, [columns[at] for at in selection.positions.values()])
     runs = row_runs(len(table), table.nbytes)
     # A slice would pickle with all the bytes of its table.

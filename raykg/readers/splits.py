@@ -19,7 +19,7 @@ BySplit = Dict[str, List[Entry]]
 
 _SPLIT_WORD = re.compile(rf"(?<![a-z\d])({'|'.join(SPLITS)})(?![a-z\d])")
 _PART_NUMBER = re.compile(r"[-_.](?P<part>part[-_]?)?(?P<number>\d+)(?P<of>-of-\d+(-\w+)?)?$")
-_INNER_SUFFIX = re.compile(r"\.(tsv|csv|txt)$")  # Windows, hiding suffixes, saves valid.tsv.txt
+_INNER_SUFFIX = re.compile(r"\.(tsv|csv|txt|snappy|gz|gzip|zstd|lz4)$")  # valid.tsv.txt, valid.snappy.parquet
 _PARTITION = re.compile(r"(^|/)(?!split=)[^/=]+=[^/]*(?=/)")
 
 

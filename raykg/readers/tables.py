@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykg.readers.interface import MAX_LABEL_BYTES, Skipped
+from raykg.readers.interface import MAX_LABEL_BYTES, TYPE_ROLES, Skipped
 from raykg.readers.messages import TO_SKIP, Blame, blame_rows, blaming, label_problem, shorten
 from raykg.readers.rows import RowPiece
 from raykg.readers.selection import MARKS, Selection
@@ -29,9 +31,12 @@ def as_text(name: str, values: Any, integers: bool = False) -> pa.LargeStringArr
         raise TypeError(f"{expected}: {error}") from None
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.large_string())
-    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-    if kind not in _TEXT and not (integers and pa.types.is_integer(kind)):
-        raise TypeError(f"{expected}, not {kind}")
+    array = _decoded(array)
+    if integers and array.null_count and array.type == pa.float64():
+        with contextlib.suppress(pa.ArrowInvalid):  # One missing value turns pandas' integers into floats.
+            array = array.cast(pa.int64()).cast(pa.float64()).cast(pa.int64())  # Each cast refuses to round.
+    if array.type not in _TEXT and not (integers and pa.types.is_integer(array.type)):
+        raise TypeError(f"{expected}, not {array.type}")
     return array.cast(pa.large_string())
 
 
@@ -45,8 +50,29 @@ def as_extra(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         examples = list({type(value): value for value in values if value is not None}.values())
         found = f"it has {shorten(examples)}" if examples[1:] else error
         raise TypeError(f"the column {name!r} must hold values of one type, but {found}") from None
-    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-    return array.cast(pa.large_string() if kind == pa.string_view() else kind)
+    return _decoded(array)
+
+
+def _decoded(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """The same values, without a dictionary or Polars' string views, which few of Arrow's kernels take."""
+    if not pa.types.is_dictionary(array.type):
+        return array.cast(pa.large_string()) if array.type == pa.string_view() else array
+    if isinstance(array, pa.ChunkedArray):
+        return pa.chunked_array(map(_decoded, array.chunks or [pa.array([], array.type)]))
+    return _decoded(array.dictionary).take(array.indices)
+
+
+def _joined_lists(values: Any) -> Any:
+    """Lists of types, of any of Arrow's kinds, as KGX's TSV writes them: joined by `|`. Other values as they are."""
+    if not isinstance(values, (pa.Array, pa.ChunkedArray)):
+        if not any(isinstance(value, (list, tuple, np.ndarray)) for value in itertools.islice(values, 100)):
+            return values
+        values = pa.array(values, from_pandas=True)
+    if not isinstance(values.type, (pa.ListType, pa.LargeListType, pa.FixedSizeListType)):
+        return values
+    names = pa.chunked_array(as_text("the type column", pc.list_flatten(values), integers=True)).combine_chunks()
+    ends = np.cumsum(np.append(0, pc.list_value_length(values).fill_null(0)), dtype=np.int64)
+    return pc.binary_join(pa.LargeListArray.from_arrays(ends, names), pa.scalar("|", pa.large_string()))
 
 
 def as_mark(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -61,8 +87,8 @@ def selected_table(selection: Selection, columns: Sequence[Any]) -> pa.Table:
     """A table of the arrays in `columns`, which has one for each of the selection's `positions`."""
     table = {}
     for (name, at), values in zip(selection.positions.items(), columns):
-        if name == "type" and isinstance(getattr(values, "type", None), pa.ListType):
-            values = pc.binary_join(values, "|")  # As KGX's TSV writes a node's list of categories.
+        if name in ("type", *TYPE_ROLES):
+            values = _joined_lists(values)
         if name in selection.labels:
             table[name] = as_text(f"the {name} column", values, integers=True)
         else:

@@ -95,7 +95,7 @@ def test_missing_path(tmp_path, path):
         KGDataset.read(tmp_path / path)
 
 
-@pytest.mark.parametrize("suffix", ["", "/", "/*.tsv"])
+@pytest.mark.parametrize("suffix", ["", "/", "/*.tsv", "/t*.ts?", "/t[re]*", "/t[!x]*.?sv?use_mmap=false"])
 def test_uri(folder, suffix):
     assert list(KGDataset.read(folder({"train.tsv": 1, "test.tsv": 1}).as_uri() + suffix).triples) == ["train", "test"]
 

@@ -19,6 +19,8 @@ from readers.graphs import AB, ROLES, labelled, table
         (pd.DataFrame(AB), {}),
         (np.array(AB), {}),
         (AB, {}),
+        ([ROLES[::-1], *(row[::-1] for row in AB)], {}),
+        (list(table(AB).to_pandas()[["tail", "head", "relation"]].itertuples()), {}),
         ([dict(zip(ROLES, row)) for row in AB], {}),
         (np.array(AB, object)[:, ::-1], {"columns": (2, 1, 0)}),
     ],
@@ -37,6 +39,11 @@ def test_tuples_of_integers_are_ids_unless_said_to_be_labels():
     assert KGDataset.read([(10, 2, 9)]).triples["train"].tolist() == [[10, 2, 9]]
     assert labelled(KGDataset.read([(10, 2, 9)], integers="labels")) == [("10", "2", "9")]
     assert KGDataset.read(np.array([[10, 9]]), columns=(1, 0)).triples["train"].tolist() == [[9, 0, 10]]
+
+
+def test_an_index_may_mark_the_splits():
+    frames = {"train": table(AB[:1]).to_pandas(), "test": table(AB[1:]).to_pandas()}
+    assert KGDataset.read(pd.concat(frames, names=["split", None])).splits == {"train": 1, "test": 1}
 
 
 def test_polars():
@@ -59,6 +66,7 @@ def test_splits_may_be_of_different_kinds(write):
         (np.zeros((3, 5), int), {}, ValueError, "Pass columns="),
         (np.zeros(3, int), {}, ValueError, r"shape is \[3\]"),
         (pd.DataFrame([*AB, ("a", "r", None)]), {}, ValueError, "row 3: the tail is null"),
+        (pd.DataFrame([("a", "r", 1), ("a", "r", None)]), {}, ValueError, "row 2: the tail is null"),
         (table(AB)[:0], {}, ValueError, "no training triples"),
         ({"train": table(AB), "test": np.zeros((1, 3), int)}, {}, ValueError, "test data' holds ids, but"),
         (table(AB), {"header": True}, ValueError, "header=True does not apply"),
@@ -142,3 +150,20 @@ class TestPyG:
     def test_an_id_beyond_the_nodes_is_refused(self, read):
         with pytest.raises(ValueError, match="row 1: the tail is 9"):
             read(edge_index=[[0], [9]])
+
+    def test_masks_under_other_names_and_of_integers(self, read):
+        assert read(edge_index=[[0, 4], [1, 2]], test_edge_mask=[1, 0]) == {"train": [[4, 0, 2]], "test": [[0, 0, 1]]}
+
+    def test_masks_that_could_be_of_nodes_or_of_edges_are_refused(self, read):
+        with pytest.raises(ValueError, match="train_edge_mask"):
+            read(2, edge_index=[[0, 1], [1, 0]], train_mask=[True, False])
+
+    @pytest.mark.parametrize("options", [{}, {"split_labels": True}, {"key": "edge_type"}])
+    def test_a_link_split_is_refused(self, options):
+        torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric")
+        pairs = torch.arange(0, 900, 7)
+        data = pyg.data.Data(edge_index=torch.stack([pairs // 30, pairs % 30]), edge_type=pairs % 3, num_nodes=30)
+        splits = dict(zip(["train", "valid", "test"], pyg.transforms.RandomLinkSplit(**options)(data)))
+        for source in splits, splits["test"]:
+            with pytest.raises(ValueError, match=r"from a link split.*split=\("):
+                KGDataset.read(source)

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.json
 
 from raykg.readers.files import Entry
-from raykg.readers.interface import EmptyPiece, Piece
+from raykg.readers.interface import ROLES, EmptyPiece, Piece
 from raykg.readers.messages import blaming, shorten
 from raykg.readers.options import Options
-from raykg.readers.selection import NEGATED, select
+from raykg.readers.selection import NEGATED, SPLIT, select
 from raykg.readers.tables import selected_table
 from raykg.readers.text.blocks import TextSpan
 from raykg.readers.text.lines import LinePiece
@@ -37,10 +37,12 @@ def open_json_lines(file: Entry, options: Options) -> list[Piece]:
                     examples[key] = value
     number, first = next((number, line) for number, line in enumerate(top, 1) if line.strip())
     if not examples:
-        raise file.error(f"JSON Lines has one whole object on each line, but this is {shorten(first)}", number)
+        expected = "expected an array of triples, or one whole object on each line"
+        raise file.error(f"{expected}, but this is {shorten(first)}", number)
     with blaming(file.path, number):
         selection = select(list(examples), options, file.partition)
-    if "predicate" in examples and "negated" not in examples:  # KGX has this key only on the edges that it negates.
+    # KGX has this key only on the edges that it negates.
+    if options.roles == ROLES and NEGATED not in selection and "negated" not in examples:
         positions = {**selection.positions, NEGATED: len(examples)}
         selection, examples["negated"] = replace(selection, names=(*examples, "negated"), positions=positions), True
 
@@ -50,6 +52,8 @@ def open_json_lines(file: Entry, options: Options) -> list[Piece]:
         types[keys[role]] = pa.int64() if type(examples[keys[role]]) is int else pa.large_string()
     if "type" in keys and type(examples[keys["type"]]) is list:
         types[keys["type"]] = pa.list_(pa.string())
+    if options.roles == ROLES and SPLIT not in selection and "split" not in examples:
+        types["split"] = pa.string()  # To notice one further down.
     schema = pa.schema(types)
     return [JsonLines(file.path, span.n_bytes, options, selection, span, keys, schema) for span in whole.split()]
 
@@ -61,6 +65,10 @@ class JsonLines(LinePiece):
     keys: Mapping[str, str]
     schema: pa.Schema
 
+    @property
+    def _lacks_split(self) -> bool:
+        return "split" in self.schema.names and "split" not in self.selection.names
+
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
         if not data.lstrip().startswith(b"{"):
             raise ValueError("pyarrow can crash on a first value that is no object")
@@ -70,10 +78,14 @@ class JsonLines(LinePiece):
             pyarrow.json.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior="ignore"),
         )
         table.validate(full=True)  # An escape can spell half of a surrogate pair, which is no UTF-8.
+        if self._lacks_split and table["split"].null_count < len(table):
+            raise ValueError("some row has a split")
         return selected_table(self.selection, [table[key] for key in self.keys.values()]), 0
 
     def _parse_line(self, line: bytes) -> tuple[list[list[Any]], int]:
         record, roles = _object(line.decode()), self.selection.labels
+        if self._lacks_split and record.get("split") is not None:
+            raise ValueError("this row names its split, but the first rows do not. Give every row a 'split'")
         return [[_label(record, name, key) if name in roles else record.get(key) for name, key in self.keys.items()]], 0
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raykg.readers import interface
@@ -56,6 +58,22 @@ class RowGroups(TablePiece):
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
         names = [self.selection.names[at] for at in self.selection.positions.values()]
         with self.file.reading_as("Parquet"), self.file.open_seekable() as source:
-            parquet = pq.ParquetFile(source, buffer_size=_READ_BYTES, pre_buffer=False)
-            for batch in parquet.iter_batches(BATCH_ROWS, list(self.groups), list(dict.fromkeys(names))):
-                yield [batch[name] for name in names]
+            # Spark's INT96 times have nanoseconds, but in that unit years outside 1677 to 2262 wrap round.
+            coarse, fine = (
+                pq.ParquetFile(source, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit=unit)
+                for unit in ("us", "ns")
+            )
+            wanted, groups = list(dict.fromkeys(names)), list(self.groups)
+            times = [column.path for column in coarse.schema if column.physical_type == "INT96"]
+            has_times = not set(times).isdisjoint(wanted)
+            again = fine.iter_batches(BATCH_ROWS, groups, wanted) if has_times else itertools.repeat(None)
+            for batch, finer in zip(coarse.iter_batches(BATCH_ROWS, groups, wanted), again):
+                yield [self._exact(name, batch[name], finer[name]) if name in times else batch[name] for name in names]
+
+    def _exact(self, name: str, micros: pa.Array, nanos: pa.Array) -> pa.Array:
+        """The times in microseconds, unless some are finer than that."""
+        if pc.multiply(micros.cast(pa.int64()), 1000).equals(nanos.cast(pa.int64())):  # Both wrap alike.
+            return micros
+        if not pc.all(pc.less(pc.abs(micros.cast(pa.int64())), 2**63 // 1000)).as_py():
+            raise self.file.error(f"the column {name!r} has both nanoseconds and years outside 1677 to 2262. Round it")
+        return nanos

@@ -5,6 +5,7 @@ An IRI's label is the IRI. A blank node's or a literal's is its N-Triples form, 
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import itertools
 import re
@@ -28,6 +29,14 @@ _SELECTION = Selection(ROLES, {role: at for at, role in enumerate(ROLES)})
 _BATCH_ROWS = 1 << 16
 _UNCLOSED = re.compile("[\0- <]")
 _MADE_UP_NAME = re.compile("[0-9a-f]{24,32}")  # The parser gives each `[]` 128 random bits.
+_WRITTEN_NAME = re.compile(rb"(?:_:|nodeID\s*=\s*[\"'])([0-9a-f]{24,32})")
+_BLOCK_BYTES = 1 << 20
+
+# Relative IRIs are resolved against a made-up base and then made relative again, so that labels do not depend on
+# where the file is. The base is deep enough to keep `<../a>` apart from `<a>`.
+_SCHEME, _DEPTH = "raykg-relative:", 16
+_BASE = f"{_SCHEME}//base/{'~/' * _DEPTH}"
+_RESOLVED = re.compile(f"{_SCHEME}(?://base/((?:~/)*))?")
 
 
 def open_rdf_lines(file: Entry, options: Options, syntax: str) -> list[Piece]:
@@ -69,16 +78,22 @@ class RdfDocument(Piece):
         if self.syntax == "RDF_XML" and self.file.size:
             self._check_xml()
         with self.file.open() as stream:
-            prefix = hashlib.sha256(stream.read(1 << 20)).hexdigest()[:8]
+            block = stream.read(_BLOCK_BYTES)
+            prefix, has_bom = hashlib.sha256(block).hexdigest()[:8], block.startswith(codecs.BOM_UTF8)
+            written = set(_WRITTEN_NAME.findall(block))
+            while more := stream.read(_BLOCK_BYTES):
+                block = block[-100:] + more
+                written.update(_WRITTEN_NAME.findall(block))
         numbers: dict[str, int] = {}
 
         def name_blank(node: Any) -> str:
             """A node without a name in the file gets one that is the same in every reading, and in no other file."""
-            is_unnamed = _MADE_UP_NAME.fullmatch(node.value)
+            is_unnamed = _MADE_UP_NAME.fullmatch(node.value) and node.value.encode() not in written
             return f"_:{prefix}-{numbers.setdefault(node.value, len(numbers))}" if is_unnamed else str(node)
 
         with self.file.open() as stream:
-            quads = _parse(stream, self.syntax)
+            stream.read(len(codecs.BOM_UTF8) if has_bom else 0)
+            quads = _parse(stream, self.syntax, _BASE)
             while True:
                 try:
                     rows, n_literals = _labelled(itertools.islice(quads, _BATCH_ROWS), self.keep_literals, name_blank)
@@ -88,7 +103,7 @@ class RdfDocument(Piece):
                     return
                 if n_literals:
                     skipped.literals[self.name] += n_literals
-                table = selected_table(_SELECTION, [[row[at] for row in rows] for at in range(3)])
+                table = selected_table(_SELECTION, [_relative([row[at] for row in rows]) for at in range(3)])
                 if bad := first_bad_row(table):
                     raise self.file.error(bad[1])
                 yield table
@@ -102,9 +117,20 @@ class RdfDocument(Piece):
             raise self.file.error(f"this is not XML ({expat.ErrorString(error.code)})", error.lineno) from None
 
 
-def _parse(source: Any, syntax: str) -> Iterator[Any]:
+def _parse(source: Any, syntax: str, base: str | None = None) -> Iterator[Any]:
     # A strict parser refuses IRIs that the grammar allows and that real dumps have, such as one with two `#`.
-    yield from _oxigraph().parse(source, getattr(_oxigraph().RdfFormat, syntax), lenient=True)
+    yield from _oxigraph().parse(source, getattr(_oxigraph().RdfFormat, syntax), base_iri=base, lenient=True)
+
+
+def _relative(labels: list[str]) -> list[str]:
+    """The labels without the made-up base. The document's own IRI is `<>`."""
+
+    def way_from_base(found: re.Match[str]) -> str:
+        if found[1] is None:  # It names another host.
+            return ""
+        return "../" * (_DEPTH - found[1].count("/")) if found[1] else "/"
+
+    return [(_RESOLVED.sub(way_from_base, label) or "<>") if _SCHEME in label else label for label in labels]
 
 
 def _labelled(

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from raykg.readers.files import Entry, glob
-from raykg.readers.formats import arrow, id_folders, json_lines, npy, ogb, parquet, wikikg90m
+from raykg.readers.formats import arrow, id_folders, json_arrays, npy, ogb, parquet, wikikg90m
 from raykg.readers.formats.rdf import open_rdf_document, open_rdf_lines
 from raykg.readers.interface import Input, Piece
 from raykg.readers.options import TABLE_OPTIONS, TEXT_OPTIONS, Options
@@ -39,7 +39,7 @@ FILE_FORMATS = {
     "csv": FileFormat((".csv",), open_csv, TEXT_OPTIONS),
     "parquet": FileFormat((".parquet", ".pq"), parquet.open_parquet, TABLE_OPTIONS),
     "arrow": FileFormat((".arrow", ".arrows", ".feather", ".ipc"), arrow.open_arrow, TABLE_OPTIONS),
-    "jsonl": FileFormat((".jsonl", ".ndjson", ".json"), json_lines.open_json_lines, (*TABLE_OPTIONS, "encoding")),
+    "jsonl": FileFormat((".jsonl", ".ndjson", ".json"), json_arrays.open_json, (*TABLE_OPTIONS, "encoding")),
     "ntriples": FileFormat((".nt",), partial(open_rdf_lines, syntax="N_TRIPLES"), _RDF_OPTIONS),
     "nquads": FileFormat((".nq",), partial(open_rdf_lines, syntax="N_QUADS"), _RDF_OPTIONS),
     "turtle": FileFormat((".ttl",), partial(open_rdf_document, syntax="TURTLE"), ("keep_literals",)),

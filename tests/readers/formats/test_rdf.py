@@ -101,3 +101,15 @@ def test_unnamed_nodes_get_lasting_labels_of_their_own(load):
 
 def test_iris_need_only_follow_the_grammar(load_rdf):
     assert labelled(load_rdf("<fig> <urn:p> <http://x.org/#a#b%> .")) == [("fig", "urn:p", "http://x.org/#a#b%")]
+
+
+def test_relative_iris_stay_relative(load):
+    pytest.importorskip("pyoxigraph")
+    rows = labelled(load("g.ttl", "\ufeff@prefix : <#> .\n:a :p <b>, <../b>, </b>, <//host/b>, <> ."))
+    assert rows == [("#a", "#p", tail) for tail in ("b", "../b", "/b", "//host/b", "<>")]
+
+
+def test_a_name_that_looks_made_up_is_kept(load):
+    pytest.importorskip("pyoxigraph")
+    name = "_:" + "abcdef0123456789" * 2
+    assert labelled(load("g.ttl", f"{name} <urn:p> [] ."))[0][0] == name

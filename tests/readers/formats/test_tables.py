@@ -1,5 +1,9 @@
 """Parquet, Arrow and JSON Lines."""
 
+import datetime
+import gzip
+import json
+
 import pyarrow as pa
 import pytest
 
@@ -11,6 +15,7 @@ SAVERS = {
     "g.parquet": lambda rows, names: parquet(table(rows, names)),
     "g.arrow": lambda rows, names: arrow(table(rows, names)),
     "g.jsonl": json_lines,
+    "g.json": lambda rows, names: json.dumps([dict(zip(names, row)) for row in rows], indent=2),
 }
 
 
@@ -105,7 +110,11 @@ def test_json_as_people_write_it(load):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (f"[\n{ROW[:-1]},\n]", "line 1: JSON Lines has one whole object on each line"),
+        ('{\n"head": "a"\n}', "line 1: expected an array of triples, or one whole object on each line"),
+        (f"[\n{ROW[:-1]}\n{ROW}]", "line 3: this is not JSON"),
+        (f"[{ROW}, 7]", "row 2: expected all objects or all arrays"),
+        ('[["a", "r", "b"], ["a", "r"]]', "row 2: expected 3 fields"),
+        (ROW * 200 + ROW.replace("}", ', "split": "test"}'), "line 201: this row names its split"),
         (ROW + '\n{"head": "a", "relation": "r"}', "line 3: there is no 'tail'"),
         (ROW + '{"head": "a", "relation": "r", "tail', "line 2: this is not JSON"),
         (ROW + '["a", "r", "b"]', "line 2: this is no JSON object"),
@@ -117,3 +126,81 @@ def test_json_as_people_write_it(load):
 def test_bad_json(load, content, message):
     with pytest.raises(ValueError, match=f"g.jsonl', {message}"):
         load("g.jsonl", content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(AB),
+        "\ufeff\n" + json.dumps(AB, indent=1),
+        json.dumps([ROLES[::-1], *(row[::-1] for row in AB)]),
+        "\n".join(map(json.dumps, AB)),
+    ],
+)
+def test_json_arrays_of_triples(load, content):
+    assert labelled(load("g.json", content)) == AB
+    assert labelled(load("g.json.gz", gzip.compress(content.encode("utf-16")), encoding="utf-16")) == AB
+
+
+def test_a_json_array_may_mix_integers_and_text(load):
+    assert labelled(load("g.json", '[[7, "r", "007"], ["a", "r", 7]]')) == [("7", "r", "007"), ("a", "r", "7")]
+
+
+def test_a_negated_edge_is_noticed_far_down(load):
+    assert len(labelled(load("g.jsonl", ROW * 200 + ROW.replace("}", ', "negated": true}')))) == 200
+
+
+@pytest.mark.parametrize("name", ["parquet.gz", "parquet.gzip", "parquet.snappy", "snappy.parquet", "parquet.zstd"])
+def test_a_name_may_tell_of_the_compression_inside_parquet(write, name):
+    assert labelled(KGDataset.read(write({f"train.{name}": parquet(table(AB), compression="gzip")}))) == AB
+
+
+def test_parquet_that_was_compressed_afterwards_is_refused(load):
+    with pytest.raises(ValueError, match="unpack this first"):
+        load("g.parquet.gz", gzip.compress(parquet(table(AB))))
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_int96_times_neither_wrap_nor_merge(load, store_schema):
+    def read(times):
+        rows = table(AB).append_column("time", times)
+        content = parquet(rows, use_deprecated_int96_timestamps=True, store_schema=store_schema)
+        return load("g.parquet", content, extra=["time"])
+
+    far = read(pa.array([datetime.datetime(year, 1, 1) for year in (9999, 1066)]))
+    assert [far.extra_dict["time"][each].year for each in far.extra["train"]["time"]] == [9999, 1066]
+    assert read(pa.array([2, 1], pa.timestamp("ns"))).extra["train"]["time"].tolist() == [1, 0]
+
+
+def test_the_types_that_polars_writes(tmp_path):
+    pl = pytest.importorskip("polars")
+    triples = pl.from_arrow(table(AB)).with_columns(
+        pl.col("relation").cast(pl.Categorical), pl.col("head").cast(pl.Enum(["b", "a"])), note=pl.col("tail")
+    )
+    triples.with_columns(pl.col("note").cast(pl.Categorical)).write_ipc(tmp_path / "g.feather")
+    for kind in pl.List(pl.String), pl.List(pl.Categorical), pl.Array(pl.String, 2):
+        nodes = pl.DataFrame(
+            {"id": list("abc"), "category": pl.Series([list("xy"), list("xz"), list("xy")]).cast(kind)}
+        )
+        nodes.write_ipc(tmp_path / "nodes.feather")
+        for types in nodes, tmp_path / "nodes.feather", nodes.to_dicts():
+            dataset = KGDataset.read(tmp_path / "g.feather", entity_types=types, extra=["note"])
+            assert (labelled(dataset), dataset.type_offsets) == (AB, {"x|y": 0, "x|z": 2})
+            assert list(dataset.extra_dict["note"]) == ["b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [("_delta_log/0.json", "Delta Lake"), (".hoodie/0.commit", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+@pytest.mark.parametrize("path", ["", "train/data", "train/data/y=1", "train/data/*/*.parquet", "**/*.parquet"])
+def test_a_table_with_old_versions_is_refused(write, log, kind, path):
+    folder = write({"train/data/y=1/0.parquet": parquet(table(AB)), f"train/{log}": "{}"})
+    with pytest.raises(ValueError, match=f"train': this is a table of {kind}.*live rows"):
+        KGDataset.read(folder / path)
+
+
+@pytest.mark.parametrize("name", ["g.txt", "g.tsv.gz", "g.parquet", "g.json"])
+def test_a_git_lfs_pointer_is_named(load, name):
+    with pytest.raises(ValueError, match="Git LFS pointer"):
+        load(name, "version https://git-lfs.github.com/spec/v1\noid sha256:3f\nsize 48211\n")
