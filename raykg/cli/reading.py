@@ -50,6 +50,12 @@ def _header(context: click.Context, flag: click.Parameter, text: str | None) -> 
     return int(text)
 
 
+def _id_spaces(context: click.Context, flag: click.Parameter, text: str | None) -> list[str] | bool | None:
+    if text is None:
+        return None
+    return False if text.lower() == "false" else _split(text)
+
+
 READER_FLAGS = [
     flags.flag(
         "--format",
@@ -97,6 +103,13 @@ READER_FLAGS = [
         type=click.Choice(["ids", "labels"]),
         help="Whether triples of integers hold ids, which are kept, or labels, which get new ids.",
     ),
+    flags.flag(
+        "--id-spaces",
+        metavar="[H,T|false]",
+        callback=_id_spaces,
+        help="The kinds of heads and tails that are numbered apart, as in user,item; or false for one numbering.",
+    ),
+    flags.switch("--new-relations", help="Let a split without a header have only relations that train lacks."),
     flags.flag(
         "--decimal",
         type=click.Choice([".", ","]),

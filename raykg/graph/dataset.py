@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -125,6 +125,8 @@ class KGDataset:
         ragged: bool = False,
         truth_column: str | int | None = None,
         integers: str | None = None,
+        id_spaces: Sequence[str] | Literal[False] | None = None,
+        new_relations: bool = False,
         decimal: str | None = None,
     ) -> KGDataset:
         """Reads triples, keeping their order, and any ids that they bring. Labels get ids in order of UTF-8 bytes.
@@ -160,7 +162,12 @@ class KGDataset:
             ragged: Let rows of text have any number of fields after those that are read.
             truth_column: A column with 1 for a true triple and -1 or 0 for a false one, which is left out and counted
                 in `skipped_false`. A file without that column has only true triples.
-            integers: Whether triples of integers hold "ids", which are kept, or "labels", which get new ids.
+            integers: Whether triples of integers hold "ids", which are kept, or "labels", which get new ids. Under a
+                header, they are labels by default.
+            id_spaces: The kinds of the heads and of the tails, such as `("user", "item")`, if they are numbered apart.
+                The labels are then `user:1` and `item:1`, with those types. False says that there is just one space.
+            new_relations: Let a split without a header have only relations that train lacks. By default that is
+                refused, since it mostly means that the split's columns differ from train's.
             decimal: The decimal mark, "." or ",", in the extra columns of text files. With it, numbers may also have
                 marks between their thousands.
 
@@ -185,6 +192,8 @@ class KGDataset:
             "ragged": ragged,
             "truth_column": truth_column,
             "integers": integers,
+            "id_spaces": id_spaces,
+            "new_relations": new_relations,
             "decimal": decimal,
         }
         skipped, folder = Skipped(), saved.SavedDataset.at(path, options)

@@ -8,6 +8,13 @@ from collections.abc import Sequence
 
 from raykg.readers.interface import EDGE_ROLES, NODE_ROLES, ROLES
 
+_ENDS = (EDGE_ROLES, ("subject", "object"), ("source", "target"), ("src", "dst"), ("from", "to"), ("node1", "node2"))
+_ENDS_OR_IDS = (*_ENDS, *((f"{head}_id", f"{tail}_id") for head, tail in _ENDS))
+# A bare `type` is not among them: in Gephi's files, it says whether an edge is directed.
+_RELATIONS = ("relation", "predicate", "relation_type", "edge_type", "etype", "relationship", "rel", "rel_type")
+RELATION_NAMES = (*_RELATIONS, "metaedge", *(f"{name}_id" for name in _RELATIONS))
+
+# Where a table has the names of more than one header, the first counts.
 KNOWN_HEADERS: dict[tuple[str, ...], Sequence[tuple[str, ...]]] = {
     ROLES: (
         ROLES,
@@ -22,8 +29,9 @@ KNOWN_HEADERS: dict[tuple[str, ...], Sequence[tuple[str, ...]]] = {
         (":start_id", ":type", ":end_id"),  # Neo4j
         ("~from", "~label", "~to"),  # Gremlin
         ("s", "p", "o"),  # SPARQL
+        *((head, relation, tail) for head, tail in _ENDS_OR_IDS for relation in RELATION_NAMES),
     ),
-    EDGE_ROLES: (EDGE_ROLES, ("source", "target"), ("from", "to"), ("src", "dst"), (":start_id", ":end_id")),
+    EDGE_ROLES: (*_ENDS_OR_IDS, (":start_id", ":end_id")),
     NODE_ROLES: (
         *itertools.product(
             ("id", "node", "node_index", "entity", "label"), ("type", "kind", "category", "node_type", "entity_type")
@@ -31,6 +39,11 @@ KNOWN_HEADERS: dict[tuple[str, ...], Sequence[tuple[str, ...]]] = {
         (":id", ":label"),
         ("~id", "~label"),
     ),
+}
+
+_HEADER_KEYS = {
+    roles: [[name.replace("_", "") for name in header] for header in headers]
+    for roles, headers in KNOWN_HEADERS.items()
 }
 
 # These words only ever lead to a question for the user, never to a guess.
@@ -50,6 +63,11 @@ _HINTS = {
     },
     "tail": {"tail", "object", "obj", "target", "dst", "destination", "to", "end", "node2", "entity2"},
 }
+# Words in a column's name that say which end of an edge it is, or that it holds ids, but not what it numbers.
+_NO_KIND = re.compile(
+    "[a-z]|id|ids|idx|index|key|no|nr|num|number|code|name|token|node|vertex|entity|first|second|left|right|origin|dest|"
+    f"tgt|parent|child|sender|receiver|follower|followee|citing|cited|{'|'.join(_HINTS['head'] | _HINTS['tail'])}"
+)
 _NEO4J = re.compile(r"[^:]*(?P<role>:(START_ID|END_ID|ID|TYPE|LABEL))(\((?P<space>.+)\))?", re.IGNORECASE)
 _DECORATION = re.compile(r"^\?(?=\w)|:(token|string|int|long|float|double|boolean|date|datetime)$")
 
@@ -71,6 +89,13 @@ def id_space(name: str) -> str | None:
     return neo4j["space"] if neo4j else None
 
 
+def kind_named(name: str) -> str:
+    """What a column's name says that it holds: `movie` for `movieId` or `target_movie`, and nothing for `source_id`."""
+    words = re.findall(r"[^\W\d_]+", plain(re.sub("(?<=[a-z])(?=[A-Z])", "_", name)))
+    bare = (re.sub("(?<=...)id$", "", word) for word in words)
+    return "_".join(word for word in bare if not _NO_KIND.fullmatch(word))
+
+
 def numbered(n_column: int) -> list[str]:
     """The names of columns that have none."""
     return [str(position) for position in range(n_column)]
@@ -90,10 +115,10 @@ def positions_of(wanted: Sequence[str | int], names: Sequence[str]) -> list[int]
 
 def known_header(names: Sequence[str], roles: tuple[str, ...]) -> dict[str, int] | None:
     """The position of each role, if `names` include those of a known header."""
-    plain_names = list(map(plain, names))
-    for header in KNOWN_HEADERS[roles]:
-        if header[0] in plain_names and all(plain_names.count(name) == 1 for name in header):
-            return dict(zip(roles, map(plain_names.index, header)))
+    keys = [plain(name).replace("_", "") for name in names]  # so that `edgeType` is `edge_type`
+    for header in _HEADER_KEYS[roles]:
+        if header[0] in keys and all(keys.count(key) == 1 for key in header):
+            return dict(zip(roles, map(keys.index, header)))
     return None
 
 

@@ -1,101 +1,155 @@
-"""Warns where only the content suggests a misreading. Each check looks at the top of the files, not at all of them."""
+"""Refuses an input whose content suggests that it is being misread, and names the option that settles it either way.
+
+Each check starts with the top of the files, and reads on only if that leaves a doubt.
+"""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykg.readers.column_names import hinted_roles, plain
+from raykg.readers.id_spaces import refuse_merged_spaces
 from raykg.readers.ids import are_integers
 from raykg.readers.interface import ROLES, Piece
-from raykg.readers.messages import warn
+from raykg.readers.marks import SIGNS, are_row_numbers
+from raykg.readers.messages import content_error, shorten
 from raykg.readers.options import Options
-from raykg.readers.rows import RowPiece, row_pieces, sample_of, top_tables
-from raykg.readers.selection import SIGN
+from raykg.readers.rows import NO, SEARCH_ROWS, YES, RowPiece, row_pieces, sample_of, top_tables
+from raykg.readers.selection import SIGN, TRUTH
+from raykg.readers.text.delimited import DelimitedPiece
 
-_NO_DOT = "If labels have no spaces, leave it out with delimiter='whitespace', columns=(0, 1, 2)"
+_ROWS_OF_LATER_FILES = 1000
+# With no labels in common to go by, the middle column needs this many labels, and this many times as many as another.
+_MANY_LABELS, _MANY_TIMES = 20, 5
 _INDEX_NAMES = ("", "id", "index", "unnamed:_0")
+_NUMBER = r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$"
+_TO_ALIGN = "If its columns differ from train's, make them alike, or give every file a header"
 
 
 def refuse_misreading(splits: Mapping[str, Sequence[Piece]], options: Options) -> None:
-    """Runs all the checks."""
-    warn_of_misreading(splits["train"])
-    for split in splits.values():
-        warn_of_false_triples(split)
-
-
-def warn_of_misreading(pieces: Sequence[Piece]) -> None:
-    """Warns if the first file among `pieces` seems to hold something other than labels in the columns chosen."""
-    piece = next((piece for piece in row_pieces(pieces) if not piece.has_ids), None)
-    if piece is None or (sample := sample_of(piece)) is None:
+    """Checks the first file of train by itself, and the other files and splits against that."""
+    refuse_false_triples(splits)
+    refuse_merged_spaces([piece for pieces in splits.values() for piece in pieces], options)
+    labelled = {part: [piece for piece in row_pieces(pieces) if not piece.has_ids] for part, pieces in splits.items()}
+    train = labelled.get("train", [])
+    first, sample = next(((piece, top) for piece in train if (top := sample_of(piece))), (None, None))
+    if first is None or sample is None:
         return
-    options, selection = piece.options, piece.selection
-    is_order_assumed = not (options.columns or selection.by_name)
-    if are_integers(sample, [role for role in ROLES if role in selection.positions]):
-        if not (options.integers or options.type_columns or options.taken_by_node_table is not None):
-            order = ", and columns= unless the order is head, relation, tail" if is_order_assumed else ""
-            found = "its labels are all integers, and they get new ids. To keep them as the ids, pass integers='ids'"
-            warn(piece.name, f"{found}{order}. If they are just labels, pass integers='labels'")
-    elif is_order_assumed and "relation" in selection.positions and (doubt := _other_order(sample)):
-        warn(piece.name, f"{doubt}. If the order is head, relation, tail, pass columns=(0, 1, 2)")
-    elif not options.columns and (doubt := _source_as_provenance(piece)):
-        warn(piece.name, doubt)
-    if options.format is None and _all_match(sample["tail"], r"[\s>]\.$"):
-        advice = "If this is N-Triples, pass format='ntriples'" if sample["head"][0].as_py()[0] in "<_" else _NO_DOT
-        warn(piece.name, f"every tail ends in a dot. {advice}. To keep the dots, name the format, as in format='tsv'")
+    if not options.columns and (doubt := _other_columns(first, sample)):
+        raise content_error(first.name, doubt)
+    _refuse_closing_dots(first, sample)
+    for part, pieces in labelled.items():
+        for piece in {piece.name: piece for piece in reversed(pieces) if piece.name != first.name}.values():
+            # Where headers name the columns, one file speaks for a split, which may have thousands.
+            if (piece is pieces[0] or not piece.selection.has_names) and (
+                top := sample_of(piece, _ROWS_OF_LATER_FILES)
+            ):
+                _refuse_closing_dots(piece, top)
+                if not (piece.selection.has_names or options.new_relations):
+                    _refuse_other_layout(piece, top, first, sample)
+        if part != "train" and not options.new_relations and len(train) == len(splits["train"]):
+            _refuse_foreign_split(part, pieces, train, sample)
+    _refuse_bare_integers(first, sample)
 
 
-def warn_of_false_triples(pieces: Sequence[Piece]) -> None:
-    """Warns if a column that is not read has just 1 and -1, as the test sets for triple classification do."""
-    signed = [piece for piece in row_pieces(pieces) if SIGN in piece.selection.positions]
-    if not signed:
-        return
-    piece, at, values = signed[0], signed[0].selection.positions[SIGN], set()
-    pairs = [{"1", "-1"}, {"1", "0"}] if plain(piece.selection.names[at]) == "label" else [{"1", "-1"}]
-    for table in top_tables(signed):
-        values |= {value.lstrip("+") for value in table[SIGN].unique()[:5].to_pylist()}
-        if not any(values <= pair for pair in pairs):
-            return
-    if false := values - {"1"}:
-        warn(
+def refuse_false_triples(splits: Mapping[str, Sequence[Piece]]) -> None:
+    """Refuses an unread column that seems to mark triples as false, and a `truth_column` that leaves a split empty."""
+    found: dict[str, RowPiece] = {}
+    for part, pieces in splits.items():
+        judged = [piece for piece in row_pieces(pieces) if TRUTH in piece.selection]
+        if judged and not any(map(len, top_tables(judged))) and any(piece.has_rows() for piece in judged):
+            raise content_error(
+                judged[0].name,
+                f"truth_column={judged[0].options.truth_column!r} would leave out every triple of {part}. A constant "
+                "column marks nothing, so do without that option. If the file lists negatives, it is no split",
+            )
+        found.update(_signs([piece for piece in row_pieces(pieces) if SIGN in piece.selection.positions]))
+    true, false = ([value for value in values if value in found] for values in (YES, NO))
+    if true and false:
+        piece = found[false[0]]
+        at = piece.selection.positions[SIGN]
+        column = piece.selection.names[at] if piece.selection.has_names else at
+        raise content_error(
             piece.name,
-            f"column {at} has just 1 and {false.pop()}, which often mark true and false triples, but all are read as "
-            f"true. To leave out the false ones, pass truth_column={at}. To keep them and the column, pass "
-            f"extra={{'sign': {at}}}",
+            f"column {column!r} is not read, but it has just {true[0]} and {false[0]}, which often mark true and false "
+            f"triples. To leave out the false ones, pass truth_column={column!r}. To keep them and the column, pass "
+            f"extra={{'sign': {column!r}}}",
         )
 
 
-def _other_order(sample: pa.Table) -> str | None:
-    """In a graph, heads and tails have labels in common. If they have none, the relations should have none either."""
-    distinct = {role: sample[role].unique() for role in ROLES}
-    if pc.is_in(distinct["head"], distinct["tail"]).true_count:
+def _signs(pieces: Sequence[RowPiece]) -> dict[str, RowPiece]:
+    """Each value in the column of signs, with a piece that has it. Empty if the column has other values too."""
+    found: dict[str, RowPiece] = {}
+    n_row = 0
+    for piece in pieces:
+        is_label = plain(piece.selection.names[piece.selection.positions[SIGN]]) == "label"
+        allowed = {"", *((*YES, *NO) if is_label else SIGNS)}
+        # False triples may all come last, so the last piece is read to its end.
+        for table in top_tables([piece], sys.maxsize if piece is pieces[-1] else SEARCH_ROWS - n_row):
+            n_row += len(table)
+            values = table[SIGN].unique()[: len(allowed) + 1].to_pylist()
+            if not allowed.issuperset(values):
+                return {}
+            found = {**dict.fromkeys(values, piece), **found}
+    return found
+
+
+def _other_columns(piece: RowPiece, sample: pa.Table) -> str | None:
+    """Why other columns may be the head, the relation and the tail, if they may."""
+    if piece.selection.by_name:
+        return _source_as_provenance(piece)
+    if "relation" not in piece.selection.positions:
         return None
-    middle = distinct["relation"]
-    for end, other, columns in (("head", "tail", (0, 2, 1)), ("tail", "head", (1, 0, 2))):
-        n_shared = pc.is_in(middle, distinct[end]).true_count
-        if not n_shared:
-            continue
-        if end == "head" and _all_match(sample["tail"], r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$"):
-            return (
-                "the first two columns share labels and the third has numbers, so this may be an edge list with "
-                "weights. If so, pass columns=(0, 1), extra={'weight': 2}. If the numbers are relations, "
-                "pass columns=(0, 2, 1)"
-            )
-        # One label, or small integers, can be shared by chance. But then the relations are the fewest.
-        may_be_chance = n_shared == 1 or are_integers(sample, ["relation"])
-        if not may_be_chance or len(middle) >= len(distinct[other]):
-            return (
-                f"its heads and tails share no label, but its {end}s and relations do, so the relation may be in "
-                f"column {columns[1]}. If so, pass columns={columns}"
-            )
+    doubt = _other_order(sample, is_wide=len(piece.selection.names) > len(ROLES))
+    return doubt and f"{doubt}. If the order is head, relation, tail, pass columns=(0, 1, 2)"
+
+
+def _other_order(sample: pa.Table, is_wide: bool) -> str | None:
+    """Entities outnumber relations, and heads have more labels in common with tails than either has with relations."""
+    heads, middle, tails = (sample[role].unique() for role in ROLES)
+    is_numbered = are_row_numbers(sample["head"][:_ROWS_OF_LATER_FILES].to_pylist())
+    if is_numbered and is_wide and len(middle) > len(tails):
+        return "its first column seems to number the rows. If so, pass columns=(1, 2, 3)"
+
+    def holds_entities(end: pa.Array, other: pa.Array) -> bool:
+        """Whether the middle column has the same kind of labels as `end`, so that `other` has the relations."""
+        n_shared = _n_shared(middle, end)
+        if n_shared <= 3 * _n_shared(heads, tails):
+            return False
+        if are_integers(sample, ["relation"]):  # Small integers are shared by chance.
+            return len(middle) >= len(other) and 2 * len(middle) >= len(end)
+        return len(middle) >= len(other) or (n_shared > 1 and 4 * n_shared > max(len(middle), len(end)))
+
+    is_last, is_first = holds_entities(heads, tails), holds_entities(tails, heads)
+    has_numbers, cause = _all_match(sample["tail"], _NUMBER), "its middle column shares labels with the {} one"
+    if not (is_last or is_first) and len(middle) >= _MANY_LABELS and not _n_shared(heads, tails):  # Bipartite.
+        cause = f"its middle column has {len(middle):,} different labels, and the {{}} one seems to hold no entities"
+        has_weights = has_numbers and not are_integers(sample, ["tail"]) and 2 * len(middle) >= len(heads)
+        is_last = has_weights or len(middle) >= _MANY_TIMES * len(tails)
+        # One entity with many different properties is no misreading.
+        is_first = len(sample) >= 2 * len(middle) >= 2 * _MANY_TIMES * len(heads)
+        ends = ("last", "first")
+    else:
+        ends = ("first", "last")
+    if is_last:
+        as_weights = ". If the numbers are weights, pass columns=(0, 1), extra={'weight': 2}" if has_numbers else ""
+        return f"{cause.format(ends[0])}. If the relation is in column 2, pass columns=(0, 2, 1){as_weights}"
+    if is_first and is_numbered:
+        return "its first column seems to number the rows of an edge list. If so, pass columns=(1, 2)"
+    if is_first:
+        return f"{cause.format(ends[1])}. If the relation is in column 0, pass columns=(1, 0, 2)"
     return None
 
 
 def _source_as_provenance(piece: RowPiece) -> str | None:
     """A column named source, after the relation and the target, may say where a triple is from."""
     names, positions = piece.selection.names, piece.selection.positions
+    if "head" not in positions or "tail" not in positions:
+        return None
     head, *others = piece.selection.order
     if plain(names[head]) != "source" or head < max(others):
         return None
@@ -104,9 +158,78 @@ def _source_as_provenance(piece: RowPiece) -> str | None:
         return None
     as_read, other = (tuple(names[at] for at in (first, *others)) for first in (head, unused[-1]))
     return (
-        f"the column {names[head]!r} is read as the head, but it may say where a triple is from. If the head is "
+        f"the column {names[head]!r} would be the head, but it may say where a triple is from. If the head is "
         f"{other[0]!r}, pass columns={other}; if not, columns={as_read}"
     )
+
+
+def _refuse_closing_dots(piece: RowPiece, sample: pa.Table) -> None:
+    is_text = isinstance(piece, DelimitedPiece)
+    if (piece.options.format if is_text else piece.options.columns) or not _all_match(sample["tail"], r"[\s>]\.$"):
+        return
+    to_drop, to_keep = "If they just close the rows, remove them", "name the columns with columns="
+    if isinstance(piece, DelimitedPiece):
+        to_keep = f"pass format={'csv' if piece.dialect.quoting else 'tsv'!r}"
+        if sample["head"][0].as_py().startswith(("<", "_:")):
+            to_drop = "If this is N-Triples, pass format='ntriples'"
+        elif piece.dialect.delimiter == "\t" and all(_all_match(sample[role], r"^\S+( \.)?$") for role in ROLES):
+            to_drop = "To leave them out, pass delimiter='whitespace', columns=(0, 1, 2)"
+    raise content_error(piece.name, f"the tails all end in dots. {to_drop}. If they are part of the labels, {to_keep}")
+
+
+def _refuse_other_layout(piece: RowPiece, top: pa.Table, first: RowPiece, sample: pa.Table) -> None:
+    """Refuses a file without a header whose columns seem not to be those of `first`, of which there is a `sample`."""
+    doubt, positions = None, piece.selection.positions
+    if "relation" in positions:
+        relations = sample["relation"].unique()
+        n_known = {role: pc.sum(pc.is_in(top[role], relations)).as_py() for role in ROLES}
+        likeliest = max(ROLES, key=n_known.__getitem__)
+        # A few rows of small integers can fit by chance.
+        is_telling = len(top) >= _MANY_LABELS or not are_integers(top, [likeliest])
+        if is_telling and 2 * n_known[likeliest] > len(top) > 2 * n_known["relation"]:
+            doubt = (
+                f"the relations of {first.name!r} are in its column {positions[likeliest]}, not {positions['relation']}"
+            )
+    if len(piece.selection.names) > len(first.selection.names) and are_row_numbers(top["head"].to_pylist()):
+        doubt = f"it has more columns than {first.name!r}, and its heads seem to number the rows"
+    if doubt:
+        raise content_error(piece.name, f"{doubt}. {_TO_ALIGN}. If they are the same, pass new_relations=True")
+
+
+def _refuse_foreign_split(part: str, pieces: Sequence[RowPiece], train: Sequence[RowPiece], sample: pa.Table) -> None:
+    """Refuses a split that shares no relation with train, unless headers name its columns."""
+    if all(piece.selection.has_names for piece in pieces):
+        return
+    tops = (sample_of(piece, _ROWS_OF_LATER_FILES) for piece in pieces)
+    top = next(filter(None, tops), None)
+    if top is None or _n_shared(top["relation"].unique(), sample["relation"].unique()):
+        return
+    its = pa.chunked_array([table["relation"].unique() for table in top_tables(pieces, sys.maxsize)]).unique()
+    if not any(_n_shared(table["relation"].unique(), its) for table in top_tables(train, sys.maxsize)):
+        raise content_error(
+            pieces[0].name,
+            f"{part} shares no relation with train: it has {shorten(its[:3].to_pylist())}. {_TO_ALIGN}. If its "
+            "relations are meant to be new, pass new_relations=True",
+        )
+
+
+def _refuse_bare_integers(piece: RowPiece, sample: pa.Table) -> None:
+    """Integers under a header are labels. Without one, they may be ids that other files of the user's refer to."""
+    options, selection = piece.options, piece.selection
+    has_types = options.type_columns or options.id_spaces or options.taken_by_node_table is not None
+    if options.integers or has_types or selection.has_names:
+        return
+    if are_integers(sample, [role for role in ROLES if role in selection.positions]):
+        raise content_error(
+            piece.name,
+            "it has only integers, and no header. To keep them as the ids, pass integers='ids'. If they are labels, "
+            "which get new ids, pass integers='labels'. If heads and tails are numbered apart, pass their kinds "
+            "instead, as in id_spaces=('user', 'item')",
+        )
+
+
+def _n_shared(labels: pa.Array, others: pa.Array) -> int:
+    return int(pc.is_in(labels, others).true_count)
 
 
 def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:

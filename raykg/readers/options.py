@@ -37,6 +37,8 @@ class Options:
     decimal: str | None = None
     truth_column: str | int | None = None
     integers: str | None = None
+    id_spaces: tuple[str, ...] | bool | None = None
+    new_relations: bool = False
     roles: tuple[str, ...] = ROLES
     taken_by_node_table: tuple[str, ...] | None = None
 
@@ -152,6 +154,17 @@ def _header(name: str, header: Any) -> bool | int:
     return header if isinstance(header, bool) else checks.integer(name, header, 1)
 
 
+def _id_spaces(name: str, spaces: Any) -> tuple[str, ...] | bool:
+    if spaces is False:
+        return False
+    is_list = isinstance(spaces, Sequence) and not isinstance(spaces, str)
+    if not (is_list and all(isinstance(space, str) for space in spaces)):
+        raise TypeError(f"{name} must be False or two names, such as ('user', 'item'), not {spaces!r}")
+    if len(spaces) != 2 or any(not space or ":" in space for space in spaces):
+        raise ValueError(f"{name} must give the heads' kind and the tails', neither empty nor with ':', not {spaces!r}")
+    return tuple(spaces)
+
+
 def _encoding(name: str, encoding: str) -> str:
     try:
         "".encode(checks.instance(name, encoding, str))
@@ -168,8 +181,9 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "extra": _extra,
     "delimiter": _delimiter,
     "header": _header,
+    "id_spaces": _id_spaces,
     "encoding": _encoding,
     "integers": lambda name, value: checks.choice(name, value, ("ids", "labels")),
     "decimal": lambda name, value: checks.choice(name, value, (".", ",")),
-    **dict.fromkeys(("skip_bad_rows", "ragged", "keep_literals"), checks.flag),
+    **dict.fromkeys(("skip_bad_rows", "ragged", "keep_literals", "new_relations"), checks.flag),
 }

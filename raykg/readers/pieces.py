@@ -23,9 +23,10 @@ from dataclasses import replace
 from typing import Any
 
 from raykg import checks
-from raykg.readers import folds, libraries, memory, misreading
+from raykg.readers import libraries, memory, misreading
 from raykg.readers.files import Entry, all_files, is_path, locate
 from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, FORMATS, file_format_of, folder_format_of
+from raykg.readers.id_spaces import in_id_spaces
 from raykg.readers.ids import LabelsAsIds, limits
 from raykg.readers.interface import PARTS, EmptyPiece, Ids, Input, Piece
 from raykg.readers.locations import redacted
@@ -50,9 +51,10 @@ def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None,
     opened = _open_path(os.fsdecode(path), options) if is_path(path) else _open_objects(path, options)
     if opened.ids and (entity_types is not None or type_columns):
         raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")
-    return replace(
+    opened = replace(
         opened, type_columns=bool(options.type_columns), node_table=node_table, extra=tuple(options.extra or ())
     )
+    return in_id_spaces(opened, options)
 
 
 def _open_path(path: str, options: Options) -> Input:
@@ -62,8 +64,6 @@ def _open_path(path: str, options: Options) -> Input:
         options.refuse_all_but(FOLDER_FORMATS[format].takes, f"the {format} format")
         return FOLDER_FORMATS[format].open(root, options)
     splits = _open_sources(find_splits(root, patterns), options)
-    if not patterns:
-        folds.warn_of_folds(splits)
     return _checked_input(redacted(path), splits, options)
 
 
@@ -109,7 +109,7 @@ def _open_sources(
 
 
 def _checked_input(name: str, splits: dict[str, list[Piece]], options: Options) -> Input:
-    """Checks that the pieces fit together, warns of likely misreadings, and follows what the rows say of themselves."""
+    """Checks that the pieces fit together, refuses likely misreadings, and follows what the rows say of themselves."""
     pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, EmptyPiece)]
     check_agreement(name, pieces, options)
     check_headers(pieces, options)

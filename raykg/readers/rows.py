@@ -49,6 +49,10 @@ class RowPiece(Piece):
                 skipped.false_triples[self.name] += n_row - len(table)
             yield table
 
+    def has_rows(self) -> bool:
+        """Whether there is a good row, be it true or false."""
+        return any(map(len, self._rows(Skipped())))
+
     def unmarked(self, table: pa.Table) -> pa.Table:
         """The columns of a batch."""
         return table.select(self.options.all_roles + self.options.extra_columns)

@@ -37,6 +37,11 @@ class Selection:
         return column in self.positions or column in self.fixed
 
     @cached_property
+    def has_names(self) -> bool:
+        """Whether the table names its columns, by a known header or any other."""
+        return list(self.names) != numbered(len(self.names))
+
+    @cached_property
     def labels(self) -> dict[str, int]:
         """The positions of the columns that every row must fill."""
         return {column: at for column, at in self.positions.items() if ":" not in column}
@@ -78,8 +83,10 @@ def roles_by_name(names: Sequence[str], options: Options) -> dict[str, int] | No
     if options.columns and options.names_columns:
         positions = positions_of(options.columns, names)
         return dict(zip(options.roles_of_columns, positions)) if positions else None
-    is_two_wide = options.roles == ROLES and len(names) == 2 + len(options.extra_by_name)
-    return known_header(names, options.roles) or (known_header(names, EDGE_ROLES) if is_two_wide else None)
+    # A column that is kept as an extra one is not the relation, whatever its name.
+    n_other = len(names) - len(options.extra_by_name)
+    is_edge_list = options.roles == ROLES and n_other == 2 and positions_of(options.extra_by_name, names) is not None
+    return (known_header(names, EDGE_ROLES) if is_edge_list else None) or known_header(names, options.roles)
 
 
 def _roles_by_position(names: Sequence[str], options: Options, trust_order: bool) -> dict[str, int]:

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from raykg.readers.interface import PARTS, Piece, Skipped
-from raykg.readers.messages import shorten, warn
+from raykg.readers.messages import shorten
 from raykg.readers.rows import RowPiece, is_among
 from raykg.readers.selection import SPLIT
 from raykg.readers.splits import SPLITS
-
-_TO_KEEP = "To keep it as an ordinary column, pass extra=['split']"
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,9 @@ def follow_split_column(splits: Mapping[str, Sequence[Piece]]) -> dict[str, list
     divided: dict[str, list[Piece]] = {"train": []}
     for part, pieces in splits.items():
         values = [_values(piece) for piece in pieces]
-        every_value = sorted(set().union(*values))
-        named = {SPLITS.get(value) for value in every_value}
-        if named == {None} and len(every_value) > 1:
-            found = f"the column 'split' has {shorten(every_value[:5])}, not train, valid and test"
-            warn(pieces[0].name, f"{found}, so all rows are read as {part}. {_TO_KEEP}")
+        every_value = set().union(*values)
+        # A value that names no split stands for itself, since it may well be one under another name.
+        named = {SPLITS.get(value, value) for value in every_value}
         for piece, its_values in zip(pieces, values):
             if len(named) > 1 and its_values and isinstance(piece, RowPiece):
                 for its_part, its_piece in _divide(piece, its_values):
@@ -67,7 +63,13 @@ def _values(piece: Piece) -> set[str]:
 
 def _divide(piece: RowPiece, values: set[str]) -> Iterator[tuple[str, Piece]]:
     if unknown := sorted(values - set(SPLITS)):
-        problem = f"the column 'split' has {shorten(unknown[0])}, which is not train, valid or test. {_TO_KEEP}"
+        at = piece.selection.positions.get(SPLIT)
+        name = "split" if at is None else piece.selection.names[at]
+        extra = [name] if piece.selection.has_names else {"split": at}
+        problem = (
+            f"the column {name!r} has {shorten(unknown[0])}, which is not train, valid or test. Rename its values, or "
+            f"to read all rows as one split and keep the column, pass extra={extra}"
+        )
         raise piece.error_about(SPLIT, unknown[0], problem)
     parts = [part for part in PARTS if part in map(SPLITS.get, values)]
     for part in parts:

@@ -50,10 +50,12 @@ def test_skipped_literals_are_reported(run):
     assert "8 entities, 3 relations" in run(files, "g.nt", "--keep-literals")
 
 
-def test_a_warning_names_the_flag_that_settles_it(run):
-    files = {"g.tsv": delimited(IDS)}
-    assert "pass --integers 'ids'" in run(files, "g.tsv")
-    assert "warning" not in run(files, "g.tsv", "--integers", "ids")
+def test_an_error_names_the_flags_that_settle_it(run, write, capsys):
+    files = {"g.csv": delimited([("user_id", "item_id"), *((h, t) for h, _, t in IDS)], ",")}
+    assert main(["run", "--actors=0", str(write(files) / "g.csv"), "--header=true"]) != 0
+    assert "pass --id-spaces 'user','item'" in capsys.readouterr().err
+    assert "12 entities of 2 types" in run(files, "g.csv", "--header=true", "--id-spaces=user,item")
+    assert "7 entities" in run(files, "g.csv", "--header=true", "--id-spaces=false")
 
 
 def test_false_triples_in_ragged_rows_between_spaces(run):

@@ -49,9 +49,9 @@ def test_an_unknown_split_is_refused_unless_the_column_is_kept(marked):
     assert by_split(KGDataset.read(source, extra=["split"])) == {"train": ROWS}
 
 
-def test_a_split_column_of_other_things_gives_a_warning(marked):
-    with pytest.warns(UserWarning, match=r"'split' has \['0', '1', '2'\]"):
-        assert by_split(KGDataset.read(marked("split", [0, 1, 2] * 10))) == {"train": ROWS}
+def test_a_split_column_of_other_things_is_refused(marked):
+    with pytest.raises(ValueError, match=r"'split' has '0'.*extra=\['split'\]"):
+        KGDataset.read(marked("split", [0, 1, 2] * 10))
 
 
 def test_a_bad_row_is_counted_once_however_many_splits_there_are(marked):
@@ -73,10 +73,10 @@ def test_kgx_has_the_key_negated_only_where_it_is_true(load):
 
 
 @pytest.mark.parametrize("false", [-1, 0])
-def test_a_label_column_gives_a_warning_until_it_is_the_truth_column(marked, false):
+def test_a_label_column_is_refused_until_it_is_the_truth_column(marked, false):
     source = marked("label", [1] * 20 + [false] * 10)
-    with pytest.warns(UserWarning, match=f"column 3 has just 1 and {false}.*truth_column=3"):
-        assert labelled(KGDataset.read(source)) == ROWS
+    with pytest.raises(ValueError, match=f"has just 1 and {false}.*truth_column='label'"):
+        KGDataset.read(source)
     assert labelled(KGDataset.read(source, truth_column="label")) == ROWS[:20]
     assert labelled(KGDataset.read(source, extra={"sign": 3})) == ROWS
 

@@ -18,7 +18,9 @@ DGLKE_MAPS = ("entities.dict", "entity.dict", "relations.dict", "relation.dict")
 
 def open_openke(root: Entry, options: Options) -> Input:
     """`train2id.txt` and so on each have a count, and then head, tail, relation. Other folders have just the maps."""
-    train = root.find(*OPENKE_SPLITS[:2])
+    # `triple2id.txt` is the older name of train, but beside splits of text, it lists the triples of them all.
+    lists_all = root.find("train.txt", "train.tsv", "train.csv") and not root.find(*OPENKE_SPLITS[2:])
+    train = root.find(*OPENKE_SPLITS[: 1 if lists_all else 2])
     if not (train or root.plain_name in OPENKE_SPLITS):
         return open_mapped(root, options, *(_map(root, options, [name], label_first=True) for name in OPENKE_MAPS))
     options.refuse_all_but(["encoding"], "the openke format")

@@ -8,19 +8,22 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raykg.readers.column_names import numbered
 from raykg.readers.files import Entry
-from raykg.readers.folds import warn_of_folds
 from raykg.readers.formats.id_files import IdMap, ids_of
 from raykg.readers.ids import LabelsAsIds, are_integers, limits
 from raykg.readers.interface import ROLES, Input, Piece, Skipped
-from raykg.readers.messages import shorten, warn
-from raykg.readers.misreading import warn_of_false_triples
-from raykg.readers.options import Options
+from raykg.readers.messages import content_error, shorten
+from raykg.readers.misreading import refuse_false_triples
+from raykg.readers.options import WHITESPACE, Options
 from raykg.readers.rows import check_agreement, row_pieces, sample_of
+from raykg.readers.selection import roles_by_name
+from raykg.readers.split_column import follow_split_column
 from raykg.readers.splits import find_splits
 from raykg.readers.text.blocks import TextSpan
 from raykg.readers.text.delimited import open_csv, open_delimited
-from raykg.readers.text.dialect import likely_delimiter
+from raykg.readers.text.dialect import Row, likely_delimiter
+from raykg.readers.text.row_format import doubt_about_header
 
 # Each order has the positions of the head, the relation and the tail.
 _USUAL, _RELATION_LAST = (0, 1, 2), (0, 2, 1)
@@ -32,9 +35,7 @@ def open_mapped(root: Entry, options: Options, entities: IdMap, relations: IdMap
     if not root.is_folder:
         raise root.error("this gives labels their ids, and has no triples. Pass its folder")
     files, ids = find_splits(root, []), ids_of(entities, relations)
-    # The maps decide what a label is, so nothing needs guessing about a first row or about quotes.
-    header = options.header or options.names_columns or bool(options.extra_by_name)
-    options = replace(options, format="tsv", header=header)
+    options = replace(options, format="tsv")  # The maps decide what a label is, so quotes need no guessing.
 
     are_ids = options.integers == "ids"
     top = next(iter(row_pieces(_open_file(files["train"][0], options))), None) if files["train"] else None
@@ -45,9 +46,9 @@ def open_mapped(root: Entry, options: Options, entities: IdMap, relations: IdMap
 
     splits = {part: [piece for file in each for piece in _open_file(file, options)] for part, each in files.items()}
     check_agreement(root.path, [piece for pieces in splits.values() for piece in pieces], options)
-    warn_of_folds(splits)
+    refuse_false_triples(splits)
+    splits = follow_split_column(splits)
     for pieces in splits.values():
-        warn_of_false_triples(pieces)
         pieces[:] = [
             LabelsAsIds(piece.name, piece.n_bytes, piece, limits(ids))
             if are_ids
@@ -76,15 +77,23 @@ class LookedUp(Piece):
                     label = table[role].filter(found.is_null())[0].as_py()
                     problem = f"the {role} {shorten(label)} is not in {id_map.span.file.name}"
                     advice = "Add it there, or if this row is a header, pass header=True"
+                    if pc.index(entities if role == "relation" else relations, label).as_py() >= 0:
+                        advice = "It is in the other map, so check that all files have their columns in one order"
                     raise self.source.error_about(role, label, f"{problem}. {advice}")
             yield pa.table([*ids, *table.columns[3:]], table.column_names)
 
 
 def _open_file(file: Entry, options: Options) -> list[Piece]:
-    if file.plain_name.endswith(".csv"):
-        return open_csv(file, options)
     line = next(filter(str.strip, TextSpan(file, options.encoding).top_lines()), "")
-    return open_delimited(file, replace(options, delimiter=options.delimiter or likely_delimiter(line)))
+    is_csv, delimiter = file.plain_name.endswith(".csv"), options.delimiter or likely_delimiter(line)
+    if options.header is None:
+        # Only known names make a header. Any other is caught later, since the maps lack its labels.
+        names = [name.strip('" ') for name in line.split(None if delimiter == WHITESPACE else delimiter)]
+        if is_csv and names == numbered(len(ROLES)):
+            raise file.error(doubt_about_header(Row(1, 1, tuple(names)), "pandas writes it for unnamed columns"), 1)
+        has_header = options.names_columns or options.extra_by_name or roles_by_name(names, options)
+        options = replace(options, header=bool(has_header))
+    return open_csv(file, options) if is_csv else open_delimited(file, replace(options, delimiter=delimiter))
 
 
 def _reading(
@@ -105,14 +114,14 @@ def _reading(
         found = [pc.index_in(both_ends, entities()), pc.index_in(relation, relation_labels)]
         if not found[0].null_count:
             if as_ids and [each.cast(pa.large_string()) for each in found] != [both_ends, relation]:
-                doubt = "its integers could be ids or labels, and are read as labels"
-                warn(name, f"{doubt}. Say which they are with integers='ids' or integers='labels'")
+                problem = "its integers fit the maps both as ids and as labels"
+                raise content_error(name, f"{problem}. Say which they are with integers='ids' or integers='labels'")
             return False, as_labels
-    if _USUAL in as_ids and _RELATION_LAST in as_ids:
-        order = _RELATION_LAST if entities.has_count else _USUAL  # DGL-KE's Freebase has such maps and this order.
-        doubt = f"the ids fit with the relation in the middle or last, and are read as columns={order}"
-        warn(name, f"{doubt}. Say which it is with columns={_USUAL} or columns={_RELATION_LAST}")
-        return True, order
+    # DGL-KE's dictionaries go with the usual order. OpenKE's maps are found with either.
+    is_usual = _USUAL in as_ids and (_RELATION_LAST not in as_ids or entities.span.file.plain_name.endswith(".dict"))
+    if len(as_ids) > 1 and not is_usual:
+        problem = f"its ids fit the maps with the relation in column {as_ids[0][1]} and in column {as_ids[1][1]}"
+        raise content_error(name, f"{problem}. Say which it is with columns={as_ids[0]} or columns={as_ids[1]}")
     return True, next(iter(as_ids), _USUAL)
 
 

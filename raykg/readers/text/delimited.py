@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, EmptyPiece, Piece, Skipped
 from raykg.readers.messages import TO_SKIP, Blame, label_problem
 from raykg.readers.options import WHITESPACE, Options
-from raykg.readers.rows import RowPiece
+from raykg.readers.rows import SEARCH_ROWS, RowPiece
 from raykg.readers.tables import has_labels
 from raykg.readers.text.blocks import N_TOP_ROWS, TextBlock, TextSpan
 from raykg.readers.text.dialect import Dialect, ParsedRows, Row, choose_delimiter
@@ -75,7 +76,7 @@ class DelimitedPiece(RowPiece):
         if len(bad):
             if not self.options.skip_bad_rows:
                 row = rows.row(bad[0])
-                advice = self._advice(row, len(bad), len(bad) + int(is_good.sum()))
+                advice = self._advice(row, table.filter(is_good))
                 raise self.span.error(f"{self._problem(row)}: {row}. {advice}", row.line)
             skipped.rows[self.name] += len(bad)
         return table.filter(is_good)
@@ -111,18 +112,41 @@ class DelimitedPiece(RowPiece):
             return "the header is repeated"
         return next(filter(None, (label_problem(role, row.fields[at]) for role, at in labels.items())), None)
 
-    def _advice(self, row: Row, n_bad: int, n_row: int) -> str:
-        """What to do about a bad row, which is the first of `n_bad` among `n_row`."""
+    def _count_rows(self) -> tuple[int, int]:
+        """The number of bad rows among the first few million, and the number of those."""
+        n_bad = n_row = 0
+        # The error about the first bad row comes before any about the text further down.
+        with contextlib.suppress(ValueError):
+            for rows in map(self.dialect.rows, self._blocks()):
+                is_filled = rows.n_filled() > 0
+                n_bad, n_row = n_bad + int((is_filled & ~self._judge(rows)[1]).sum()), n_row + int(is_filled.sum())
+                if n_row >= SEARCH_ROWS:
+                    break
+        return n_bad, n_row
+
+    def _is_shifted(self, row: Row, good: pa.Table) -> bool:
+        """Whether a row has one of the `good` rows' relations only further to the right than they have."""
+        at = self.selection.labels.get("relation")
+        if at is None:
+            return False
+        is_known = pc.is_in(pa.array(row.fields[at:], pa.large_string()), good["relation"].combine_chunks()).to_pylist()
+        return any(is_known) and not is_known[0]
+
+    def _advice(self, row: Row, good: pa.Table) -> str:
+        """What to do about the first bad row, given the `good` ones around it. No advice may lead to a wrong graph."""
         fits = self.row_format.least_width <= len(row.fields) and row.n_filled <= self.row_format.most_filled
         has_triple = all(at < len(row.fields) and row.fields[at] for at in self.selection.labels.values())
         has_quotes = not self.dialect.quoting and any(field.startswith('"') for field in row.fields)
-        is_ragged = has_triple and not fits and not has_quotes
+        is_shifted = not fits and self._is_shifted(row, good)
+        is_ragged = has_triple and not (fits or has_quotes or is_shifted)
+        n_bad, n_row = self._count_rows()
         is_common = n_bad >= max(_MANY_ROWS, _MANY_SHARE * n_row)
         advice = {
-            f"{n_bad:,} of the {n_row:,} rows around it are bad": is_common,
+            f"{n_bad:,} of {n_row:,} rows are bad": is_common,
             "If it is a title above a header, pass the header's line as header=": row.line == 1 and not self.span.start,
             "If quotes enclose its fields, pass format='csv'": has_quotes,
-            f"If columns {self.selection.order} are right and the rest is optional, pass ragged=True": is_ragged,
+            "Its fields seem shifted, by a row number or a delimiter inside a label": is_shifted and not has_quotes,
+            f"If columns {self.selection.order} are whole labels and the rest is optional, pass ragged=True": is_ragged,
             "Check the columns before you leave out so many with skip_bad_rows=True": is_common and not is_ragged,
             TO_SKIP: not is_common,
         }

@@ -9,8 +9,8 @@ from typing import Iterable, Sequence, Tuple
 
 import numpy as np
 
+from raykg.readers.column_names import RELATION_NAMES, hinted_roles, plain
 from raykg.readers.interface import ROLES, Piece
-from raykg.readers.messages import warn
 from raykg.readers.options import Options
 from raykg.readers.rows import is_among, top_tables
 from raykg.readers.text.delimited import DelimitedPiece
@@ -19,12 +19,12 @@ from raykg.readers.text.row_format import doubt_about_header
 Triple = Tuple[str, ...]  # In an edge list, it has just two labels.
 
 _ROWS_TO_BE_SURE = 10
-_RELATION_NAMES = ("relation", "relationship", "predicate")
+_IDENTIFIER = re.compile(r"\S*[/\d]\S*")
 _COLUMN_NAME = re.compile(r"[^\W\d][\w .()-]+")
 
 
 def check_headers(pieces: Iterable[Piece], options: Options) -> None:
-    """Refuses files whose headers disagree, and refuses or warns of a first row that may be an unknown header."""
+    """Refuses files whose headers disagree, and a first row that may be an unknown header."""
     delimited = [piece for piece in pieces if isinstance(piece, DelimitedPiece)]
     files = [piece for piece in delimited if piece.span.start == 0]
     _check_agreement(files)
@@ -50,47 +50,58 @@ def _check_agreement(files: Sequence[DelimitedPiece]) -> None:
 
 
 def _check_first_rows(files: Sequence[DelimitedPiece], pieces: Sequence[DelimitedPiece]) -> None:
-    """Refuses, or warns of, a first row that has so little in common with the triples that it may be a header."""
+    """Refuses a first row that has so little in common with the triples that it may be a header."""
     tops = [{row: tuple(row.fields[at] for at in file.selection.order) for row in file.top_triples()} for file in files]
     sample = [triple for top in tops for triple in top.values()]
+    n_files_started = Counter(next(iter(top.values()), None) for top in tops)
     for file, top in zip(files, tops):
         if file.row_format.header or len(top) < 2:
             continue
         row, first = next(iter(top.items()))
-        # A later file may well start with a triple that train knows nothing of.
-        reason, is_likely = _doubt(first, sample, pieces, file.dialect.quoting, file is files[0])
-        if is_likely:
-            raise file.span.error(doubt_about_header(row, reason), row.line)
+        if file.dialect.quoting and first in (("0", "1", "2"), ("0", "1")):
+            reason: str | None = "pandas writes it for unnamed columns"
+        else:
+            reason = _why_header(first, sample, pieces, file is files[0], is_repeated=n_files_started[first] > 1)
         if reason:
-            warn(file.name, doubt_about_header(row, reason), row.line)
+            raise file.span.error(doubt_about_header(row, reason), row.line)
 
 
-def _doubt(
-    first: Triple, sample: Sequence[Triple], pieces: Sequence[DelimitedPiece], is_csv: bool, is_first_file: bool
-) -> tuple[str, bool]:
-    """Why `first` may be a header, if it may, and whether that is likely."""
-    if is_csv and first in (("0", "1", "2"), ("0", "1")):
-        alike = any(_pattern(triple) == _pattern(first) for triple in sample if triple != first)
-        return "pandas writes it for unnamed columns", not alike
+def _why_header(
+    first: Triple, sample: Sequence[Triple], pieces: Sequence[DelimitedPiece], is_first_file: bool, is_repeated: bool
+) -> str | None:
+    """Why `first` may be a header, if it may. It takes more than that no other row has its labels."""
     # Rows with only these labels are no evidence: they may be the same header, further down or in another file.
-    labels, pattern, others = set(first), _pattern(first), []
-    for triple in itertools.filterfalse(labels.issuperset, sample):
-        # A row is a triple if another has its relation, or looks like it. In an edge list, the head stands in for that.
-        if triple[-2] == first[-2] or _pattern(triple) == pattern:
-            return "", False
-        others.append(triple)
-    if not others:
-        return "", False
-    shared = _shared_labels(first, pieces)
-    is_sure = is_first_file and len(others) >= _ROWS_TO_BE_SURE and _hang_together(others)
+    others, pattern = list(itertools.filterfalse(set(first).issuperset, sample)), _pattern(first)
+    names_relation = len(first) == 3 and plain(first[1]) in RELATION_NAMES and first[1] != "rel"
+    # A row is a triple if its head and its tail look like another's.
+    looks_alike = any((its[0], its[-1]) == (pattern[0], pattern[-1]) for its in map(_pattern, others))
+    if not others or (looks_alike and not names_relation):
+        return None
     reads_like_names = all(map(_COLUMN_NAME.fullmatch, first))
-    if not shared and (is_sure or reads_like_names):
-        return "no other row has any of its labels", is_sure
-    if reads_like_names and len(first) == 3 and "relation" not in shared.get(first[1], ()):
-        is_odd = is_sure and len(shared) == 1 and 2 * len({triple[1] for triple in others}) <= len(others)
-        if is_odd or first[1].lower() in _RELATION_NAMES:
-            return f"no other row has the relation {first[1]!r}", False
-    return "", False
+    # So it is if another has its relation. In an edge list, the head stands in for that.
+    if any(triple[-2] == first[-2] for triple in others):
+        names_ends = reads_like_names and {"head", "tail"} <= set(hinted_roles(first).values())
+        is_alone = names_ends and not {first[0], first[-1]} <= _shared_labels(first, pieces, to_the_end=True).keys()
+        return "it reads like column names" if is_alone else None
+
+    shared = _shared_labels(first, pieces)
+    if "relation" in shared.get(first[1], ()):
+        return None
+    if reads_like_names and names_relation:
+        return f"no other row has the relation {first[1]!r}"
+    if reads_like_names and all(triple[0].isdecimal() and triple[-1].isdecimal() for triple in others):
+        return "it has words where the other rows have numbers"
+    if reads_like_names and is_repeated and not shared:
+        return "another file starts with it too, and no other row has any of its labels"
+    # A later file may well start with a triple that train knows nothing of.
+    if not (is_first_file and len(others) >= _ROWS_TO_BE_SURE and _hang_together(others)):
+        return None
+    if not shared and not all(map(_IDENTIFIER.fullmatch, first)):
+        return "the other rows share labels among themselves, but none with it"
+    has_few_relations = len(first) == 3 and 2 * len({triple[1] for triple in others}) <= len(others)
+    if reads_like_names and len(shared) == 1 and has_few_relations:
+        return f"no other row has the relation {first[1]!r}, and just one of its labels is used again"
+    return None
 
 
 def _pattern(triple: Triple) -> list[str]:
@@ -98,8 +109,8 @@ def _pattern(triple: Triple) -> list[str]:
     return [re.sub(r"\d+", "0", label) for label in triple]
 
 
-def _shared_labels(first: Triple, pieces: Sequence[DelimitedPiece]) -> dict[str, set[str]]:
-    """The labels of `first` that other rows have, each with its roles there. It stops once `first` proves a triple."""
+def _shared_labels(first: Triple, pieces: Sequence[DelimitedPiece], to_the_end: bool = False) -> dict[str, set[str]]:
+    """The labels of `first` that other rows have, each with its roles there. It may stop once the relation is one."""
     shared: dict[str, set[str]] = {}
     for table in top_tables(pieces):
         n_shared = np.sum([np.asarray(is_among(table[role], first)) for role in ROLES], axis=0)
@@ -107,7 +118,7 @@ def _shared_labels(first: Triple, pieces: Sequence[DelimitedPiece]) -> dict[str,
         for role, label in itertools.product(ROLES, first):
             if np.any(is_among(rows[role], [label])):
                 shared.setdefault(label, set()).add(role)
-        if "relation" in shared.get(first[1], ()) or (shared and len(first) == 2):
+        if not to_the_end and ("relation" in shared.get(first[1], ()) or (shared and len(first) == 2)):
             break
     return shared
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 import sys
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from raykg.readers.column_names import are_declared, hinted_roles, numbered
 from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES
+from raykg.readers.marks import SIGNS, are_row_numbers, with_unread_marks
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
-from raykg.readers.selection import SIGN, Selection, roles_by_name, select
+from raykg.readers.selection import Selection, roles_by_name, select
+from raykg.readers.splits import SPLITS
 from raykg.readers.text.dialect import Row, likely_delimiter
 
 _DASHES = re.compile(r"[\[(:]?[-=\u2013\u2014]+[\]):]?")
@@ -52,9 +54,13 @@ def find_row_format(file: Entry, top: list[Row], options: Options) -> tuple[Sele
 
     heading = [first, *(row for row in top[1:2] if _is_rule(row, selection))] if header else []
     body, n_skipped_lines = top[len(heading) :], heading[-1].last_line if heading else first.line - 1
-    unused = [at for at in range(len(names)) if at not in selection.positions.values()]
-    if (signs := _column_of_signs(body, unused)) is not None:
-        selection = replace(selection, positions={**selection.positions, SIGN: signs})
+    selection = with_unread_marks(selection, lambda at: _column(body, at))
+    if header and all(row.n_filled > len(header) for row in body) and _starts_with_row_names(body):
+        raise file.error(
+            f"expected {len(header)} fields, found {body[0].n_filled}: {body[0]}. The first may number the rows, as in "
+            "R's files. Add a name to the header for each column that lacks one",
+            body[0].line,
+        )
 
     full_width = max(max(selection.positions.values()) + 1, first.n_filled if header else 0)
     most_filled = sys.maxsize if options.ragged else len(names)
@@ -122,11 +128,7 @@ def _number_of_columns(file: Entry, top: list[Row], options: Options) -> int:
         return max(_commonest(widths), min(max(given, default=0) + 1, max(widths)), *later)
     n_column = min(len(options.roles), max(widths))
     if all(row.n_filled > n_column for row in top):
-        advice = options.pass_columns
-        if options.roles == ROLES and _column_of_signs(top, [3]):
-            advice += ". If 1 and -1 mark triples as true and false, pass truth_column=3"
-        elif options.roles == ROLES:
-            advice += ". Or to keep the fourth beside the usual three, name it, as in extra={'time': 3}"
+        advice = options.pass_columns + (_about_fourth_column(top) if options.roles == ROLES else "")
         raise file.error(f"found {top[0].n_filled} columns and no known header: {top[0]}. {advice}", top[0].line)
     return n_column
 
@@ -137,10 +139,25 @@ def _is_rule(row: Row, selection: Selection) -> bool:
     return any(map(_DASHES.fullmatch, row.fields)) and all(map(_DASHES.fullmatch, filter(None, labels)))
 
 
-def _column_of_signs(rows: list[Row], candidates: list[int]) -> int | None:
-    """The first of `candidates` at which all `rows` have 1 or -1."""
-    values = {at: {field for row in rows for field in row.fields[at : at + 1]} for at in candidates}
-    return next((at for at in candidates if values[at] and values[at] <= {"1", "+1", "-1"}), None)
+def _about_fourth_column(top: list[Row]) -> str:
+    fourth = {field.lower() for field in _column(top, 3)}
+    if are_row_numbers(_column(top, 0)):
+        return ". If the first column numbers the rows, that is columns=(1, 2, 3)"
+    if fourth <= SIGNS and not all(sign.startswith("-") for sign in fourth):
+        return ". If 1 and -1 mark triples as true and false, pass truth_column=3"
+    if fourth.issubset(SPLITS):
+        return ". With columns=(0, 1, 2), the fourth gives each row its split"
+    return ". Or to keep the fourth beside the usual three, name it, as in extra={'time': 3}"
+
+
+def _starts_with_row_names(rows: list[Row]) -> bool:
+    """Whether the first column has rising numbers, as row numbers do even after some rows were filtered out."""
+    first = _column(rows, 0)
+    return len(first) > 1 and all(map(str.isdecimal, first)) and first == sorted(set(first), key=lambda n: (len(n), n))
+
+
+def _column(rows: list[Row], at: int) -> list[str]:
+    return [field for row in rows for field in row.fields[at : at + 1]]
 
 
 def _commonest(widths: list[int]) -> int:

@@ -88,20 +88,39 @@ def test_triple2id_is_the_train_split(write):
     assert KGDataset.read(write(files)).triples["train"].tolist() == [[0, 1, 2]]
 
 
+def test_triple2id_beside_splits_of_text_is_their_list(write):
+    files = {"train.txt": "0\t1\t2\n", "test.txt": "2\t0\t3\n", "triple2id.txt": "0\t1\t2\n2\t0\t3\n"}
+    assert KGDataset.read(write({**maps("entity2id.txt", "relation2id.txt"), **files})).splits == {
+        "train": 1,
+        "test": 1,
+    }
+
+
 def test_integers_that_could_be_ids_or_labels(write, recwarn):
     folder = write({"entities.dict": "0\t2\n1\t0\n2\t1\n", "relations.dict": "0\t0\n", "train.txt": "0\t0\t2\n"})
     assert KGDataset.read(folder, integers="ids").triples["train"].tolist() == [[0, 0, 2]]
     assert KGDataset.read(folder, integers="labels").triples["train"].tolist() == [[1, 0, 0]]
     assert not recwarn
-    with pytest.warns(UserWarning, match="could be ids or labels.*integers='ids'"):
-        assert KGDataset.read(folder).triples["train"].tolist() == [[1, 0, 0]]
+    with pytest.raises(ValueError, match=r"as ids and as labels.*integers='ids'"):
+        KGDataset.read(folder)
 
 
 def test_ids_that_fit_two_orders(write):
     folder = write({**maps("entity2id.txt", "relation2id.txt"), "train.txt": "3\t0\t1\n"})
-    with pytest.warns(UserWarning, match=r"relation in the middle or last.*columns=\(0, 2, 1\)"):
-        assert KGDataset.read(folder).triples["train"].tolist() == [[3, 0, 1]]
+    with pytest.raises(ValueError, match=r"relation in column 1 and in column 2.*columns=\(0, 2, 1\)"):
+        KGDataset.read(folder)
     assert KGDataset.read(folder, columns=(0, 2, 1)).triples["train"].tolist() == [[3, 1, 0]]
+
+
+def test_ids_beside_dictionaries_are_head_relation_tail(write):
+    folder = write({**maps("entities.dict", "relations.dict"), "train.txt": "3\t0\t1\n"})
+    assert KGDataset.read(folder).triples["train"].tolist() == [[3, 0, 1]]
+
+
+def test_a_header_and_a_split_column_count_beside_maps(write):
+    rows = "tail,head,relation,split\n007,z,r,train\nz,007,s,test\n"
+    dataset = KGDataset.read(write({**maps("entities.dict", "relations.dict"), "train.csv": rows}))
+    assert {part: ids.tolist() for part, ids in dataset.triples.items()} == {"train": [[0, 1, 2]], "test": [[2, 0, 0]]}
 
 
 def test_one_file_is_the_train_split_with_the_labels_beside_it(write):

@@ -59,7 +59,11 @@ def test_labels_are_kept_as_written(load, triples):
         ("g.csv", ",head,relation,tail\n0,a,r,b\n1,b,s,c\n", {}),
         ("g.csv", "head,relation,tail,\na,r,b\nb,s,c\n", {}),
         ("g.csv", "head,relation,tail\na,r,b,\nb,s,c,\n", {}),
-        ("g.csv", "head,relation,tail,label\na,r,b,1\nb,s,c,0\n", {}),
+        ("g.csv", "head,relation,tail,label\na,r,b,1\nb,s,c,2\n", {}),
+        ("g.csv", "source,target,edge_type\na,b,r\nb,c,s\n", {}),
+        ("g.csv", "src,dst,etype\na,b,r\nb,c,s\n", {}),
+        ("g.csv", "relation_id,sourceId,targetId,relationType\n7,a,b,r\n8,b,c,s\n", {}),
+        ("g.csv", "subject_id,predicate_id,object_id\na,r,b\nb,s,c\n", {}),
         ("g.csv", "head,relation,tail\nb,r,a\nc,s,b\n", {"columns": (2, 1, 0)}),
         ("g.csv", "drug,effect,disease\na,r,b\nb,s,c\n", {"header": True}),
         ("g.csv", "y,x,kind\nb,a,r\nc,b,s\n", {"columns": ["x", "kind", "y"]}),
@@ -121,7 +125,7 @@ def test_reads_as_the_clean_file(load, name, content, options):
         ("g.csv", "Graph\n" + MANY, {}, "line 1: .*title.*header="),
         ("g.csv", "Graph\nx,y,z\n" + MANY, {"skip_bad_rows": True}, "line 2: .*header=2"),
         ("g.csv", "from,to,type\na,b,r\n", {}, "line 1: .*header=True"),
-        ("g.csv", "head_id,rel_id,tail_id\na,r,b\n", {}, "line 1: .*header=True"),
+        ("g.csv", "head_name,rel_name,tail_name\na,r,b\n", {}, "line 1: .*header=True"),
         ("g.csv", "h,r,t\na,s,b\n", {}, "line 1: .*header=True"),
         ("g.csv", "head,relation\na,r\n", {}, "line 1: .*header=True"),
         ("g.csv", "relation,tail\nr,b\n", {"header": True}, "line 1: .*columns="),
@@ -159,7 +163,7 @@ def test_refusals_name_the_file_and_the_cause(load, name, content, options, mess
 
 def test_ragged_rows_are_not_advised_to_be_skipped(load):
     content = "a\tr\tb\n" * 20 + "a\tr\tb\tsince\t1999\n" * 8
-    with pytest.raises(ValueError, match=r"line 21: .*8 of the 28 rows.*ragged=True$"):
+    with pytest.raises(ValueError, match=r"line 21: .*8 of 28 rows.*ragged=True$"):
         load("g.tsv", content)
     assert len(labelled(load("g.tsv", content, ragged=True))) == 28
     with pytest.raises(ValueError, match="line 29: expected 3 fields, found 2"):
@@ -226,19 +230,14 @@ def test_other_files_show_that_a_first_row_is_a_triple(write):
     assert labelled(KGDataset.read(folder), "test")[0] == ("cy", "knows", "di")
 
 
-@pytest.mark.parametrize(
-    "content",
-    ["drug,effect,disease\naspirin,treats,pain\n", "drug,effect,disease\na,r,b\nb,s,c\n", "0,1,2\n2,0,1\n1,1,0\n"],
-)
-def test_a_first_row_that_nothing_tells_from_a_header_is_kept_with_a_warning(load, content):
-    with pytest.warns(UserWarning, match="g.csv', line 1: .*may be a header"):
-        assert len(labelled(load("g.csv", content))) == content.count("\n")
+def test_the_header_that_pandas_gives_unnamed_columns_is_refused_among_integers(load):
+    with pytest.raises(ValueError, match=r"line 1: .*pandas.*header=False"):
+        load("g.csv", "0,1,2\n2,0,1\n1,1,0\n", integers="ids")
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_test_split_may_be_all_new(write):
-    folder = write({"train.csv": MANY, "test.csv": "xavier,quits,yoga\n"})
-    assert labelled(KGDataset.read(folder), "test") == [("xavier", "quits", "yoga")]
+def test_a_test_split_may_start_with_new_labels(write):
+    folder = write({"train.csv": MANY, "test.csv": "xavier,quits,yoga\ne1,r1,e3\n"})
+    assert labelled(KGDataset.read(folder), "test")[0] == ("xavier", "quits", "yoga")
 
 
 @pytest.mark.parametrize("content", ["a,r,b,\nb,r,c,\nc,r,d\n", "a,r,b\nb,r,c,,\nc,r,d\n"])
@@ -330,6 +329,8 @@ def test_reads_what_a_csv_writer_wrote(tmp_path, seed):
         ({"header": "infer"}, TypeError),
         ({"encoding": "utf-9"}, ValueError),
         ({"skip_bad_rows": "yes"}, TypeError),
+        ({"id_spaces": True}, TypeError),
+        ({"id_spaces": ("user", "a:b")}, ValueError),
         ({"ragged": "yes"}, TypeError),
         ({"integers": "yes"}, ValueError),
         ({"truth_column": 3}, ValueError),
