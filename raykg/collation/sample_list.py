@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import reprlib
+import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Optional, Tuple, TypeVar
+from typing import Any, Tuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,8 +16,12 @@ from raykg.collation.fields import Fields, assemble, map_tensors, with_fields
 from raykg.collation.rebuilding import notes_marked_on, register_pytree, with_marked_names
 
 L = TypeVar("L", bound="SampleList")
-# What a batch's shapes do not show: its sharding's digest, its first shard, and whether its negatives are local.
-Origin = Tuple[Optional[str], int, bool]
+# What the shapes of a batch in the "bess" layout do not show: its sharding's digest, its first shard, whether its
+# negatives are local, the fields whose ids are not global, and a code for the order of its sampler's triples.
+Origin = Tuple[str, int, bool, Tuple[str, ...], int]
+
+# The latest fields of local ids, so that a sharded table can refuse them as global ones. It keeps no tensor alive.
+_local_ids: deque[weakref.ref[torch.Tensor]] = deque(maxlen=192)
 
 
 class Sample(Fields):
@@ -213,6 +219,10 @@ def step_batch(
     is_repeat: bool = False,
 ) -> L:
     """A loader's batch, as a `cls`, for the step at `position`. Nothing is checked, because this runs once a step."""
+    if origin is not None:
+        for name in origin[3]:
+            if name in fields:
+                _local_ids.append(weakref.ref(fields[name]))
     return assemble(cls, fields, {"_position": position, "_origin": origin, "_is_repeat": is_repeat})
 
 
@@ -231,6 +241,11 @@ def with_side(batch: SampleList, side: str) -> SampleList:
 def origin_of(batch: SampleList) -> Origin | None:
     """The origin that `step_batch` gave this batch, or None."""
     return vars(batch).get("_origin")
+
+
+def recent_local_ids() -> list[torch.Tensor]:
+    """The fields of local ids in the latest batches, as far as they are still in use."""
+    return [ids for ids in (reference() for reference in list(_local_ids)) if ids is not None]
 
 
 def detach_tensor(tensor: Any) -> Any:

@@ -46,6 +46,7 @@ class SingleSteps:
         assert plan.source is not None
         self._plan, shards = plan, range(plan.source.n_shard)
         self._workers = [plan.worker(shard).open(plan.source.partition(shard)) for shard in shards]
+        self._notes = plan.layout.notes(Rank())
 
     def batch(self, idx: StepIndices, user_results: Mapping[str, Array]) -> SampleList:
         """Makes the step that `idx` names, given what the user's code returned for it."""
@@ -54,4 +55,4 @@ class SingleSteps:
         fill(self._workers, arrays, run, Rank())
         views = plan.layout.split(plan.shown, arrays, run, Rank()).views
         fields = {name: torch.from_numpy(array) for name, (array,) in views.items()}
-        return SampleList(fields) if idx.plain else step_batch(SampleList, fields, (idx.epoch, idx.step))
+        return SampleList(fields) if idx.plain else step_batch(SampleList, fields, (idx.epoch, idx.step), self._notes)

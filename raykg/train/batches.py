@@ -1,16 +1,54 @@
-"""What the exchange asks of a batch: the right layout on each rank, and the same step on all."""
+"""What the exchange asks of a batch: the right layout and ids on each rank, and the same step on all."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
 from raykg import checks
-from raykg.collation.sample_list import SampleList, origin_of
+from raykg.collation.sample_list import SampleList, origin_of, recent_local_ids
 from raykg.graph.sharding import Sharding
 from raykg.train.collectives import Ranks
 
 _WHOLE_STEP = -1
+_TOO_MANY_FOR_CHANCE = 16  # so many global ids do not look like local ones by accident
+
+
+def sharding_code(sharding: Sharding) -> int:
+    """The sharding's fingerprint, as a number that fits an int64."""
+    return int(sharding.fingerprint, 16) >> 1
+
+
+def check_same_sharding(codes: Iterable[int]) -> None:
+    """Raises a RuntimeError unless all the ranks' tables have one `sharding_code`."""
+    if len(set(codes)) > 1:
+        raise RuntimeError("the ranks' tables have different shardings; make each with the same arguments and seed")
+
+
+def check_global(ids: Tensor, sharding: Sharding) -> None:
+    """Raises a ValueError for the local ids of a "bess" batch, which are all in range for global ones too."""
+    if not ids.numel() or sharding.n_shard == 1:
+        return
+    has_blocks = ids.ndim in (4, 5) and ids.shape[2] == sharding.n_shard and ids.numel() >= _TOO_MANY_FOR_CHANCE
+    if (has_blocks and int(ids.long().max()) < sharding.max_entity_per_shard) or any(
+        _come_from(ids, field) for field in recent_local_ids()
+    ):
+        raise ValueError(
+            "lookup takes global ids, but these are local ids from a batch in the 'bess' layout; call the table with "
+            "the batch itself, or make the loader with layout='global'"
+        )
+
+
+def _come_from(ids: Tensor, field: Tensor) -> bool:
+    """Whether `ids` are a view of `field` [batch, ...], or start with a copy of one of its batches."""
+    if ids.device == field.device and 0 <= ids.data_ptr() - field.data_ptr() < field.numel() * field.element_size():
+        return True
+    size = field.shape[1:].numel()
+    if not _TOO_MANY_FOR_CHANCE <= size <= ids.numel():
+        return False
+    return bool((field.flatten(1) == ids.flatten()[:size].to(field)).all(1).any())
 
 
 def local_ids(batch: SampleList, index: int | None, n_own: int, n_shard: int) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -43,7 +81,7 @@ def check_origin(batch: SampleList, sharding: Sharding, shards: range, local_sam
     origin = origin_of(batch)
     if origin is None:
         return
-    digest, first_shard, is_local = origin
+    digest, first_shard, is_local = origin[:3]
     if digest != sharding.fingerprint:
         raise ValueError("the batch comes from another sharding than the table's; give both the same one")
     if first_shard != shards.start:
@@ -55,7 +93,9 @@ def check_origin(batch: SampleList, sharding: Sharding, shards: range, local_sam
         raise ValueError(f"the negative sampler has local_sampling={is_local}; give ShardedEmbedding the same")
 
 
-def check_in_step(ranks: Ranks, batch: SampleList, index: int | None, sent: list[Tensor], device: torch.device) -> None:
+def check_in_step(
+    ranks: Ranks, sharding: Sharding, batch: SampleList, index: int | None, sent: list[Tensor], device: torch.device
+) -> None:
     """Raises on every rank unless all are about to exchange the same batch.
 
     Otherwise one triple's head would meet another's tail in silence, or unequal sizes would abort the process.
@@ -64,12 +104,20 @@ def check_in_step(ranks: Ranks, batch: SampleList, index: int | None, sent: list
         return
     epoch, step = batch.position or (-1, -1)
     own = [epoch, step, _WHOLE_STEP if index is None else index, sum(ids.numel() for ids in sent)]
-    everyone = ranks.all_gather(torch.tensor(own, device=device)).tolist()
+    origin = origin_of(batch)
+    gathered = ranks.gather_integers([sharding_code(sharding), origin[4] if origin else -1, *own], device)
+    check_same_sharding(theirs[0] for theirs in gathered)
+    everyone = [theirs[2:] for theirs in gathered]
     if any(theirs != own for theirs in everyone) or batch.position is None:
         held = "; ".join(f"rank {rank} has {_describe(*theirs)}" for rank, theirs in enumerate(everyone))
         raise RuntimeError(
             f"all ranks must hold the same batch of one loader, but {held}. "
             "Restore the same position on every rank, and skip no batch on one alone"
+        )
+    if len({theirs[1] for theirs in gathered}) > 1:
+        raise RuntimeError(
+            "the ranks' batch samplers differ in their seed or their triples, so one triple's head would meet "
+            "another's tail; make every rank's sampler with the same arguments"
         )
 
 

@@ -13,14 +13,37 @@ class Ranks:
 
     def __init__(self, group: dist.ProcessGroup | None) -> None:
         self._group = group
-        is_running = dist.is_available() and dist.is_initialized()
-        self.rank, self.size = (dist.get_rank(group), dist.get_world_size(group)) if is_running else (0, 1)
+        self.rank, self.size = self._place_now()
         if self.rank < 0:
             raise ValueError("this process is not a member of group; make the embedding only on the group's ranks")
 
-    def are(self, group: dist.ProcessGroup) -> bool:
-        """Whether `group` is these ranks, and has more than one."""
-        return self.size > 1 and group is (self._group or dist.group.WORLD)
+    def _place_now(self) -> tuple[int, int]:
+        is_running = dist.is_available() and dist.is_initialized()
+        return (dist.get_rank(self._group), dist.get_world_size(self._group)) if is_running else (0, 1)
+
+    def check_unchanged(self) -> None:
+        """Raises a RuntimeError if the process group has started or ended since, or this is a copy on another rank."""
+        rank, size = self._place_now()
+        if (rank, size) != (self.rank, self.size):
+            raise RuntimeError(
+                f"this ShardedEmbedding was made for rank {self.rank} of {self.size}, but this process is now rank "
+                f"{rank} of {size}, so its rows are not this rank's share. Make the table on each rank, after "
+                "torch.distributed.init_process_group; gather_table and load_table carry rows over"
+            )
+
+    def n_shared_with(self, group: dist.ProcessGroup) -> int:
+        """How many of these ranks are in another group too."""
+        ours, theirs = (
+            set(
+                range(dist.get_world_size()) if each in (None, dist.group.WORLD) else dist.get_process_group_ranks(each)
+            )
+            for each in (self._group, group)
+        )
+        return len(ours & theirs)
+
+    def gather_integers(self, own: list[int], device: torch.device) -> list[list[int]]:
+        """Every rank's integers, by rank."""
+        return [own] if self.size == 1 else self.all_gather(torch.tensor(own, device=device)).tolist()
 
     def all_gather(self, tensor: torch.Tensor) -> torch.Tensor:
         """[...] to [rank, ...]. No gradient flows through it."""

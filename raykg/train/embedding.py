@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from raykg import checks
+from raykg import checks, lockstep
 from raykg.collation.sample_list import SampleList
+from raykg.graph.shard_order import check_in_id_order, remember_weight
 from raykg.graph.sharding import Sharding
-from raykg.train.batches import check_in_step, check_origin, local_ids
+from raykg.train import states
+from raykg.train.batches import check_in_step, check_origin, check_same_sharding, local_ids, sharding_code
 from raykg.train.collectives import Ranks
 from raykg.train.routes import Router
 
@@ -40,8 +42,10 @@ class ShardedEmbedding(nn.Module):
     `lookup(ids)` gives the rows of any global ids, such as a plain batch's. Calling the module gives those of a batch
     in the "bess" layout, whose loader must serve this rank's shards.
 
-    Its gradient is that of the *sum* of all ranks' losses. Keep it out of `DistributedDataParallel`, which is for
-    parameters that all ranks share.
+    Its gradient is that of the *sum* of all ranks' losses. Make it after the process group has started, and keep it
+    out of `DistributedDataParallel`, which is for parameters that all ranks share and refuses it.
+
+    `state_dict()` has this rank's rows, and a mark by which `load_state_dict` refuses another rank's or sharding's.
 
     Args:
         sharding: Where each entity lives; for "bess" batches, the triples' sharding. The number of ranks must
@@ -92,6 +96,15 @@ class ShardedEmbedding(nn.Module):
             table.copy_(torch.from_numpy(rows).mul_(std))
         self.weight = nn.Parameter(tables.flatten(0, 1))
         self._router = Router(sharding, self._ranks)
+        self._remember_weight()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._remember_weight()
+
+    def _remember_weight(self) -> None:
+        entities = self.sharding.shard_and_idx_to_entity[self.shards.start : self.shards.stop]
+        remember_weight(self.weight, entities.ravel(), self.shards.start * entities.shape[1], self.sharding.n_entity)
 
     @property
     def own_entities(self) -> Tensor:
@@ -114,10 +127,10 @@ class ShardedEmbedding(nn.Module):
             [*ids.shape, dim], on the device of `weight`.
 
         Raises:
-            TypeError, ValueError: The ids are not integers, or not entities.
+            TypeError, ValueError: The ids are not integers, not entities, or a "bess" batch's local ones.
             RuntimeError: That happened on another rank, or the ranks' tables have different shardings.
         """
-        self._refuse_replication()
+        self._begin_exchange()
         route = self._router.route(ids, self.weight.device)
         rows = self._ranks.swap_rows(self._read(route.wanted), route.n_sent, route.n_received)
         return nn.functional.embedding(route.places, rows)
@@ -130,11 +143,11 @@ class ShardedEmbedding(nn.Module):
         Raises:
             RuntimeError: On every rank, if the ranks differ in their batches' position or shape, or in `index`.
         """
-        self._refuse_replication()
+        self._begin_exchange()
         head, tail, negative = local_ids(batch, index, len(self.shards), self.sharding.n_shard)
         check_origin(batch, self.sharding, self.shards, self.local_sampling)
         sent = [tail] if negative is None or self.local_sampling else [tail, negative]
-        check_in_step(self._ranks, batch, index, sent, self.weight.device)
+        check_in_step(self._ranks, self.sharding, batch, index, sent, self.weight.device)
 
         heads, (tails, *received) = self._read(self._rows_of(head)), self._exchange(sent)
         steps = slice(None) if index is None else 0
@@ -161,16 +174,36 @@ class ShardedEmbedding(nn.Module):
     def _read(self, rows: Tensor) -> Tensor:
         return nn.functional.embedding(rows, self.weight, sparse=self.sparse)
 
-    def _refuse_replication(self) -> None:
-        wrapper = getattr(DistributedDataParallel, "_active_ddp_module", None)
-        if wrapper is None or not self._ranks.are(wrapper.process_group):
-            return
-        for name, parameter in wrapper.module.named_parameters():
-            if parameter is self.weight and name not in wrapper.parameters_to_ignore:
-                raise RuntimeError(
-                    "DistributedDataParallel would give every rank the same shards of this ShardedEmbedding; "
-                    "wrap only the rest of the model"
-                )
+    def _begin_exchange(self) -> None:
+        self._ranks.check_unchanged()
+        if self._ranks.size > 1:
+            lockstep.before_exchange()
+
+    def check_replicable(self, group: dist.ProcessGroup) -> None:
+        """Raises a RuntimeError unless it would be right for all the ranks of `group` to have the same `weight`."""
+        self._ranks.check_unchanged()
+        if self._ranks.n_shared_with(group) > 1:
+            raise RuntimeError(
+                "DistributedDataParallel would give every rank the same shards of this ShardedEmbedding; "
+                "wrap only the rest of the model"
+            )
+
+    def get_extra_state(self) -> Tensor:
+        """The mark in `state_dict()` that says whose rows `weight` holds."""
+        return states.mark(self.sharding, self.shards)
+
+    def set_extra_state(self, state: Any) -> None:
+        """Does nothing: the mark is checked before any row is copied."""
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
+        rows, key = state_dict.get(f"{prefix}weight"), f"{prefix}_extra_state"
+        if isinstance(rows, Tensor) and key in state_dict:
+            states.check_mark(state_dict[key], self.sharding, self.shards)
+        elif isinstance(rows, Tensor) and self._ranks.size > 1:
+            self._begin_exchange()
+            states.check_rows_differ(rows, self._ranks, self.weight.device)
+        super()._load_from_state_dict({key: None, **state_dict}, prefix, *arguments, **options)
+        self._remember_weight()  # `assign=True` makes a new one
 
     def gather_table(self, rows: Tensor | None = None) -> Tensor:
         """A copy of the whole table, [entity, dim], on every rank. All ranks must call it together.
@@ -178,6 +211,10 @@ class ShardedEmbedding(nn.Module):
         `rows` is another tensor with a row for each of `weight`'s, such as an optimizer's state, to gather instead.
         """
         own = torch.unflatten(self._checked_rows(rows), 0, (len(self.shards), -1))
+        if self._ranks.size > 1:
+            self._begin_exchange()
+            codes = self._ranks.gather_integers([sharding_code(self.sharding)], own.device)
+            check_same_sharding(code for (code,) in codes)
         return self.sharding.unshard_table(self._ranks.all_gather(own).flatten(0, 1))
 
     def load_table(self, table: Tensor | NDArray[Any], rows: Tensor | None = None) -> None:
@@ -189,6 +226,7 @@ class ShardedEmbedding(nn.Module):
         expected = [self.sharding.n_entity, *target.shape[1:]]
         if list(table.shape) != expected:
             raise ValueError(f"table must have shape {expected}, a row for each entity, not {list(table.shape)}")
+        check_in_id_order("table", table)
         for shard, own in zip(self.shards, target.chunk(len(self.shards))):
             entities = self.sharding.shard_and_idx_to_entity[shard, : self.sharding.shard_counts[shard]]
             own[: len(entities)] = torch.as_tensor(table[entities.astype(np.int64)]).detach()
@@ -203,3 +241,16 @@ class ShardedEmbedding(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.sharding}, embedding_dim={self.embedding_dim}, shards={self.shards}"
+
+
+def _refuse_replication(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """DistributedDataParallel registers its module just before it copies rank 0's parameters over the others'."""
+    if not isinstance(parent, DistributedDataParallel) or name != "module" or child is None:
+        return
+    tables = {id(each.weight): each for each in child.modules() if isinstance(each, ShardedEmbedding)}
+    for title, parameter in child.named_parameters():
+        if id(parameter) in tables and title not in parent.parameters_to_ignore:
+            tables[id(parameter)].check_replicable(parent.process_group)
+
+
+nn.modules.module.register_module_module_registration_hook(_refuse_replication)

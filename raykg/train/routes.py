@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from raykg import checks
-from raykg.graph.digest import digest
 from raykg.graph.sharding import Sharding
+from raykg.train.batches import check_global, check_same_sharding, sharding_code
 from raykg.train.collectives import Ranks
 
 _BAD_IDS = -1  # sent in place of a count
@@ -36,7 +36,7 @@ class Router:
     def __init__(self, sharding: Sharding, ranks: Ranks) -> None:
         self._sharding, self._ranks = sharding, ranks
         self._rows_per_rank = sharding.shard_and_idx_to_entity.size // ranks.size
-        self._sharding_code = int(digest(sharding.shard_and_idx_to_entity), 16) >> 1  # so that it fits an int64
+        self._sharding_code = sharding_code(sharding)
 
     def route(self, ids: Tensor | ArrayLike, device: torch.device) -> Route:
         """Tells the owner of each distinct id that this rank wants it. All ranks call it, and raise, together."""
@@ -51,8 +51,7 @@ class Router:
         n_sent, codes = self._swap_counts(n_received, device)
         if _BAD_IDS in n_sent:
             raise RuntimeError(f"rank {n_sent.index(_BAD_IDS)} gave lookup bad ids; its own error says what is wrong")
-        if set(codes) != {self._sharding_code}:
-            raise RuntimeError("the ranks' tables have different shardings; make each with the same arguments and seed")
+        check_same_sharding(codes)
         rows, order = rows.to(device).sort()
         wanted = self._ranks.swap_rows(rows % self._rows_per_rank, n_received, n_sent)
         return Route(wanted, n_sent, n_received, order.argsort()[places.to(device)])
@@ -68,6 +67,7 @@ class Router:
         distinct, places = torch.unique(ids.long().flatten(), return_inverse=True)
         entities = distinct.cpu().numpy()
         checks.in_range("ids", entities, self._sharding.n_entity)
+        check_global(ids, self._sharding)
         return entities, places.view(ids.shape)
 
     def _swap_counts(self, counts: list[int], device: torch.device) -> tuple[list[int], list[int]]:

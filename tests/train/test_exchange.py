@@ -87,6 +87,17 @@ def test_every_rank_raises_when_one_is_out_of_step(on_ranks, slip, message):
         assert message in error
 
 
+def test_every_rank_raises_when_their_samplers_have_different_seeds(on_ranks):
+    def exchange(rank, device):
+        sampler = sampler_with("flat", seed=rank)
+        embedding = ShardedEmbedding(sampler.partitioned_triple_set.sharding, 3, device=device)
+        with pytest.raises(RuntimeError) as caught:
+            embedding(next(iter(in_process(sampler, rank=rank, world_size=2))))
+        return str(caught.value)
+
+    assert all("differ in their seed" in error for error in on_ranks(exchange))
+
+
 def test_first_rows_do_not_depend_on_the_number_of_ranks(on_ranks):
     sharding = raykg.Sharding.create(50, 4, seed=0)
     for table in on_ranks(lambda rank, device: ShardedEmbedding(sharding, 3, device=device).gather_table().cpu()):

@@ -199,21 +199,100 @@ def test_ranks_with_different_shardings_all_raise(on_group):
     assert all("different shardings" in error for error in on_group(3, look_up))
 
 
-class Model(torch.nn.Module):
-    def __init__(self, table):
-        super().__init__()
-        self.table = table
+def error_of(function, *arguments, **options):
+    try:
+        function(*arguments, **options)
+    except (ValueError, RuntimeError) as error:
+        return f"{type(error).__name__}: {error}"
+    return "no error"
 
-    def forward(self, ids):
-        return self.table.lookup(ids)
+
+def test_gathering_different_shardings_raises_on_all(on_group):
+    def gather(rank, device, group):
+        return error_of(table_on(device, raykg.Sharding.create(N_ENTITY, 6, seed=rank), group=group).gather_table)
+
+    assert all("different shardings" in error for error in on_group(2, gather))
 
 
-def test_replicating_the_shards_is_refused(on_group):
+def test_ddp_is_refused_before_it_copies_a_row_unless_it_ignores_the_table(on_group):
     def replicate(rank, device, group):
-        DistributedDataParallel(Model(table_on(device, sparse=False, group=group)), process_group=group)([1])
+        table, same_ranks = table_on(device, group=group), dist.new_group([0, 1, 2])
+        model = torch.nn.Sequential(torch.nn.ModuleList([table]), torch.nn.Linear(2, 2, device=device))
+        errors = [error_of(DistributedDataParallel, model, process_group=each) for each in (group, same_ranks)]
+        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, ["0.0.weight"])
+        DistributedDataParallel(model)
+        return errors, table.gather_table().cpu()
 
-    with pytest.raises(RuntimeError, match="wrap only the rest of the model"):
-        on_group(2, replicate)
+    for errors, rows in on_group(3, replicate):
+        assert all("wrap only the rest of the model" in error for error in errors)
+        assert torch.equal(rows, TABLE)
+
+
+def test_a_table_from_before_the_process_group_is_refused(on_group):
+    table = table_on()
+
+    def use(rank, device, group):
+        return error_of(table.lookup, [1]), error_of(DistributedDataParallel, table.to(device))
+
+    for rank, errors in enumerate(on_group(3, use)):
+        assert all(f"made for rank 0 of 1, but this process is now rank {rank} of 3" in error for error in errors)
+
+
+@pytest.mark.parametrize("keys", [["weight", "_extra_state"], ["weight"]], ids=["marked", "from release 0.2"])
+def test_each_rank_loads_its_own_state_and_no_other(on_group, keys):
+    states = on_group(3, lambda rank, device, group: {key: table_on(device).state_dict()[key].cpu() for key in keys})
+
+    def load(rank, device, group):
+        table = ShardedEmbedding(SHARDING, 3, dtype=TABLE.dtype, device=device)
+        before = table.weight.detach().clone()
+        error = error_of(table.load_state_dict, states[rank // 2 * 2])
+        assert error == "no error" or torch.equal(table.weight, before)
+        table.load_state_dict(states[rank])
+        return error, table.gather_table().cpu()
+
+    errors, tables = zip(*on_group(3, load))
+    assert all(torch.equal(table, TABLE) for table in tables)
+    if len(keys) == 1:
+        assert all("ranks 0 and 1 were given equal rows" in error for error in errors)
+    else:
+        assert errors[0] == errors[2] == "no error"
+        assert "holds shards 0 to 1, and this rank's table holds 2 to 3" in errors[1]
+
+
+def graph_and_score(table, fails=False):
+    def score(queries, candidates):
+        if fails:
+            raise ValueError("a slip before the look-up")
+        return table.lookup(queries.entity) @ table.lookup(candidates).T
+
+    triples = np.random.default_rng(0).integers([N_ENTITY, 2, N_ENTITY], size=(30, 3))
+    return score, raykg.KGDataset(N_ENTITY, 2, {"train": triples, "test": triples})
+
+
+def test_lookup_needs_own_entities_in_evaluate_and_predict(on_group):
+    def evaluate(rank, device, group):
+        table = table_on(device, group=group)
+        arguments, options = graph_and_score(table), {"sides": ["tail"], "batch_size": 10, "device": device}
+        errors = [error_of(raykg.evaluate, *arguments, group=group, **options)]
+        if rank == 0:
+            errors.append(error_of(raykg.evaluate, *arguments, world_size=1, **options))
+            errors.append(error_of(raykg.predict, *arguments, head=1, relation=0))
+        return errors, raykg.evaluate(*arguments, own_entities=table.own_entities, group=group, **options).ranks
+
+    for errors, ranks in on_group(2, evaluate):
+        assert all("own_entities=table.own_entities" in error for error in errors)
+        np.testing.assert_array_equal(ranks, raykg.evaluate(*graph_and_score(table_on()), sides=["tail"]).ranks)
+
+
+def test_a_score_that_fails_before_its_lookup_leaves_no_rank_waiting(on_group):
+    def evaluate(rank, device, group):
+        table = table_on(device)
+        options = {"sides": ["tail"], "batch_size": 10, "own_entities": table.own_entities, "device": device}
+        error = error_of(raykg.evaluate, *graph_and_score(table, fails=rank == 1), **options)
+        assert torch.equal(table.gather_table().cpu(), TABLE)
+        return error
+
+    assert all("a slip before the look-up" in error for error in on_group(3, evaluate))
 
 
 def test_calling_the_module_with_ids_points_to_lookup():

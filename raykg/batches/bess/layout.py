@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -13,12 +14,14 @@ from raykg.batches.bess.picker import Picker
 from raykg.batches.layout import TALLY, FilledRun, ShardedLayout
 from raykg.batches.stage import Field, Stage, Work
 from raykg.caching import cached_property
+from raykg.graph.digest import digest
 from raykg.graph.partition import LOCAL_COLUMNS, Partition
 from raykg.kernels.kernel import Array
 from raykg.kernels.positives import NO_TRIPLE, Picks
 from raykg_actors.plans import Rank, Run
 
 ALL = slice(None)
+_COLUMNS = ("head", "relation", "tail")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +66,12 @@ class BessLayout(ShardedLayout):
         tally[:, 1] = sum(views[0].nbytes for views in steps.values())
         return FilledRun(dict(steps), tally)
 
-    def notes(self, rank: Rank) -> tuple[str | None, int, bool]:
-        return None if self.is_global else self.sharding_digest, self.shards(rank).start, self.local_sampling
+    def notes(self, rank: Rank) -> tuple[str, int, bool, tuple[str, ...], int] | None:
+        if self.is_global:
+            return None
+        local = (*(_COLUMNS[end] for end in LOCAL_COLUMNS[self.mode]), "negative") if self.n_shard > 1 else ()
+        order = zlib.crc32(f"{self.picker.seed} {digest(self.picker.counts)}".encode())
+        return self.sharding_digest, self.shards(rank).start, self.local_sampling, local, order
 
 
 class BessWork(Work[BessLayout]):

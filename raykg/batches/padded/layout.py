@@ -61,9 +61,6 @@ class PaddedLayout(ShardedLayout):
         }
         return FilledRun(views, arrays[TALLY].sum(axis=1))
 
-    def notes(self, rank: Rank) -> tuple[None, int, bool]:
-        return None, self.shards(rank).start, False
-
     def report(self, counted: dict[str, int]) -> dict[str, Any]:
         return {**counted, "padding_share": counted["padding_cells"] / max(counted["cells"], 1)}
 

@@ -1,0 +1,51 @@
+"""Telling whether the rows in a table's `state_dict()` were laid out for this rank and this sharding."""
+
+from __future__ import annotations
+
+import hashlib
+
+import torch
+from torch import Tensor
+
+from raykg.graph.sharding import Sharding
+from raykg.train.batches import sharding_code
+from raykg.train.collectives import Ranks
+
+_VALUES_AT_A_TIME = 1 << 22
+_REMEDY = "Have each rank save and load its own state_dict(), or save gather_table() and call load_table"
+
+
+def mark(sharding: Sharding, shards: range) -> Tensor:
+    """uint8 [32]: the sharding's code, its number of entities, and the start and stop of the shards, each as an int64.
+
+    Any checkpoint format takes a tensor, and bytes keep their values when a whole state is cast to a float type.
+    """
+    return torch.tensor([sharding_code(sharding), sharding.n_entity, shards.start, shards.stop]).view(torch.uint8)
+
+
+def check_mark(found: Tensor, sharding: Sharding, shards: range) -> None:
+    """Raises a ValueError unless a state's mark is that of these shards."""
+    code, n_entity, start, stop = found.to("cpu", torch.uint8, copy=True).view(torch.int64).tolist()
+    if code != sharding_code(sharding):
+        raise ValueError(
+            f"the state was laid out by another sharding, of {n_entity:,} entities, so they would get each other's "
+            "rows. Make the table with that sharding, or save gather_table() and call load_table"
+        )
+    if range(start, stop) != shards:
+        raise ValueError(
+            f"the state holds shards {start} to {stop - 1}, and this rank's table holds {shards.start} to "
+            f"{shards.stop - 1}. {_REMEDY}"
+        )
+
+
+def check_rows_differ(rows: Tensor, ranks: Ranks, device: torch.device) -> None:
+    """Raises a ValueError on every rank if two have equal rows, which is all that a state without a mark can tell."""
+    checksum = hashlib.sha256()
+    for part in rows.detach().flatten().split(_VALUES_AT_A_TIME):  # type: ignore[no-untyped-call]
+        checksum.update(part.cpu().contiguous().view(torch.uint8).numpy().data)
+    everyone = ranks.gather_integers([int(checksum.hexdigest()[:15], 16)], device)
+    for rank, theirs in enumerate(everyone):
+        if theirs in everyone[:rank]:
+            raise ValueError(
+                f"ranks {everyone.index(theirs)} and {rank} were given equal rows, but hold different shards. {_REMEDY}"
+            )
