@@ -66,6 +66,7 @@ class PartitionActor:
         keep_freed_memory()
         self.host = Host(fetch)
         self._sessions: dict[str, _Session] = {}
+        self._deposits: dict[str, object] = {}
         threading.Thread(target=self._sweep, name="raykg-sweep", daemon=True).start()
 
     def connect(self, consumer: Consumer, assignment: Assignment, shards: tuple[int, ...]) -> Greeting:
@@ -90,6 +91,14 @@ class PartitionActor:
     def disconnect(self, name: str) -> None:
         """Forgets the session `name`, and lets go of its ring and its workers."""
         self._sessions.pop(name, None)
+
+    def deposit(self, key: str, value: object) -> None:
+        """Keeps a value for a process that has not joined Ray yet."""
+        self._deposits[key] = value
+
+    def withdraw(self, key: str) -> object:
+        """Gives that value, once."""
+        return self._deposits.pop(key)
 
     def _sweep(self) -> None:
         while True:

@@ -59,6 +59,10 @@ class Layout(ABC):
         """What `batch.position` calls the rank's batch at each of these positions."""
         return steps
 
+    def is_repeat(self, step: int, rank: Rank) -> bool:
+        """Whether the rank's batch at this position, the last of its epoch, has only rows that were served already."""
+        return False
+
     def notes(self, rank: Rank) -> Any:
         """What the rank's batches must remember of where they came from."""
         return None

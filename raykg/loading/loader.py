@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, SupportsIndex, TypeVar
 
 import torch
 
@@ -18,12 +18,14 @@ from raykg.loading import ipu
 from raykg.loading import state as states
 from raykg.loading.devices import DeviceStream, checked_device
 from raykg.loading.feed import Feed
+from raykg.loading.frameworks import EpochSetter, StepDataset, StepSampler
 from raykg.loading.pool import ActorOptions, PartitionPool
-from raykg.loading.ranks import ONLY_RANK, WHOLE_WORLD, checked_rank, distributed_rank
+from raykg.loading.ranks import ONLY_RANK, WHOLE_WORLD, checked_rank, distributed_rank, is_distributed
 from raykg.loading.release import Release
 from raykg.loading.state import Position
 from raykg.loading.stream import StepStream
-from raykg_actors.channels import Deployment
+from raykg_actors.channels import Deployment, LocalDeployment
+from raykg_actors.plans import Rank
 
 L = TypeVar("L", bound="Loader")
 
@@ -35,13 +37,6 @@ class Sampler(Protocol):
 
     def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
         """How to make these `fields`, or all of them, in one of the LAYOUTS."""
-
-
-class EpochSetter:
-    """What `Loader.sampler` is. Lightning and others set the epoch through it, as through a DistributedSampler."""
-
-    def __init__(self, loader: Loader) -> None:
-        self.set_epoch = loader.set_epoch
 
 
 class Loader:
@@ -64,7 +59,8 @@ class Loader:
             batch and shard axes merged.
         fields: Make only these fields.
         rank: With `world_size`, as `for_rank`, for launchers such as torchrun whose processes share no handle.
-        world_size: The number of trainers, which must divide the number of shards.
+        world_size: The number of trainers, which must divide the number of shards. Under torch.distributed, give it
+            and `rank`; or give 1, if every rank is to get the same batches.
         options: PopTorch's. They are checked against the sampler, and give `rank` and `world_size`.
 
     Raises:
@@ -72,6 +68,8 @@ class Loader:
     """
 
     _batch_class: ClassVar[type[SampleList]] = SampleList
+    dataset, collate_fn = StepDataset(), operator.itemgetter(0)
+    """With `batch_sampler`, what Hugging Face's Trainer takes from a loader to resume inside an epoch."""
 
     def __init__(
         self,
@@ -100,7 +98,9 @@ class Loader:
             raise ValueError("pool has its actors already; give num_actors and actor_options to PartitionPool")
         self._device = checked_device(device)
         plan = sampler.batch_plan(checks.choice("layout", layout, LAYOUTS), _checked_fields(fields))
-        self._knows_its_rank = options is not None or rank is not ONLY_RANK or world_size is not WHOLE_WORLD
+        self._knows_its_rank = options is not None or (
+            world_size is not WHOLE_WORLD and (rank is not ONLY_RANK or world_size == 1)
+        )
         if options is not None:
             if (rank, world_size) != (0, 1):
                 raise ValueError("options give the rank and the world size; leave rank and world_size out")
@@ -120,6 +120,8 @@ class Loader:
         checks.instance("pool", self._pool, PartitionPool)
         self._kept_alive: Loader | None = None
         self._position = self._next_start = Position(0, 0)
+        self._has_data = True  # as a view has, and a pickled copy has not
+        self._lightning_lead = self._epochs_to_catch_up = 0
         try:
             self._open(feed, self._pool.deploy(plan, feed.writers))
         except BaseException:
@@ -143,11 +145,26 @@ class Loader:
     @property
     def sampler(self) -> EpochSetter:
         """An object whose `set_epoch` is this loader's, which is where Lightning and others look for it."""
-        return EpochSetter(self)
+        return EpochSetter(self.set_epoch, self._follow_lightning)
+
+    @property
+    def batch_sampler(self) -> StepSampler:
+        """An epoch's steps, as a torch DataLoader's `batch_sampler` has them, for trainers that skip some."""
+        return StepSampler(self.__len__, self.set_epoch, self._batches_after)
+
+    def _batches_after(self, n_skipped: int) -> Iterator[SampleList]:
+        self._next_start = Position(self.epoch, self._steps()[n_skipped])
+        return iter(self)
+
+    def _rank_now(self) -> Rank:
+        return self._stream.feed.rank
+
+    def _steps(self, first: int = 0) -> range:
+        return self._stream.feed.layout.steps(first, self._rank_now())
 
     def __len__(self) -> int:
         """The number of steps in an epoch, which is the same on every rank."""
-        return len(self._stream.feed.steps())
+        return len(self._steps())
 
     def __iter__(self) -> Iterator[SampleList]:
         """Runs the next epoch, from step 0 unless a position was just set. The first `next()` claims the epoch."""
@@ -155,10 +172,17 @@ class Loader:
         feed, batch_class, (epoch, first) = self._stream.feed, self._batch_class, self._next_start
         self._position, self._next_start = self._next_start, Position(epoch + 1, 0)
         steps, notes = feed.steps(first), feed.layout.notes(feed.rank)
+        may_join_group = not self._knows_its_rank and not is_distributed()
         for step, number in zip(steps, feed.layout.batch_numbers(steps, feed.rank)):
             self._check_open()
-            ready = [step_batch(batch_class, self._stream.take(epoch, step), (epoch, number), notes)]
-            self._position = Position(epoch, step + steps.step) if step != steps[-1] else Position(epoch + 1, 0)
+            if may_join_group and is_distributed():
+                self._next_start = Position(epoch, step)
+                yield from Loader.__iter__(self)
+                return
+            is_last = step == steps[-1]
+            is_repeat = is_last and feed.layout.is_repeat(step, feed.rank)
+            ready = [step_batch(batch_class, self._stream.take(epoch, step), (epoch, number), notes, is_repeat)]
+            self._position = Position(epoch + 1, 0) if is_last else Position(epoch, step + steps.step)
             yield ready.pop()  # an iterator that kept its batch would keep the ring too
         if not steps:  # a position from fewer ranks can leave no whole round
             self._position = Position(epoch + 1, 0)
@@ -169,12 +193,16 @@ class Loader:
             self._check_unchanged()
         if self._stream.feed.user_code:
             self._stream.drop_prefetched()
-        if not self._knows_its_rank and distributed_rank().world_size > 1:
-            self._knows_its_rank = True
-            warnings.warn(
-                "torch.distributed is running, but this loader has no rank, so all ranks get the same batches. "
-                "Pass rank and world_size, or call for_rank; or pass world_size=1 if that is what you want",
-                stacklevel=3,
+        if not self._knows_its_rank:
+            self._settle_rank()
+
+    def _settle_rank(self) -> None:
+        """Whether a rank is to get its own shards or all of them depends on the model, so this does not guess."""
+        if (found := distributed_rank()).world_size > 1:
+            raise ValueError(
+                f"torch.distributed has {found.world_size} ranks, but this loader was not told its rank, so all would "
+                "get the same batches. Pass both rank and world_size, or use loader.for_rank(rank, world_size). If the "
+                "same batches are what you want, pass world_size=1, or use loader.for_rank(0, 1)"
             )
 
     @property
@@ -190,7 +218,23 @@ class Loader:
         """
         if checks.integer("epoch", epoch) != self.epoch:
             self._next_start = Position(int(epoch), 0)
-        self._position = self._next_start
+        self._position, self._epochs_to_catch_up = self._next_start, 0
+
+    def _follow_lightning(self, epoch: int, most_steps: float) -> None:
+        """Prepares the epoch that Lightning calls `epoch`, and cuts to `most_steps`.
+
+        Lightning's count runs ahead once `max_steps` has cut an epoch short. And the first epoch of a resumed run can
+        end too soon, as Lightning counts its steps without asking the loader. So the first two go by the position.
+        """
+        if self._epochs_to_catch_up:
+            self._epochs_to_catch_up -= 1
+            n_done = len(self) - len(self._steps(self._position.step))
+            if n_done >= most_steps:
+                self._position = Position(self._position.epoch + 1, 0)
+            self._next_start, self._lightning_lead = self._position, epoch - self._position.epoch
+        else:
+            self._lightning_lead = self._lightning_lead if epoch else 0
+            self.set_epoch(epoch - self._lightning_lead)
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the position after the last batch handed out, as JSON, with a fingerprint of the data and settings.
@@ -207,6 +251,7 @@ class Loader:
             ValueError: If the state is from other data or settings. The message names each difference.
         """
         self._position = self._next_start = states.load(state, self._fingerprint, self._stream.feed.layout.n_steps)
+        self._epochs_to_catch_up = 2
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
@@ -217,7 +262,8 @@ class Loader:
         """Returns a loader on the same actors for one of several trainers.
 
         It starts at this loader's position, and then goes at its own pace. For a sampler's batches, a rank gets its
-        own run of shards from every step. For plain batches, the ranks take turns.
+        own run of shards from every step. For plain batches, the ranks take turns, and this overrides a rank that came
+        from torch.distributed.
 
         Args:
             rank: Which trainer it is for, from 0.
@@ -236,6 +282,8 @@ class Loader:
             "_stream": (feed, self._stream.deployment, False),
             "_device": self._device if device is None else checked_device(device),
             "_kept_alive": self,
+            "_plan": self._plan,
+            "_has_data": self._has_data,
             "_check_unchanged": self._check_unchanged,
             "_next_start": self._position,
             "_knows_its_rank": True,
@@ -281,7 +329,21 @@ class Loader:
             raise ValueError("the loader is closed")
         self._pool.check_open()
         if self._process != os.getpid():  # a forked child may have got its stream halfway through a step
-            self._open(self._stream.feed, self._stream.deployment)
+            feed, deployment = self._stream.feed, self._reachable(self._stream.deployment)
+            if self._plan and deployment is not self._stream.deployment:
+                feed = feed.for_plan(self._plan)
+            self._open(feed, deployment)
+
+    def _reachable(self, deployment: Deployment) -> Deployment:
+        """`deployment` or, in a forked child that cannot reach its actors, the same work in this process."""
+        if not self._pool.is_inherited or isinstance(deployment, LocalDeployment):
+            return deployment
+        if self._plan is None or not self._has_data:
+            raise RuntimeError(
+                "this loader is a copy that has actors but no data, and Ray's connection does not survive a fork. "
+                "Make a new loader here, or start the process with multiprocessing's 'spawn' method"
+            )
+        return self._pool.deploy(self._plan, self._stream.feed.for_plan(self._plan).writers)
 
     def __enter__(self: L) -> L:
         return self
@@ -289,10 +351,13 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return self._pool.for_spawned_process(self) or super().__reduce_ex__(protocol)
+
     def __getstate__(self) -> dict[str, Any]:
         stream = self._stream
         state = {**vars(self), "_fingerprint": self._fingerprint}
-        state.update(_plan=None, _kept_alive=None, _check_unchanged=None)
+        state.update(_plan=None, _has_data=False, _kept_alive=None, _check_unchanged=None)
         del state["_close_stream"]
         return {**state, "_owns_pool": False, "_stream": (stream.feed, stream.deployment, stream.is_closed)}
 
@@ -301,12 +366,14 @@ class Loader:
         feed, deployment, is_closed = state["_stream"]
         self._open(feed, deployment)
         self._stream.is_closed = is_closed
+        if self._pool.is_inherited:
+            self._process = -1  # so that its first use looks for a way to do without the actors
 
     def __repr__(self) -> str:
-        feed = self._stream.feed
-        rank = f", rank {feed.rank.number} of {feed.rank.world_size}" * (feed.rank.world_size > 1)
+        feed, (number, world_size) = self._stream.feed, self._rank_now()
+        rank = f", rank {number} of {world_size}" * (world_size > 1)
         state = "closed" if self._stream.is_closed else f"{len(self._pool.actors)} actors"
-        return f"<{type(self).__name__} of {len(feed.steps()):,} steps with {', '.join(feed.shown)}{rank}; {state}>"
+        return f"<{type(self).__name__} of {len(self):,} steps with {', '.join(feed.shown)}{rank}; {state}>"
 
 
 class EpochLoader(Loader):
@@ -345,8 +412,11 @@ class EpochLoader(Loader):
             self._released = False
         super()._check_open()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         self._check_open()
+        return super().__reduce_ex__(protocol)
+
+    def __getstate__(self) -> dict[str, Any]:
         self._releases = False
         return super().__getstate__()
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from raykg.loading.feed import Feed
 from raykg_actors.channels import OBJECT_STORE
-from raykg_actors.forks import ray_is_usable
+from raykg_actors.forks import ray_is_usable, ray_was_inherited
 
 if TYPE_CHECKING:
     from raykg_actors.metrics import Metrics
@@ -51,6 +51,8 @@ class Monitor:
     def _remedy(self, transports: Mapping[int, str]) -> str:
         if self._feed.user_code:
             return "Your own sampling code runs in the trainer's process; speed it up, or use a built-in sampler"
+        if ray_was_inherited():
+            return "A forked process makes its own batches; start it with 'spawn', so that it can use actors"
         if not transports:
             return "Batches are made in the trainer's process; raise num_actors, so that they are made ahead"
         if OBJECT_STORE in transports.values():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -18,8 +18,7 @@ from raykg.loading.pool import ActorOptions, PartitionPool
 from raykg.loading.ranks import distributed_rank
 from raykg.store.opening import open_graph
 from raykg.store.store import Store
-
-P = TypeVar("P", bound="PlainLoader")
+from raykg_actors.plans import Rank
 
 _OPTIONS = ("num_actors", "actor_options", "pool", "buffer_size", "buffer_bytes", "timeout", "device", "fields")
 
@@ -34,7 +33,9 @@ def shared_graph(graph: Any, options: dict[str, Any]) -> SharedGraph:
     return SharedGraph(graph, uses_tasks=has_actors and isinstance(graph, Store))
 
 
-def plain_layout(n_rows: int, batch_size: int, drop_last: bool, seed: int, dtype: torch.dtype) -> PlainLayout:
+def plain_layout(
+    split: str, n_rows: int, batch_size: int, drop_last: bool, seed: int, dtype: torch.dtype
+) -> PlainLayout:
     """The layout for a loader's arguments, which are checked here."""
     if dtype not in (torch.int64, torch.int32):
         raise ValueError(f"dtype must be torch.int64 or torch.int32, not {dtype!r}")
@@ -44,18 +45,19 @@ def plain_layout(n_rows: int, batch_size: int, drop_last: bool, seed: int, dtype
         checks.flag("drop_last", drop_last),
         checks.integer("seed", seed),
         "int64" if dtype == torch.int64 else "int32",
+        deals_last_round=split != "train" and not drop_last,
     )
 
 
 class PlainLoader(Loader):
-    """A loader whose rank, unless it is given, comes from torch.distributed when it is first needed."""
+    """A loader whose rank, unless it is given, comes from torch.distributed as it is at that moment."""
 
     _batch_class = Batch
 
     def __init__(
         self, shared: SharedGraph, sampler: Sampler, rank: int | None, world_size: int | None, **options: Any
     ) -> None:
-        self._graph, self._has_looked_for_rank, self._is_rank_detected = shared.graph, False, False
+        self._graph = shared.graph
         try:
             super().__init__(sampler, **_given_rank(rank, world_size), **options)
         finally:
@@ -68,10 +70,8 @@ class PlainLoader(Loader):
     ) -> PartitionPool:
         return PartitionPool(self._graph, num_actors, options)
 
-    def __len__(self) -> int:
-        """The number of batches that each rank gets in an epoch."""
-        self._look_for_rank()
-        return super().__len__()
+    def _rank_now(self) -> Rank:
+        return super()._rank_now() if self._knows_its_rank else distributed_rank()
 
     def _begin_epoch(self) -> None:
         if not len(self):
@@ -82,37 +82,25 @@ class PlainLoader(Loader):
             )
         super()._begin_epoch()
 
-    def _look_for_rank(self) -> None:
-        if self._has_looked_for_rank or (self._knows_its_rank and not self._is_rank_detected):
-            return
-        self._has_looked_for_rank, rank = True, distributed_rank()
-        if rank.world_size > 1:
-            self._knows_its_rank = self._is_rank_detected = True
+    def _settle_rank(self) -> None:
+        if (rank := distributed_rank()) != self._stream.feed.rank:
             self._stream.switch(replace(self._stream.feed, rank=rank), self._stream.deployment)
 
-    def for_rank(self: P, rank: int, world_size: int, device: torch.device | str | int | None = None) -> P:
-        """As `Loader.for_rank`. It overrides a rank that came from torch.distributed."""
-        view = super().for_rank(rank, world_size, device)
-        vars(view).update(_is_rank_detected=False)
-        return view
-
     def _check_can_split(self) -> None:
-        if not self._is_rank_detected:
+        if self._knows_its_rank:
             super()._check_can_split()
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The copy may wake up in a process that has joined a group, or that has another rank in it.
-        return {**super().__getstate__(), "_has_looked_for_rank": False}
 
 
 def _given_rank(rank: int | None, world_size: int | None) -> dict[str, Any]:
-    if rank is None and world_size is None:
-        return {}
+    """Nothing, if the arguments say no more than torch.distributed does: its group may yet start, or be another."""
     found = distributed_rank()
-    if rank is None and world_size not in (1, found.world_size):
+    if world_size is None and rank in (None, found.number):
+        return {}
+    if world_size is None and found.world_size == 1:
+        raise ValueError(f"rank is {rank!r}, but torch.distributed is not running to count the ranks; pass world_size")
+    if rank is not None or world_size == 1:
+        return {"rank": rank or 0, "world_size": found.world_size if world_size is None else world_size}
+    if world_size != found.world_size:
         has = f"has {found.world_size} ranks" if found.world_size > 1 else "is not running"
         raise ValueError(f"world_size is {world_size!r}, but torch.distributed {has}, so it gives no rank; pass rank")
-    if world_size is None and rank != 0 and found.world_size == 1:
-        raise ValueError(f"rank is {rank!r}, but torch.distributed is not running to count the ranks; pass world_size")
-    rank = rank if rank is not None else 0 if world_size == 1 else found.number
-    return {"rank": rank, "world_size": found.world_size if world_size is None else world_size}
+    return {}

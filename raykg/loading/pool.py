@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Tuple, Union
+from multiprocessing.context import get_spawning_popen
+from typing import TYPE_CHECKING, Any, Callable, Mapping, SupportsIndex, Tuple, Union
 
 from raykg import checks
 from raykg.batches.plan import Plan, ShardSource
@@ -21,17 +22,14 @@ if TYPE_CHECKING:
 ActorOptions = Union[Mapping[str, Any], Callable[[Tuple[int, ...]], Mapping[str, Any]]]
 
 _ACTORS_FOR_A_GRAPH = 4
-_FORKED = (
-    "Ray's connection does not survive a fork, so this process cannot use actors. Make a loader with num_actors=0 "
-    "here, or start the process with multiprocessing's 'spawn' method"
-)
 
 
 class PartitionPool:
     """Starts actors for loaders to share. Pass it to each of them as `pool`.
 
     It pickles to a small handle. Only the object that started the actors stops them: on `close()`, at the end of a
-    `with`, on garbage collection or at exit.
+    `with`, on garbage collection or at exit. A process forked from one that uses Ray cannot reach actors, so there each
+    consumer does its own work.
 
     Args:
         triples: A `PartitionedTripleSet` or `TableSamples`, of which each actor then holds some shards. Or a whole
@@ -42,9 +40,6 @@ class PartitionPool:
             its dict. For a whole graph the function gets `(actor number,)`. By default actors reserve memory but no
             CPU, and spread over the nodes or, for a whole graph, prefer this one.
         shards: Hold only this range of the shards, as one rank's own pool does.
-
-    Raises:
-        RuntimeError: If this process was forked from one that uses Ray, and `num_actors` is not 0.
     """
 
     def __init__(
@@ -68,7 +63,7 @@ class PartitionPool:
         self._partitions = {shard: self._source.partition(shard) for shard in self._shards or () if self._source}
         self._actors: ActorPool | None = None
         self._stop: Release | None = None
-        if num_actors != 0:
+        if num_actors != 0 and not ray_was_inherited():
             self._actors = _start_actors(self._shards, self._partitions, num_actors, actor_options or {})
             self._stop = Release(self, self._actors.stop)
             self._partitions = self._actors.store(self._partitions)
@@ -76,7 +71,12 @@ class PartitionPool:
     @property
     def actors(self) -> list[Any]:
         """Ray's handles of the actors."""
-        return [member.handle for member in self._actors.members] if self._actors else []
+        return [member.handle for member in self._actors.members] if self._actors and not self.is_inherited else []
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether it has actors that this process cannot reach, since Ray's connection does not survive a fork."""
+        return self._actors is not None and self._process != os.getpid()
 
     def close(self, wait: bool = True) -> None:
         """Stops the actors, if this object started them. Without `wait`, it returns before they have stopped."""
@@ -85,30 +85,32 @@ class PartitionPool:
             self._stop(wait)
 
     def check_open(self) -> None:
-        """Raises a ValueError if the pool is closed, or a RuntimeError if its actors belong to a parent process."""
+        """Raises a ValueError if the pool is closed."""
         if self._closed:
             raise ValueError("the pool is closed")
-        if self._actors and self._process != os.getpid():
-            raise RuntimeError(_FORKED)
 
     def deploy(self, plan: Plan, writers: range) -> Deployment:
         """Sends a loader's plan to the actors. `writers` are the shards that the loader will ask for."""
         self.check_open()
         self._check_holds(plan, writers)
-        shards, partitions = self._shards or writers, self._partitions
+        actors, shards, partitions = (
+            None if self.is_inherited else self._actors,
+            self._shards or writers,
+            self._partitions,
+        )
         if plan.source is None:
             shards, partitions = writers, {}
-        elif self._shards is None:
+        elif self._shards is None or self.is_inherited:
             partitions = {shard: plan.source.partition(shard) for shard in shards}
-            partitions = self._actors.store(partitions) if self._actors else partitions
+            partitions = actors.store(partitions) if actors else partitions
         workers = ((shard, plan.worker(shard)) for shard in shards if shard in writers)
-        if self._actors is None:
+        if actors is None:
             return LocalDeployment(Assignment("", dict(workers), partitions))
 
         from raykg_actors.nearby import PortableWork
         from raykg_actors.pool import ActorDeployment
 
-        actors, assignment = self._actors, self._actors.assign(workers, partitions)
+        assignment = actors.assign(workers, partitions)
         if plan.source is None and not actors.is_placed:
             portable = PortableWork(assignment, list(plan.fields))
         else:
@@ -120,11 +122,20 @@ class PartitionPool:
 
     def pack(self, value: Any) -> Any:
         """Returns a stand-in for `value` that pickles small, if there are actors, by way of Ray's object store."""
-        return self._actors.packer.put(value) if self._actors else value
+        return self._actors.packer.put(value) if self._actors and not self.is_inherited else value
 
     def unpack(self, packed: Any) -> Any:
         """Returns the value that `pack` was given."""
-        return self._actors.packer.fetch(packed) if self._actors else packed
+        return self._actors.packer.fetch(packed) if self._actors and not self.is_inherited else packed
+
+    def for_spawned_process(self, owner: Any) -> tuple[Any, ...] | None:
+        """How `owner`, which uses this pool, pickles for a process that is being spawned and must join Ray for it."""
+        if get_spawning_popen() is None or self._actors is None or self.is_inherited or self._closed:
+            return None
+
+        from raykg_actors.spawning import ForSpawnedProcess
+
+        return _blank, (type(owner),), ForSpawnedProcess(self._actors.members[0], owner.__getstate__)
 
     def _check_holds(self, plan: Plan, writers: range) -> None:
         if plan.source is None or self._shards is None:
@@ -145,6 +156,9 @@ class PartitionPool:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return self.for_spawned_process(self) or super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         # This comes first, since Ray cannot unpickle the handles of another Ray's actors, and does not say why.
@@ -176,6 +190,10 @@ class _SameRay:
             )
 
 
+def _blank(cls: type) -> object:
+    return object.__new__(cls)
+
+
 def _source_of(triples: Any) -> tuple[ShardSource | None, int | None]:
     """The shards to hold, or None for a whole graph; and the number of entities."""
     source = getattr(triples, "by_shard", triples)
@@ -192,9 +210,6 @@ def _source_of(triples: Any) -> tuple[ShardSource | None, int | None]:
 def _start_actors(
     shards: range | None, partitions: Mapping[int, Any], num_actors: int | None, options: ActorOptions
 ) -> ActorPool:
-    if ray_was_inherited():
-        raise RuntimeError(_FORKED)
-
     from raykg_actors.pool import ActorPool, check_options, cluster_cpus
 
     if isinstance(options, Mapping):

@@ -64,7 +64,7 @@ class QueryLoader(PlainLoader):
     ) -> None:
         shared = shared_graph(graph, loader_options)
         served, self._side = ServedRows(shared, split, inverse), checks.choice("side", side, SIDES)
-        layout = plain_layout(served.n_rows, batch_size, drop_last, seed, dtype)
+        layout = plain_layout(split, served.n_rows, batch_size, drop_last, seed, dtype)
         splits = [served.split] if known is None else shared.splits(known, "known")
         match = list(dict.fromkeys(checked_columns(shared.graph, match, "match")))
 

@@ -14,6 +14,8 @@ class _Default(int):
 
 
 ONLY_RANK, WHOLE_WORLD = _Default(0), _Default(1)
+# Chosen once, since a loader may ask at every step.
+is_distributed = torch.distributed.is_initialized if torch.distributed.is_available() else lambda: False
 
 
 def checked_rank(rank: int, world_size: int, layout: Layout) -> Rank:
@@ -26,6 +28,6 @@ def checked_rank(rank: int, world_size: int, layout: Layout) -> Rank:
 
 def distributed_rank() -> Rank:
     """This process's place in torch.distributed, or rank 0 of 1 if that is not running."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if is_distributed():
         return Rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
     return Rank()

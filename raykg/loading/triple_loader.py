@@ -28,7 +28,7 @@ class TripleLoader(PlainLoader):
     """Serves a split's triples as flat batches of global ids, with negatives. It is a `Loader`.
 
     An epoch has every triple once. Batch j depends only on the data, the settings, the seed, the epoch and j, so any
-    actors and any number of ranks give the same bytes. With B rows in a batch, its fields are:
+    actors give the same bytes, and so do any number of ranks until the last round. With B rows, a batch's fields are:
 
     | Field                                      | Shape          | Present                                     |
     |--------------------------------------------|----------------|---------------------------------------------|
@@ -59,11 +59,11 @@ class TripleLoader(PlainLoader):
         pad_to: (nodes, edges), to give subgraphs fixed shapes, with `node_mask` and `edge_mask`.
         seed: For the order, and for every draw.
         shuffle: Take the rows in a new order in each epoch, and not in the split's.
-        drop_last: Serve only rounds in which every rank gets a full batch. Otherwise the last batch may be short, and
-            ranks that a last round leaves out get the epoch's first batches again.
+        drop_last: Serve only rounds in which every rank gets a full batch. Otherwise, for "train", ranks that the last
+            round leaves out get the epoch's first batches again, with `is_repeat`. For any other split, that round's
+            rows are dealt evenly among the ranks.
         dtype: Of ids: `torch.int64`, or `torch.int32` at half the bytes.
-        rank: Which of `world_size` ranks this is. By default both come from torch.distributed, if it is running when
-            they are first needed.
+        rank: Which of `world_size` ranks this is. By default both come from torch.distributed, whenever it is running.
         world_size: 1 keeps a loader whole under torch.distributed.
         **loader_options: `num_actors`, `actor_options`, `pool`, `buffer_size`, `buffer_bytes`, `timeout`, `device`
             and `fields`, as for `Loader`.
@@ -99,7 +99,7 @@ class TripleLoader(PlainLoader):
     ) -> None:
         shared = shared_graph(graph, loader_options)
         served, corrupt = ServedRows(shared, split, inverse), checks.choice("corrupt", corrupt, CORRUPTIONS)
-        layout = plain_layout(served.n_rows, batch_size, drop_last, seed, dtype)
+        layout = plain_layout(split, served.n_rows, batch_size, drop_last, seed, dtype)
         known = [] if filter is None else shared.splits(filter, "filter")
         match = sorted(set(checked_columns(shared.graph, match, "match")))
         if match and not known:
@@ -161,7 +161,7 @@ class TripleLoader(PlainLoader):
         super()._begin_epoch()
         if self._replacement:
             (feed, deployment), self._replacement = self._replacement, None
-            self._stream.switch(replace(feed, rank=self._stream.feed.rank), deployment)
+            self._stream.switch(replace(feed, rank=self._stream.feed.rank), self._reachable(deployment))
 
 
 class _Travelling:

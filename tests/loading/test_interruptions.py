@@ -199,27 +199,27 @@ def test_garbage_that_is_collected_on_rays_own_thread_stops_its_actors(shared_po
 
 
 IN_A_CHILD = {
-    "iterate": lambda loader, handle: list(loader),
-    "split": lambda loader, handle: loader.for_rank(0, 2),
-    "share the pool": lambda loader, handle: raykg.Loader(SAMPLER, pool=loader.pool),
-    "start actors": lambda loader, handle: raykg.Loader(SAMPLER, num_actors=1),
-    "get_dataloader": lambda loader, handle: SAMPLER.get_dataloader(num_workers=1),
-    "use a handle": lambda loader, handle: list(pickle.loads(handle)),
+    "iterate": lambda loader: loader,
+    "split": lambda loader: loader.for_rank(0, 1),
+    "share the pool": lambda loader: raykg.Loader(SAMPLER, pool=loader.pool),
+    "start actors": lambda loader: raykg.Loader(SAMPLER, num_actors=1),
+    "get_dataloader": lambda loader: SAMPLER.get_dataloader(num_workers=1),
 }
 
 
 @pytest.mark.parametrize("use", IN_A_CHILD)
-def test_a_forked_child_is_told_how_to_go_on_and_its_parent_is_unharmed(shared_pool, use):
+def test_a_forked_child_makes_its_own_batches_and_its_parent_is_unharmed(shared_pool, use):
     def child():
-        with pytest.raises(RuntimeError, match=r"fork.*num_actors=0"):
-            IN_A_CHILD[use](loader, handle)
-        assert loader.stats()["ring_filled"] == 0
-        with in_process(SAMPLER) as advised:
-            advised.load_state_dict(loader.state_dict())
-            loader.close()
-            loader.pool.close()
-            gc.collect()
-            return one_epoch(advised)
+        with pytest.raises(RuntimeError, match=r"no data.*fork.*new loader"):
+            list(pickle.loads(handle))
+        own = IN_A_CHILD[use](loader)
+        own.load_state_dict(loader.state_dict())
+        steps = one_epoch(own)
+        assert (own.stats()["transports"], own.pool.actors) == ({}, [])
+        loader.close()
+        loader.pool.close()
+        gc.collect()
+        return steps
 
     expected = one_epoch(in_process(SAMPLER))
     with raykg.Loader(SAMPLER, pool=shared_pool) as loader:

@@ -13,6 +13,7 @@ import pytest
 import ray
 
 import raykg
+from forking import in_forked_child
 from helpers import (
     assert_same_steps,
     eventually,
@@ -137,20 +138,11 @@ def test_closing_in_the_middle_of_a_step_gives_an_error_and_no_batch(pool, has_a
     assert loader.state_dict()["step"] == 1
 
 
-def test_a_forked_child_is_refused_and_harms_nothing(pool):
+def test_a_forked_child_finishes_the_epoch_and_harms_nothing(pool):
     with raykg.Loader(SAMPLER, pool=pool) as loader:
         batches = iter(loader)
         first = next(batches)
-        child = os.fork()
-        if not child:
-            try:
-                next(batches)
-            except RuntimeError as error:
-                loader.close()
-                os._exit(0 if "fork" in str(error) else 1)
-            finally:
-                os._exit(2)
-        assert os.waitpid(child, 0)[1] == 0
+        assert_same_steps(in_forked_child(lambda: one_epoch(batches)), one_epoch(in_process(SAMPLER))[1:])
         assert_same_steps([first, *batches], one_epoch(in_process(SAMPLER)))
 
 

@@ -12,6 +12,7 @@ import ray
 import torch.distributed as dist
 
 import raykg
+from forking import in_forked_child
 from helpers import OBJECT_STORE, assert_same_steps, copied, in_process, kill, one_epoch, rigid_sampler
 from raykg.graph.digest import digest
 from raykg.negatives import Custom, FromTable, InBatch, SameRelation, SameType, Uniform, Weighted
@@ -129,6 +130,14 @@ def test_a_handle_is_small_and_can_set_its_own_negatives(pool):
     alone.set_negatives([SameRelation(3), Custom(1, lambda batch, rng: batch["head"][:, None])])
     alone.set_epoch(1)
     assert_same_steps(ray.get(second_epoch.remote(served)), one_epoch(alone))
+
+
+def test_a_forked_child_makes_a_stores_batches_with_the_latest_negatives(store, pool, expected):
+    served = raykg.TripleLoader(store, pool=pool, **{**EVERYTHING, "negatives": 1})
+    served.set_negatives(EVERYTHING["negatives"])
+    view = served.for_rank(1, 2)
+    assert_same_steps(in_forked_child(lambda: one_epoch(view)), expected[1::2])
+    assert_same_steps(one_epoch(served), expected)
 
 
 def test_new_negatives_are_never_served_stale(pool):

@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import pickle
-import warnings
 
 import pytest
 import torch
 
+import raykg
 from helpers import in_process, partitioned, rigid_sampler
+from whole_graphs import skewed_graph
 
 SAMPLER = rigid_sampler(partitioned(), shard_bs=128)
 
@@ -91,10 +92,10 @@ def test_lightning_replays_no_epoch_after_a_resume(tmp_path, reload_every):
 
 
 @contextlib.contextmanager
-def process_group(world_size):
+def process_group(world_size, rank=0):
     """torch's own stand-in for a group, which needs no other process."""
     fake = pytest.importorskip("torch.testing._internal.distributed.fake_pg")
-    torch.distributed.init_process_group("fake", rank=0, world_size=world_size, store=fake.FakeStore())
+    torch.distributed.init_process_group("fake", rank=rank, world_size=world_size, store=fake.FakeStore())
     try:
         yield
     finally:
@@ -102,23 +103,55 @@ def process_group(world_size):
 
 
 @pytest.mark.parametrize(
-    ("made", "world_size", "n_warnings"),
+    "made",
     [
-        pytest.param(lambda: in_process(SAMPLER), 2, 1, id="no rank"),
-        pytest.param(lambda: pickle.loads(pickle.dumps(in_process(SAMPLER))), 2, 1, id="a copy"),
-        pytest.param(SAMPLER.get_dataloader, 2, 1, id="get_dataloader"),
-        pytest.param(lambda: in_process(SAMPLER), 1, 0, id="a group of one"),
-        pytest.param(lambda: in_process(SAMPLER, rank=0, world_size=2), 2, 0, id="a rank"),
-        pytest.param(lambda: in_process(SAMPLER, world_size=1), 2, 0, id="on purpose"),
-        pytest.param(lambda: in_process(SAMPLER).for_rank(0, 2), 2, 0, id="a view"),
+        pytest.param(lambda: in_process(SAMPLER), id="no rank"),
+        pytest.param(lambda: in_process(SAMPLER, world_size=2), id="only a world size"),
+        pytest.param(lambda: in_process(SAMPLER, rank=0), id="only a rank"),
+        pytest.param(lambda: pickle.loads(pickle.dumps(in_process(SAMPLER))), id="a copy"),
+        pytest.param(SAMPLER.get_dataloader, id="get_dataloader"),
+        pytest.param(
+            lambda: in_process(raykg.PaddedBatchSampler(raykg.AnswerLists(partitioned()), 4, 1, 0)), id="padded"
+        ),
     ],
 )
-def test_a_loader_without_a_rank_warns_once_in_a_group_that_started_after_it(made, world_size, n_warnings):
+def test_a_samplers_loader_without_a_rank_is_refused_in_a_group(made):
     loader = made()
-    with process_group(world_size), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(2):
-            for _batch in loader:
-                pass
-    places = [each.filename for each in caught if "all ranks get the same batches" in str(each.message)]
-    assert places == [__file__] * n_warnings
+    running = iter(loader)
+    next(running)
+    with process_group(2):
+        for batches in running, iter(loader), iter(loader):
+            with pytest.raises(ValueError, match=r"2 ranks.*same batches.*for_rank"):
+                next(batches)
+
+
+@pytest.mark.parametrize(
+    ("made", "world_size", "n_shard"),
+    [
+        pytest.param(lambda: in_process(SAMPLER), 1, 4, id="a group of one"),
+        pytest.param(lambda: in_process(SAMPLER, rank=0, world_size=2), 2, 2, id="a rank"),
+        pytest.param(lambda: in_process(SAMPLER, world_size=1), 2, 4, id="whole"),
+        pytest.param(lambda: in_process(SAMPLER).for_rank(0, 1), 2, 4, id="a whole view"),
+        pytest.param(lambda: in_process(SAMPLER).for_rank(0, 2), 2, 2, id="a view"),
+    ],
+)
+def test_a_samplers_loader_that_knows_its_rank_serves_in_a_group(made, world_size, n_shard):
+    loader = made()
+    with process_group(world_size):
+        assert {batch.head.shape[1] for batch in loader} == {n_shard}
+
+
+@pytest.mark.parametrize("kind", [raykg.TripleLoader, raykg.QueryLoader])
+@pytest.mark.parametrize("given", [{}, {"rank": 0}])
+def test_a_plain_loader_follows_the_group_whenever_it_was_made_measured_or_started(kind, given):
+    loader, whole = (kind(skewed_graph(), batch_size=16, num_actors=0, **each) for each in (given, {"world_size": 1}))
+    n_batches, running = len(loader), iter(loader)
+    assert next(running).position == (0, 0)
+    with process_group(3, rank=1):
+        assert len(loader) == -(-n_batches // 3)
+        assert positions(running, 2) == [(0, 2), (0, 5)]
+        assert positions(loader, 2) == [(1, 1), (1, 4)]
+        assert len(positions(whole)) == n_batches
+    with process_group(2, rank=1):
+        assert positions(loader, 2) == [(2, 1), (2, 3)]
+    assert len(positions(loader)) == len(loader) == n_batches

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import raykg
 from helpers import assert_same_steps, one_epoch
 from whole_graphs import graphs, joined, loader, served_rows, skewed_graph
 
@@ -54,9 +55,56 @@ def test_ranks_take_turns_and_a_state_resumes_on_any_number(batch_size, drop_las
         resumed.load_state_dict(json.loads(states[0]))
         batches, expected = list(resumed), numbers(n_rounds * before, rank, after)
         assert [batch.position for batch in batches] == [(0, number) for number in expected]
+        turns = range(n_rounds * before + rank, 10**6, after)
+        assert [batch.is_repeat for batch in batches] == [turn >= len(every) for turn in turns[: len(batches)]]
         for batch, number in zip(batches, expected):
             assert_same_steps([batch], [every[number]])
         assert (resumed.state_dict()["epoch"], resumed.state_dict()["step"]) == (1, 0)
+
+
+@given(st.integers(1, 120), st.integers(1, 9), st.integers(0, 3), st.booleans())
+def test_the_last_round_of_another_split_is_dealt_evenly(batch_size, world_size, n_done, shuffle):
+    negatives = [2, raykg.negatives.InBatch()]
+    settings = {"negatives": negatives, "filter": "all", "return_triple_idx": True, "neighbors": [2]}
+    whole = loader(GRAPH, "valid", batch_size=batch_size, shuffle=shuffle, **settings)
+    every, n_done = one_epoch(whole), min(n_done, len(whole) - 1)
+    whole.load_state_dict({**whole.state_dict(), "epoch": 0, "step": n_done})
+    ranks = [list(whole.for_rank(rank, world_size)) for rank in range(world_size)]
+    assert len(set(map(len, ranks))) == 1
+    *earlier, last = zip(*ranks)
+    earlier = [batch for each in earlier for batch in each]
+    for batch in earlier:
+        assert_same_steps([batch], [every[batch.position[1]]])
+    fresh = [batch for batch in (*earlier, *last) if not batch.is_repeat]
+    assert [batch.position[1] for batch in fresh] == list(range(n_done, n_done + len(fresh)))
+    assert [row for batch in fresh for row in batch.triple_idx] == list(joined_rows(every[n_done:]))
+    sizes = [0 if batch.is_repeat else len(batch.head) for batch in last]
+    assert max(sizes) - min(sizes) <= 1
+    for batch in last:
+        assert batch.shared_negative_mask.shape == (len(batch.head),) * 2 != (0, 0)
+        assert batch.n_id[batch.tail_index].tolist() == GRAPH.triples["valid"][batch.triple_idx.numpy(), 2].tolist()
+
+
+def joined_rows(batches):
+    return np.concatenate([batch["triple_idx"] for batch in batches])
+
+
+def test_dealt_queries_come_once_with_their_answers():
+    def pairs(served):
+        return [
+            (int(batch.entity[row]), int(batch.relation[row]), answer)
+            for batch in served
+            for row, answer in batch.answer_index.T.tolist()
+        ]
+
+    whole = raykg.QueryLoader(GRAPH, "valid", batch_size=16, known="all", num_actors=0)
+    dealt = [pair for rank in range(7) for pair in pairs(whole.for_rank(rank, 7))]
+    assert sorted(dealt) == sorted(pairs(whole))
+
+
+def test_drop_last_deals_nothing():
+    served = loader(GRAPH, "valid", batch_size=30, drop_last=True, rank=1, world_size=2)
+    assert [(batch.position, len(batch.head)) for batch in served] == [((0, 1), 30)]
 
 
 def test_epochs_and_seeds_differ_and_can_be_repeated():
