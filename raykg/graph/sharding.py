@@ -14,6 +14,7 @@ from raykg import checks
 from raykg.caching import cached_property
 from raykg.graph import books, sharding_file
 from raykg.graph.digest import digest
+from raykg.graph.shard_order import check_in_id_order
 
 if TYPE_CHECKING:
     import torch
@@ -182,6 +183,7 @@ class Sharding:
         """Returns an array or a tensor [entity, ...] as [shard, local id, ...]. Padding rows are zero."""
         if _shape("table", table)[:1] != (self.n_entity,):
             raise ValueError(f"table must have one row for each of {self.n_entity} entities, not {list(table.shape)}")
+        check_in_id_order("table", table)
         padding = self.shard_and_idx_to_entity >= self.n_entity
         # Without the ellipsis, torch 2.0 reads a short array as one index for each axis.
         shards = table[np.where(padding, 0, self.shard_and_idx_to_entity).astype(np.int64), ...]

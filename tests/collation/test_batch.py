@@ -13,7 +13,7 @@ from torch.utils.data import default_convert
 from raykg.collation.sample_list import Batch, SampleList, origin_of, query_batch, step_batch
 
 needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.3", reason="needs torch 2.3")
-ORIGIN = ("digest", 2, False)
+ORIGIN = ("digest", 2, False, ("head",), 7)
 
 
 def fields():

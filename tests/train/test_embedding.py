@@ -129,6 +129,7 @@ def test_rows_in_the_order_of_the_shards_are_no_whole_table(tmp_path, rows_of):
     )
     for use in (
         lambda rows: raykg.save_embeddings(tmp_path, graph, rows, torch.zeros(1, 3)),
+        table.sharding.shard_table,
         table.load_table,
     ):
         with pytest.raises(ValueError, match=r"order of its shards.*gather_table"):
