@@ -63,7 +63,8 @@ def _time(scale: Scale) -> Table:
                     model.score(entity, batch[:, 1], chunk)
 
     def ours() -> float:
-        return raykg.evaluate(lambda q, c: model.score(q.entity, q.relation, c), graph, progress=False).mean_rank
+        result = raykg.evaluate(lambda q, c: model.score(q.entity, q.relation, c), graph, inverse=False, progress=False)
+        return result.mean_rank
 
     def theirs(batch_size: int) -> float:
         options = {"batch_size": batch_size, "use_tqdm": False, "additional_filter_triples": [train]}
@@ -122,7 +123,7 @@ def _added_bytes(n_entity: int, n_answers: int, batch_size: int, chunk_size: int
     def score(queries: raykg.SampleList, candidates: Tensor) -> Tensor:
         return table[queries.entity] @ table[candidates].T
 
-    raykg.evaluate(score, graph, filter=None, candidates=[0], progress=False)  # loads the code
+    raykg.evaluate(score, graph, sides=["tail"], filter=None, candidates=[0], progress=False)  # loads the code
     Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
     before = peak_bytes()
     raykg.evaluate(score, graph, sides=["tail"], batch_size=batch_size, chunk_size=chunk_size, progress=False)

@@ -9,6 +9,7 @@ import torch
 
 from raykg import checks
 from raykg.evaluation.workers import Workers
+from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
 
 ABSENT = -1
@@ -78,6 +79,50 @@ class CandidateList:
 
     def _keys_of(self, entities: Array) -> Array:
         return np.asarray(self.types_of(entities) * self._n_entity + entities)
+
+
+def check_suits_both_sides(graph: WholeGraph, triples: Array, candidates: Any) -> None:
+    """Raises a `ValueError` if the candidates are those of one end of `triples`, as diseases are for "treats".
+
+    The other end would be ranked among entities that it is trivial to beat. A sample of all entities passes, since it
+    holds about the same share of the heads as of the tails.
+    """
+    is_listed = np.zeros(graph.n_entity, np.bool_)
+    is_listed[_checked_ids("candidates", candidates, graph.n_entity)] = True
+    is_asked = np.bincount(triples[:, 1], minlength=graph.n_relation_type) > 0
+    is_at_end = np.zeros((2, graph.n_entity), np.bool_)  # as the tail, or the head, of any relation that is asked about
+    for split in graph.splits:
+        for known, _ in graph.iter_triples(split):
+            heads, _, tails = known[is_asked[known[:, 1]]].T
+            is_at_end[0, tails] = is_at_end[1, heads] = True
+
+    # [end, group]: how many distinct entities there are, and are listed. The groups are each relation, and then all.
+    sizes, listed = np.zeros((2, 2, graph.n_relation_type + 1))
+    for end, column in enumerate((2, 0)):
+        entities, relations = np.divmod(
+            sorted_distinct(triples[:, column].astype(np.int64) << 32 | triples[:, 1]), 1 << 32
+        )
+        sizes[end, :-1] = np.bincount(relations, minlength=graph.n_relation_type)
+        listed[end, :-1] = np.bincount(relations, is_listed[entities], graph.n_relation_type)
+    sizes[:, -1], listed[:, -1] = is_at_end.sum(1), (is_at_end & is_listed).sum(1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shares, fair = listed / sizes, listed.sum(0) * sizes / sizes.sum(0)
+        # Chernoff's bound on the chance that a sample of all entities is as one-sided as this, in any group.
+        is_unlikely = np.exp(np.nansum(listed * np.log(fair / listed), 0)) * is_asked.sum() < 1e-3
+    fewest, most = shares.min(0), shares.max(0)
+    is_one_sided = (fewest == 0) & (most == 1) & is_unlikely
+    is_one_sided[-1] = fewest[-1] < most[-1] / 10 and (most[-1] == 1 or is_unlikely[-1])
+    if is_one_sided.any():
+        group = int(np.flatnonzero(is_one_sided)[-1])
+        labels, what = graph.relation_dict, "the split's relations"
+        if group < graph.n_relation_type:
+            what = f"the relation {group if labels is None else labels[group]!r} in the split"
+        suited, other = ("tail", "head") if shares[0, group] > shares[1, group] else ("head", "tail")
+        raise ValueError(
+            f"candidates has {most[group]:.0%} of the {suited}s of {what} but {fewest[group]:.0%} of the {other}s, so "
+            f"{other}s would be ranked among {suited}s, and look far better than they are. Evaluate one side at a "
+            f"time, each with its own candidates, as in sides=[{suited!r}]; or give candidates='type'"
+        )
 
 
 def sorted_distinct(values: Array) -> Array:

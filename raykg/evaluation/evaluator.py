@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from raykg import checks
-from raykg.evaluation.candidate_list import CandidateList
+from raykg.evaluation.candidate_list import CandidateList, check_suits_both_sides
 from raykg.evaluation.counting import count_rivals
 from raykg.evaluation.known_answers import find_known_answers
 from raykg.evaluation.options import BATCH_SIZE, CHUNK_SIZE, Options, checked_names
@@ -38,7 +38,7 @@ def evaluate(
     filter: str | Iterable[str] | None = "all",
     match: Iterable[str] = (),
     candidates: str | ArrayLike | Tensor = "all",
-    inverse: bool = False,
+    inverse: bool | None = None,
     ties: str = "realistic",
     batch_size: int = BATCH_SIZE,
     chunk_size: int = CHUNK_SIZE,
@@ -58,7 +58,7 @@ def evaluate(
         score: `score(queries, candidates)` returns a tensor [B, C] on any device; higher is better. `queries` has
             `entity`, the end that is given, and `relation`, both int64 [B], and the graph's extra columns.
             `queries.side`, "tail" or "head", is the end to predict. `candidates` is int64 [C], or [B, C] if they are
-            "given". It runs under `torch.no_grad()`; call `model.eval()` yourself.
+            "given". It runs under `torch.no_grad()`, with its modules in eval mode; each gets its mode back.
         graph: A `KGDataset`, a `Store`, or the path of either.
         split: The triples to rank.
         sides: The ends to predict.
@@ -67,8 +67,9 @@ def evaluate(
         match: Extra columns in which a known triple must equal the query too, such as ["time"].
         candidates: "all" entities; "type", those of the true answer's type; an array of ids, of which a repeated one
             counts once; or "given", the split's `neg_heads` and `neg_tails`. As in OGB, all given ones are rivals,
-            even the true answer, and `filter` does not apply.
+            even the true answer, and `filter` does not apply. An array that suits only one of two sides is refused.
         inverse: Ask for the head of (?, r, t) as the tail of (t, r + `n_relation_type`, ?). It is reported as a head.
+            False asks for it as it is. If neither is given, `score` must read `queries.side`, or heads are refused.
         ties: With g rivals scored higher and e the same, the rank is 1 + g if "optimistic", 1 + g + e if
             "pessimistic", and their mean if "realistic".
         batch_size: The most queries in a call.
@@ -111,7 +112,7 @@ class Evaluator:
         filter: str | Iterable[str] | None = "all",
         match: Iterable[str] = (),
         candidates: str | ArrayLike | Tensor = "all",
-        inverse: bool = False,
+        inverse: bool | None = None,
         ties: str = "realistic",
         batch_size: int = BATCH_SIZE,
         chunk_size: int = CHUNK_SIZE,
@@ -141,6 +142,8 @@ class Evaluator:
         self._candidates = listed = CandidateList(graph.n_entity, None if kind else candidates, own_entities, types)
 
         triples = graph.read_triples(split)
+        if not kind and len(sides) > 1:
+            check_suits_both_sides(graph, triples, candidates)
         extra = {name: graph.read_column(split, name) for name in graph.extra_dtypes}
         self._queries, self._answers = zip(*(Queries.of_triples(side, triples, extra) for side in sides))
         self._rivals: list[ListedRivals | GivenRivals]
@@ -150,7 +153,12 @@ class Evaluator:
         else:
             known = zip(find_known_answers(graph, self._queries, options.filter, options.match, listed), self._answers)
             self._rivals = [ListedRivals(listed, ids, answers, options.chunk_size) for ids, answers in known]
-        self._common = {"graph or split": zlib.crc32(triples.data), "sides": sides, "candidates": kind, "ties": ties}
+        self._common: dict[str, Any] = {
+            "graph or split": zlib.crc32(triples.data),
+            "sides": sides,
+            "candidates": kind,
+            "ties": ties,
+        }
 
     def __call__(self, score: Score) -> EvaluationResult:
         """Ranks the split with `score`, as `evaluate` does."""
@@ -164,7 +172,7 @@ class Evaluator:
 
         counts = np.zeros((len(self._queries), 2, len(relations)), np.int64)  # [side, higher or equal, triple]
         scorer = Scorer(score, self._graph, options, workers, is_divided)
-        with scorer.running(self._split, sum(len(rows) for _, rows in batches)):
+        with scorer.running(self._split, sum(len(rows) for _, rows in batches), "head" in self._common["sides"]):
             for i, rows in batches:
                 queries, answers, total = self._queries[i], self._answers[i][rows], torch.tensor(0)
                 for chunk in self._rivals[i].chunks(rows, longest):

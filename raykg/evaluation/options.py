@@ -42,7 +42,7 @@ class Options:
         self.fields = checked_names("fields", all_fields if fields is None else fields, all_fields, "queries' fields")
         self.filter = checked_names("filter", splits, graph.splits, "splits")
         self.match = checked_names("match", match, graph.extra_dtypes, "extra columns")
-        self.inverse = checks.flag("inverse", inverse)
+        self.inverse = None if inverse is None else checks.flag("inverse", inverse)
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.chunk_size = checks.integer("chunk_size", chunk_size, 1)
         self.device = checked_device(device)

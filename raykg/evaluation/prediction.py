@@ -38,7 +38,7 @@ def predict(
     tail: Any = None,
     k: int = 10,
     filter: str | Iterable[str] | None = "all",
-    inverse: bool = False,
+    inverse: bool | None = None,
     extra: Mapping[str, Any] | None = None,
     match: Iterable[str] = (),
     candidates: str | ArrayLike | Tensor = "all",
@@ -103,11 +103,12 @@ def predict(
     rivals, longest = ListedRivals(listed, known, None, options.chunk_size), listed.longest_by_type(workers)
 
     scorer, found = Scorer(score, graph, options, workers, listed.is_divided), [_NO_FACTS]
-    with scorer.running("predict", len(queries)):
+    with scorer.running("predict", len(queries), queries.side == "head"):
         found += [
             _search(scorer, queries, rows, rivals.chunks(rows, longest), k) for rows in rivals.batches(batch_size)
         ]
-    return _table(graph, queries, _best(workers.gather(_best(found, k)), k))
+    facts = _Facts(*map(np.concatenate, zip(*found)))
+    return _table(graph, queries, _best(workers.gather(facts), k) if workers.size > 1 else facts)
 
 
 class _Facts(NamedTuple):
@@ -135,7 +136,7 @@ def _best(parts: Iterable[_Facts], k: int) -> _Facts:
 
 def _search(scorer: Scorer, queries: Queries, rows: Array, chunks: Iterable[Chunk], k: int) -> _Facts:
     """The best k answers to one batch, among this worker's candidates."""
-    best, had_nan = _NO_FACTS, np.zeros(len(rows), np.bool_)
+    found, n_found, had_nan = [], 0, np.zeros(len(rows), np.bool_)
     for entities, excluded in chunks:
         if not len(entities):  # This worker must call `score` all the same, so it asks about entity 0.
             entities, excluded = np.zeros(1, np.int64), np.arange(len(rows))
@@ -148,9 +149,13 @@ def _search(scorer: Scorer, queries: Queries, rows: Array, chunks: Iterable[Chun
         is_kept.view(-1).index_fill_(0, cells, False)
         row, column = is_kept.nonzero().T
         kept = _Facts(rows[row.cpu().numpy()], entities[column.cpu().numpy()], scores[row, column].cpu().numpy())
-        best = _best([best, kept], k)
+        found.append(kept)
+        n_found += len(kept.query)
+        if n_found > 2 * k * len(rows):  # A sort then drops at least half, so all the sorts cost about as much as one.
+            found = [_best(found, k)]
+            n_found = len(found[0].query)
     scorer.finish_batch(queries, rows, had_nan)
-    return best
+    return _best(found, k)
 
 
 def _table(graph: WholeGraph, queries: Queries, facts: _Facts) -> pa.Table:

@@ -7,13 +7,17 @@ import importlib
 import logging
 import sys
 from collections.abc import Iterator
-from typing import Callable
+from typing import Any, Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raykg.collation.sample_list import SampleList, query_batch
+from raykg import lockstep
+from raykg.collation.fields import assemble
+from raykg.collation.rebuilding import register_pytree
+from raykg.collation.sample_list import Batch, HeadQueries, SampleList, TailQueries
+from raykg.evaluation.eval_mode import RefuseTraining, eval_mode
 from raykg.evaluation.options import Options
 from raykg.evaluation.queries import Queries
 from raykg.evaluation.workers import Workers
@@ -21,6 +25,31 @@ from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
 
 Score = Callable[[SampleList, Tensor], Tensor]
+
+
+class _WatchedBatch(Batch):
+    """The `queries` that `score` gets. Reading its `side`, or a copy's, is noted."""
+
+    @property
+    def side(self) -> Any:
+        """The end to predict: "tail" or "head"."""
+        for scorer in _running:
+            scorer.has_read_side = True
+        return self._side
+
+
+class TailsToScore(_WatchedBatch, TailQueries):
+    """Queries for tails."""
+
+
+class HeadsToScore(_WatchedBatch, HeadQueries):
+    """Queries for heads."""
+
+
+register_pytree(TailsToScore, keep_notes=True)
+register_pytree(HeadsToScore, keep_notes=True)
+# A batch cannot carry its scorer along, since torch rebuilds batches from their fields.
+_running: list[Scorer] = []
 
 
 class Scorer:
@@ -37,17 +66,25 @@ class Scorer:
         self._must_go_on = is_divided and workers.size > 1
         self._error: Exception | None = None
         self._device_of_scores = options.device
+        self._sides_called: set[str] = set()
+        self.has_read_side = False
 
     @contextlib.contextmanager
-    def running(self, title: str, n_queries: int) -> Iterator[None]:
-        """Turns gradients off, draws the bar on the first worker, and raises any worker's error on all of them."""
+    def running(self, title: str, n_queries: int, asks_for_heads: bool) -> Iterator[None]:
+        """Turns training off, draws the bar on the first worker, and raises any worker's error on all of them."""
+        self._must_read_side = asks_for_heads and self._options.inverse is None
         in_notebook, is_drawn = "ipykernel" in sys.modules, self._options.progress
         if is_drawn is None:
             is_drawn = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         is_drawn = is_drawn and self._workers.rank == 0
         tqdm = importlib.import_module("tqdm.auto" if is_drawn and in_notebook else "tqdm").tqdm
         self._bar = tqdm(desc=title, total=n_queries, unit="query", leave=False, disable=not is_drawn)
-        with self._workers.failing_together(), self._bar, torch.no_grad():
+        with self._workers.failing_together(), self._bar, torch.no_grad(), contextlib.ExitStack() as stack:
+            stack.enter_context(eval_mode(self._score))
+            gather = self._workers.gather
+            stack.enter_context(lockstep.ranks_together(gather) if self._must_go_on else lockstep.ranks_apart())
+            _running.append(self)
+            stack.callback(_running.remove, self)
             yield
             if self._error:
                 raise self._error
@@ -59,8 +96,13 @@ class Scorer:
             [row, column], as float32 or float64, which hold the scores exactly. It may be the user's own tensor.
         """
         shape, device = (len(rows), candidates.shape[-1]), self._options.device
+        # Only each side's first call is watched, since that turns off torch's fused layers. After an error all are.
+        is_watched = queries.side not in self._sides_called or self._error is not None
+        self._sides_called.add(queries.side)
         try:
-            scores = self._score(self._batch(queries, rows), on_device(candidates.astype(np.int64), device))
+            inputs = self._batch(queries, rows), on_device(candidates.astype(np.int64), device)
+            with RefuseTraining() if is_watched else contextlib.nullcontext():
+                scores = self._score(*inputs)
             if not isinstance(scores, Tensor) or scores.is_complex():
                 found = scores.dtype if isinstance(scores, Tensor) else type(scores).__name__
                 raise TypeError(f"score must return a tensor of real numbers, not {found}")
@@ -79,12 +121,20 @@ class Scorer:
         return scores.detach().to(torch.float64 if is_wide else torch.float32)
 
     def finish_batch(self, queries: Queries, rows: Array, had_nan: Array) -> None:
-        """Moves the bar on. If any of `rows` had a NaN among its scores, fails with a message that names the first."""
+        """Moves the bar on. Fails if any of `rows` had a NaN among its scores, or `score` takes heads for tails."""
         self._bar.update(len(rows))
         if had_nan.any():
             query = self._describe(queries, rows[had_nan.argmax()])
             advice = "If training has diverged, lower the learning rate; to rule out a candidate, score it -inf"
             self._fail(ValueError(f"score returned NaN for the query {query}, and NaN has no rank. {advice}"))
+        if self._must_read_side and not self.has_read_side:
+            self._fail(
+                ValueError(
+                    "score did not read queries.side, so it would score head queries as if they asked for tails. "
+                    "Give inverse=True if the model was trained with inverse relations, or inverse=False if it is "
+                    "symmetric, as DistMult is. Any other model must look at queries.side"
+                )
+            )
 
     def _fail(self, error: Exception) -> None:
         if not self._must_go_on:
@@ -97,14 +147,14 @@ class Scorer:
     def _batch(self, queries: Queries, rows: Array) -> SampleList:
         """Every call gets new tensors, so `score` may change them."""
         options = self._options
-        is_inverted = options.inverse and queries.side == "head"
+        is_inverted = bool(options.inverse) and queries.side == "head"
         fields = {
             "entity": queries.entity[rows].astype(np.int64),
             "relation": queries.relation[rows].astype(np.int64) + is_inverted * self._graph.n_relation_type,
             **{name: values[rows] for name, values in queries.extra.items()},
         }
         tensors = {name: on_device(fields[name], options.device) for name in options.fields if name in fields}
-        return query_batch(tensors, "tail" if is_inverted else queries.side)
+        return assemble(TailsToScore if is_inverted or queries.side == "tail" else HeadsToScore, tensors, {})
 
     def _describe(self, queries: Queries, row: int) -> str:
         """Such as `('aspirin', 'treats', ?), in row 7`."""

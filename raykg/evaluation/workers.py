@@ -84,9 +84,10 @@ class Workers:
     @contextlib.contextmanager
     def _talking(self) -> Iterator[str]:
         """Gives the device that the backend sends from."""
-        backend = dist.get_backend(self._group)
+        # Such as "cpu:gloo,cuda:nccl". `get_backend`, which is all that old versions have, may say only "undefined".
+        backends = str(getattr(dist, "get_backend_config", dist.get_backend)(self._group))
         with torch.inference_mode(False):  # gloo's threads cannot write to tensors that were made in inference mode
-            if "nccl" in backend and "gloo" not in backend:
+            if "nccl" in backends and "gloo" not in backends:
                 with torch.cuda.device(self._device):
                     yield "cuda"
             else:

@@ -1,5 +1,6 @@
 """Evaluation on two and three ranks, which are Ray actors in one process group."""
 
+import contextlib
 import datetime
 
 import numpy as np
@@ -108,6 +109,38 @@ def test_a_prediction_from_a_whole_table_of_its_own_can_stay_on_one_rank(on_rank
     asked, alone = {"head": 0, "relation": 2}, {"own_entities": np.arange(GRAPH.n_entity), "world_size": 1}
     tables = on_ranks(lambda rank, group: raykg.predict(MODEL, GRAPH, **asked, **alone) if rank == 1 else None)
     assert tables[1].equals(raykg.predict(MODEL, GRAPH, **asked))
+
+
+@pytest.mark.parametrize("shares_entities", [False, True])
+def test_a_forgotten_inverse_is_refused_on_all_ranks_even_those_without_queries(on_ranks, shares_entities):
+    def run(rank, group):
+        own = owned_by(rank, group) if shares_entities else None
+        return raykg.evaluate(
+            lambda q, ids: q.entity[:, None] - ids, GRAPH, sides=["head"], own_entities=own, group=group
+        )
+
+    assert all("did not read queries.side" in error for error in on_ranks(run))
+
+
+@pytest.mark.parametrize(("backends", "device"), [("cuda:nccl", "cuda"), ("cpu:gloo,cuda:nccl", "cpu")])
+def test_counts_are_sent_from_a_device_that_the_default_group_has(monkeypatch, backends, device):
+    """A plain `init_process_group()` calls its backend "undefined", whichever it has."""
+    devices, tensor = [], torch.tensor
+    stand_ins = {
+        "is_initialized": lambda: True,
+        "get_rank": lambda group: 0,
+        "get_world_size": lambda group: 2,
+        "get_backend": lambda group: "undefined",
+        "get_backend_config": lambda group: backends,
+        "all_gather_object": lambda values, value, group: None,
+        "all_reduce": lambda total, group: None,
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(dist, name, stand_in, raising=False)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch, "tensor", lambda values, device=None: devices.append(device) or tensor(values))
+    raykg.evaluate(MODEL, GRAPH)
+    assert devices[-1] == device
 
 
 def test_one_rank_can_work_alone(on_ranks):

@@ -1,5 +1,6 @@
 """`evaluate` in one process, against ranking one triple at a time."""
 
+import copy
 import functools
 import pickle
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._pytree import tree_map
 
 import raykg
 from evaluation.plain_ranks import TableModel, assert_plain_ranks, small_graph
@@ -22,6 +24,7 @@ CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def zeros(queries, candidates):
+    assert queries.side in ("tail", "head")
     return torch.zeros(len(queries.entity), candidates.shape[-1])
 
 
@@ -75,7 +78,7 @@ def test_close_scores_are_not_rounded_into_ties(dtype, base, step):
     def score(queries, candidates):
         return (base + step * candidates.to(dtype)).expand(len(queries.entity), -1)
 
-    ranks = raykg.evaluate(score, GRAPH, filter=None)["tail"].ranks
+    ranks = raykg.evaluate(score, GRAPH, filter=None, inverse=False)["tail"].ranks
     np.testing.assert_array_equal(ranks, GRAPH.n_entity - GRAPH.triples["test"][:, 2])
 
 
@@ -232,6 +235,87 @@ def test_what_the_graph_or_the_process_lacks_is_refused():
         raykg.evaluate("model", graph)
 
 
+RING = raykg.KGDataset(20, 1, {"test": [[each, 0, (each + 1) % 20] for each in range(20)]})
+
+
+def knows_inverses(queries, candidates):
+    return ((queries.entity + 1 - 2 * queries.relation)[:, None] % 20 == candidates).float()
+
+
+def test_heads_are_refused_if_score_ignores_the_side_and_inverse_is_not_given():
+    calls = []
+    for sides in (["tail", "head"], ["head"]):
+        with pytest.raises(ValueError, match=r"inverse=True .* inverse=False"):
+            raykg.evaluate(lambda *call: calls.append(1) or knows_inverses(*call), RING, sides=sides, batch_size=2)
+    assert len(calls) == 2
+    with pytest.raises(ValueError, match=r"did not read queries\.side"):
+        raykg.predict(knows_inverses, RING, tail=3, relation=0)
+    assert raykg.evaluate(knows_inverses, RING, inverse=True).mrr == 1
+    assert raykg.evaluate(knows_inverses, RING, sides=["tail"]).mrr == 1
+    assert raykg.evaluate(knows_inverses, RING, inverse=False)["head"].hits(1) == 0
+    assert raykg.predict(knows_inverses, RING, head=3, relation=0, k=1, filter=None)["tail"].to_pylist() == [4]
+
+
+def test_an_evaluator_asks_each_score_whether_it_reads_the_side():
+    evaluator = raykg.Evaluator(RING)
+    assert evaluator(zeros).n_queries == 40
+    with pytest.raises(ValueError, match="inverse"):
+        evaluator(knows_inverses)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda batch: batch.to("cpu"),
+        copy.deepcopy,
+        lambda batch: tree_map(torch.clone, batch),
+        lambda batch: type(batch)(batch.items()),
+    ],
+    ids=["to", "deepcopy", "pytree", "as DistributedDataParallel does"],
+)
+def test_the_side_counts_as_read_from_a_copy_but_not_by_copying(move):
+    assert_plain_ranks(raykg.evaluate(lambda queries, ids: MODEL(move(queries), ids), GRAPH), MODEL, GRAPH)
+    with pytest.raises(ValueError, match="inverse"):
+        raykg.evaluate(lambda queries, ids: knows_inverses(move(queries), ids), RING)
+
+
+DRUGS, DISEASES, SYMPTOMS = np.arange(300), np.arange(300, 430), np.arange(430, 500)
+
+
+def medical_graph(tested):
+    """Relation 0 goes from drugs to diseases, and relation 1 from diseases to symptoms."""
+    rng, ends = np.random.default_rng(0), [(DRUGS, DISEASES), (DISEASES, SYMPTOMS)]
+    rows = [np.column_stack([rng.choice(h, 900), np.full(900, r), rng.choice(t, 900)]) for r, (h, t) in enumerate(ends)]
+    train, test = np.concatenate([each[100:] for each in rows]), np.concatenate([rows[r][:100] for r in tested])
+    return raykg.KGDataset(500, 2, {"train": train, "test": test})
+
+
+@pytest.mark.parametrize(
+    ("tested", "candidates", "message"),
+    [
+        ([0], DISEASES, r"heads would be ranked among tails.*sides=\['tail'\]"),
+        ([0], torch.tensor(DRUGS), r"tails would be ranked among heads.*sides=\['head'\]"),
+        ([0], DISEASES[:10], "heads would be ranked among tails"),
+        ([0], [*DISEASES, 0, 1], "heads would be ranked among tails"),
+        ([0, 1], DISEASES, "100% of the heads of the relation 1"),
+    ],
+)
+def test_one_side_is_not_ranked_against_the_candidates_of_the_other(tested, candidates, message):
+    for inverse in (False, True):
+        with pytest.raises(ValueError, match=message):
+            raykg.Evaluator(medical_graph(tested), candidates=candidates, inverse=inverse)
+    assert raykg.evaluate(zeros, medical_graph(tested), candidates=candidates, sides=["tail"]).n_queries == 100 * len(
+        tested
+    )
+
+
+@pytest.mark.parametrize("tested", [[0], [0, 1]])
+def test_samples_of_all_entities_suit_both_sides(tested):
+    graph, rng = medical_graph(tested), np.random.default_rng(0)
+    for size in 10 * [1, 3, 10, 40, 250, 500]:
+        assert "tails and heads" in repr(raykg.Evaluator(graph, candidates=rng.choice(500, size, replace=False)))
+
+
 def test_fields_limits_the_queries_but_not_the_match():
     def score(queries, candidates):
         assert list(queries) == ["entity", "relation"]
@@ -270,7 +354,7 @@ def test_memory_follows_the_chunk_and_not_the_entities_or_a_hub():
 def test_evaluation_needs_no_ray():
     program = """
 import sys, raykg
-raykg.evaluate(lambda q, c: q.entity[:, None] - c, raykg.generated_graph())
+raykg.evaluate(lambda q, c: q.entity[:, None] - c, raykg.generated_graph(), inverse=False)
 assert "ray" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -88,6 +88,16 @@ def test_a_missing_value_can_be_asked_for_and_matches_a_missing_one(value):
     assert table["time"].is_null(nan_is_null=True).to_pylist() == [True, False]
 
 
+@pytest.mark.parametrize("k", [3, 700, 10**9])
+def test_the_sorting_grows_with_the_entities_and_not_with_their_square(monkeypatch, k):
+    n, n_sorted, lexsort = 5000, [], np.lexsort
+    graph, scores = raykg.KGDataset(n, 1, {"train": [[0, 0, 1]]}), torch.randperm(n).float()
+    monkeypatch.setattr(np, "lexsort", lambda keys: n_sorted.append(len(keys[0])) or lexsort(keys))
+    table = raykg.predict(lambda _, ids: scores[ids][None], graph, head=0, relation=0, k=k, chunk_size=50, filter=None)
+    assert table["tail"].to_pylist() == scores.argsort(descending=True)[:k].tolist()
+    assert 0 < sum(n_sorted) <= 2 * n
+
+
 def test_nan_in_any_chunk_names_its_query():
     def score(queries, candidates):
         return MODEL(queries, candidates).masked_fill((queries.entity[:, None] == 5) & (candidates == 0), torch.nan)
