@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+import numbers
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
 
 from raykg.readers.selection import SIGN, SPLIT, Selection
 from raykg.readers.splits import SPLITS
@@ -14,16 +19,16 @@ SIGNS = frozenset({"1", "+1", "1.0", "-1", "-1.0"})
 _ROWS_TO_COUNT = 3
 
 
-def with_unread_marks(selection: Selection, top_values: Callable[[int], Iterable[str | None]]) -> Selection:
+def with_unread_marks(selection: Selection, column_at: Callable[[int], Any]) -> Selection:
     """Marks an unread column that starts with just 1 and -1, or just names of splits, whatever it is called.
 
-    `top_values` gives about the first `N_TOP_VALUES` values of the column at a position, as text.
+    `column_at` gives the column at a position as an array or a list, or at least its first `N_TOP_VALUES` values.
     """
     if "head" not in selection:
         return selection
     positions = dict(selection.positions)
     unread = (at for at in range(len(selection.names)) if at == positions.get(SIGN) or at not in positions.values())
-    values = {at: {value.strip().lower() for value in top_values(at) if value} for at in unread}
+    values = {at: _top_values(column_at(at)) for at in unread}
     splits = [at for at, its in values.items() if its and its.issubset(SPLITS)]
     if splits and SPLIT not in selection:
         positions[SPLIT] = splits[0]
@@ -33,6 +38,20 @@ def with_unread_marks(selection: Selection, top_values: Callable[[int], Iterable
     if signs:
         positions[SIGN] = max(signs, key=lambda at: (len(values[at]), "-1" not in values[at], at))
     return replace(selection, positions=positions)
+
+
+def may_mark_rows(kind: pa.DataType) -> bool:
+    """Whether a column of this type holds numbers or text."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
+    return bool(is_text or pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def _top_values(column: Any) -> set[str]:
+    if isinstance(column, (pa.Array, pa.ChunkedArray)):
+        column = column[:N_TOP_VALUES].to_pylist() if may_mark_rows(column.type) else []
+    values = (value for value in itertools.islice(column, N_TOP_VALUES) if isinstance(value, (str, numbers.Real)))
+    return {str(value).strip().lower() for value in values} - {"", "nan"}
 
 
 def are_row_numbers(values: Sequence[str]) -> bool:

@@ -15,6 +15,7 @@ from raykg.readers.column_names import numbered
 from raykg.readers.ids import IdRows, limits, select_ids
 from raykg.readers.interface import Ids, Piece, row_runs
 from raykg.readers.libraries import is_a
+from raykg.readers.marks import with_unread_marks
 from raykg.readers.messages import blame_rows, blaming
 from raykg.readers.options import Options
 from raykg.readers.selection import roles_by_name, select
@@ -45,6 +46,7 @@ def open_data(name: str, data: Any, options: Options, ids: Ids | None = None) ->
     if array.dtype.kind not in "iu" or options.integers == "labels":
         return table_pieces(name, list(array.T), numbered(array.shape[1]), options)
     selection, ends = select_ids(name, array.shape[1], options), limits(ids or Ids())
+    selection = with_unread_marks(selection, array.T.__getitem__)
     parts = {run: array[run.start : run.stop] for run in row_runs(len(array), array.nbytes) if run}
     return [
         IdRows(name, part.nbytes, options, selection, ends, run, partial(_columns_of, part, run.start))
@@ -128,7 +130,7 @@ def table_pieces(
 ) -> list[Piece]:
     """The pieces of a table of labels, given its columns as arrays or lists."""
     with blaming(name):
-        selection = select(names, options, partition)
+        selection = with_unread_marks(select(names, options, partition), columns.__getitem__)
         table = selected_table(selection, [columns[at] for at in selection.positions.values()])
     runs = row_runs(len(table), table.nbytes)
     # A slice would pickle with all the bytes of its table.
@@ -139,6 +141,8 @@ def table_pieces(
 
 
 def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:
+    import ray
+
     # By default, Ray Data hands out blocks in the order in which they happen to be finished.
     execution = dataset.context.execution_options
     before, execution.preserve_order = execution.preserve_order, True
@@ -151,5 +155,8 @@ def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:
         return []
     with blaming(name):
         selection = select(materialized.columns(), options)
+    top = next(filter(len, map(ray.get, blocks)))
+    columns = dict(zip(top.column_names, top.columns))
+    selection = with_unread_marks(selection, lambda at: columns.get(selection.names[at], ()))
     size = (materialized.size_bytes() or 0) // len(blocks)
     return [RayBlock(f"{name}, block {n}", size, options, selection, 0, block) for n, block in enumerate(blocks, 1)]

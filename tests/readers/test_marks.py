@@ -1,10 +1,11 @@
 """Columns that say something about their rows: which split they are in, and whether they are true."""
 
+import numpy as np
 import pytest
 
 from raykg.graph.dataset import KGDataset
 from raykg.store.prepare import prepare
-from readers.graphs import ROLES, arrow, delimited, json_lines, labelled, parquet, table
+from readers.graphs import ROLES, arrow, delimited, json_lines, labelled, npy, parquet, table
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("tiny_pieces")]
 
@@ -79,6 +80,30 @@ def test_a_label_column_is_refused_until_it_is_the_truth_column(marked, false):
         KGDataset.read(source)
     assert labelled(KGDataset.read(source, truth_column="label")) == ROWS[:20]
     assert labelled(KGDataset.read(source, extra={"sign": 3})) == ROWS
+
+
+@pytest.mark.parametrize("one", [1, 1.0])
+def test_an_unread_column_of_both_signs_is_refused_whatever_its_name(marked, one):
+    source = marked("y", [one] * 149 + [-one], ROWS * 5)
+    with pytest.raises(ValueError, match=r"truth_column='y'.*extra=\{'sign': 'y'\}"):
+        KGDataset.read(source)
+    assert labelled(KGDataset.read(source, truth_column="y")) == (ROWS * 5)[:-1]
+
+
+@pytest.mark.parametrize("values", [[-1] * 30, [1] * 30, [1, -1, 2] * 10, [1, 0] * 15])
+def test_other_unread_numbers_mark_nothing(marked, values):
+    assert labelled(KGDataset.read(marked("y", values))) == ROWS
+
+
+def test_signs_beside_ids_are_refused(write):
+    ids = np.array([[0, 0, 1, 1, 1], [1, 0, 0, -1, 1]])
+    for source in ids, write({"g.npy": npy(ids)}) / "g.npy":
+        with pytest.raises(ValueError, match="truth_column=3"):
+            KGDataset.read(source, columns=(0, 1, 2))
+
+
+def test_a_column_of_splits_counts_whatever_its_name(marked):
+    assert by_split(KGDataset.read(marked("set", ["train", "test"] * 15))) == {"train": ROWS[::2], "test": ROWS[1::2]}
 
 
 def test_a_truth_column_holds_nothing_else(marked):

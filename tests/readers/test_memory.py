@@ -53,7 +53,8 @@ def test_polars():
 
 
 def test_splits_may_be_of_different_kinds(write):
-    dataset = KGDataset.read({"train": table(AB[:1]), "test": write({"g.tsv": "b\ts\tc"}) / "g.tsv"})
+    splits = {"train": table(AB[:1]), "test": write({"g.tsv": "b\ts\tc"}) / "g.tsv"}
+    dataset = KGDataset.read(splits, new_relations=True)
     assert labelled(dataset) + labelled(dataset, "test") == AB
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import Piece
+from raykg.readers.marks import N_TOP_VALUES, with_unread_marks
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
 from raykg.readers.selection import select
@@ -22,7 +23,10 @@ def open_arrow(file: Entry, options: Options) -> list[Piece]:
     with file.reading_as("Arrow"), file.open_seekable() as source:
         names = _reader(source).schema.names
     with blaming(file.path):
-        return [ArrowFile(file.path, file.size, options, select(names, options, file.partition), 0, file)]
+        selection = select(names, options, file.partition)
+    if len(selection.labels) < len(names) and (top := next(filter(len, _batches(file)), None)):
+        selection = with_unread_marks(selection, lambda at: _validated(file, top[:N_TOP_VALUES], [at])[0])
+    return [ArrowFile(file.path, file.size, options, selection, 0, file)]
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,23 @@ class ArrowFile(TablePiece):
     file: Entry
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
-        with self.file.reading_as("Arrow"), self.file.open_seekable() as source:
-            reader = _reader(source)
-            is_file = isinstance(reader, pa.RecordBatchFileReader)
-            for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-                wanted = batch.select(list(self.selection.positions.values()))
-                wanted.validate(full=True)  # A damaged offset would crash the first kernel that followed it.
-                yield wanted.columns
+        positions = list(self.selection.positions.values())
+        return (_validated(self.file, batch, positions) for batch in _batches(self.file))
+
+
+def _batches(file: Entry) -> Iterator[pa.RecordBatch]:
+    with file.reading_as("Arrow"), file.open_seekable() as source:
+        reader = _reader(source)
+        is_file = isinstance(reader, pa.RecordBatchFileReader)
+        yield from map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+
+
+def _validated(file: Entry, batch: pa.RecordBatch, positions: list[int]) -> Sequence[pa.Array]:
+    """Some columns of a batch. A damaged offset would crash the first kernel that followed it."""
+    wanted = batch.select(positions)
+    with file.reading_as("Arrow"):
+        wanted.validate(full=True)
+    return list(wanted.columns)
 
 
 def _reader(source: pa.NativeFile) -> pa.RecordBatchFileReader | pa.RecordBatchStreamReader:

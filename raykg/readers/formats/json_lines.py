@@ -13,6 +13,7 @@ import pyarrow.json
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import ROLES, EmptyPiece, Piece
+from raykg.readers.marks import with_unread_marks
 from raykg.readers.messages import blaming, shorten
 from raykg.readers.options import Options
 from raykg.readers.selection import NEGATED, SPLIT, select
@@ -30,9 +31,11 @@ def open_json_lines(file: Entry, options: Options) -> list[Piece]:
     if not any(map(str.strip, top)):
         return [EmptyPiece(file.path)]
     examples: dict[str, Any] = {}
+    values: dict[str, list[Any]] = {}
     for line in top:
         with contextlib.suppress(ValueError):  # The piece reports it, or skips it.
             for key, value in _object(line).items():
+                values.setdefault(key, []).append(value)
                 if examples.get(key) is None or type(value) is float:
                     examples[key] = value
     number, first = next((number, line) for number, line in enumerate(top, 1) if line.strip())
@@ -41,6 +44,7 @@ def open_json_lines(file: Entry, options: Options) -> list[Piece]:
         raise file.error(f"{expected}, but this is {shorten(first)}", number)
     with blaming(file.path, number):
         selection = select(list(examples), options, file.partition)
+    selection = with_unread_marks(selection, list(values.values()).__getitem__)
     # KGX has this key only on the edges that it negates.
     if options.roles == ROLES and NEGATED not in selection and "negated" not in examples:
         positions = {**selection.positions, NEGATED: len(examples)}

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from raykg.readers.files import Entry
 from raykg.readers.ids import IdRows, limits, select_ids
 from raykg.readers.interface import EmptyPiece, Ids, Piece, row_runs
+from raykg.readers.marks import N_TOP_VALUES, with_unread_marks
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
 
@@ -73,6 +74,8 @@ def row_ranges(arrays: Sequence[NpyFile], options: Options, ids: Ids) -> list[Pi
     """Pieces of `arrays` side by side."""
     name, row_bytes = " and ".join(array.file.path for array in arrays), sum(array.row_bytes for array in arrays)
     selection, load = select_ids(name, sum(array.n_column for array in arrays), options), partial(_columns, arrays)
+    if top := range(min(arrays[0].n_row, N_TOP_VALUES)):
+        selection = with_unread_marks(selection, lambda at: load(top)[at])
     return [
         IdRows(name, len(run) * row_bytes, options, selection, limits(ids), run, load) if run else EmptyPiece(name)
         for run in row_runs(arrays[0].n_row, arrays[0].n_row * row_bytes)

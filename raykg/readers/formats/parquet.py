@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from raykg.readers import interface
 from raykg.readers.files import Entry
 from raykg.readers.interface import BATCH_ROWS, EmptyPiece, Piece
+from raykg.readers.marks import N_TOP_VALUES, may_mark_rows, with_unread_marks
 from raykg.readers.messages import blaming
 from raykg.readers.options import Options
 from raykg.readers.selection import select
@@ -34,6 +35,12 @@ def open_parquet(file: Entry, options: Options) -> list[Piece]:
         return [EmptyPiece(file.path)]
     with blaming(file.path):
         selection = select(names, options, file.partition)
+    fields = enumerate(parquet.schema_arrow)
+    if unread := [
+        field.name for at, field in fields if at not in selection.positions.values() and may_mark_rows(field.type)
+    ]:
+        top = _top_rows(file, metadata, unread)
+        selection = with_unread_marks(selection, lambda at: top.get(names[at], ()))
 
     pieces: list[Piece] = []
     first_group = first_row = n_row = n_bytes = 0
@@ -46,6 +53,14 @@ def open_parquet(file: Entry, options: Options) -> list[Piece]:
             pieces.append(RowGroups(file.path, size, options, selection, first_row, file, groups))
             first_group, first_row, n_row, n_bytes = number + 1, first_row + n_row, 0, 0
     return pieces
+
+
+def _top_rows(file: Entry, metadata: pq.FileMetaData, names: list[str]) -> dict[str, pa.Array]:
+    with file.reading_as("Parquet"), file.open_seekable() as source:
+        parquet = pq.ParquetFile(source, metadata=metadata, buffer_size=_READ_BYTES, pre_buffer=False)
+        batch = next(parquet.iter_batches(N_TOP_VALUES, columns=names))
+        batch.validate(full=True)
+    return dict(zip(batch.schema.names, batch.columns))
 
 
 @dataclass(frozen=True)
