@@ -11,14 +11,17 @@ import site
 import socket
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from raykg_actors.forks import ray_was_inherited
+
 # Despite its name, 0 keeps a node on loopback on Linux too. Ray reads it once, when it is imported.
 _LOOPBACK_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _CONNECT_SECONDS = 10
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @contextlib.contextmanager
@@ -34,12 +37,38 @@ def joined_or_local_ray() -> Iterator[str | None]:
         ConnectionError: RAY_ADDRESS names a cluster that does not answer.
         RuntimeError: A local Ray is needed, but Ray was imported before the block, too early to be kept on loopback.
     """
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if _is_connected():
         yield sys.modules["ray"].get_runtime_context().gcs_address
         return
     address = _cluster_address()
-    with _connected(address) if address else local_ray():
+    if address is None:
+        with local_ray():
+            yield None
+        return
+    import ray
+
+    with _shutting_down():
+        ray.init(address, **_QUIET)
         yield address
+
+
+def ensure_ray(check: Callable[[], None] = lambda: None) -> None:
+    """Joins or starts a Ray as `joined_or_local_ray` does, but for the rest of the program.
+
+    Call it before importing Ray, or a local one is quiet but not kept on loopback. `check` may import Ray, and can
+    raise an error before there is a Ray to wait for.
+    """
+    if _is_connected() or ray_was_inherited():
+        check()
+    elif address := _cluster_address():
+        import ray
+
+        check()
+        ray.init(address)  # not quietly, since the cluster's other work may be the user's, and log to this process
+    else:
+        os.environ.update(_local_variables())  # they stay, for any process that this one starts and that joins it
+        check()
+        _start_local()
 
 
 @contextlib.contextmanager
@@ -47,25 +76,41 @@ def local_ray(**options: Any) -> Iterator[None]:
     """Runs a new Ray for the length of the block. Enter it before importing Ray. `options` go to `ray.init`."""
     if "ray" in sys.modules and os.environ.get(_LOOPBACK_SWITCH) != "0":
         raise RuntimeError("Ray is imported already, too late to keep it on loopback; import it inside the block")
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if _is_connected():
         raise RuntimeError("this process is connected to a Ray already; to use that one, call joined_or_local_ray()")
     os.environ[_LOOPBACK_SWITCH] = "0"  # never undone, since the imported Ray remembers it
-    environment = _environment(
-        **_token_variables(),
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # or under `uv run`, Ray would rebuild the environment for its workers
-    )
-    with environment, _no_cloud_detection(), _connected("local", **{"include_dashboard": False, **options}):
+    with _environment(**_local_variables()), _shutting_down():
+        _start_local(**options)
         yield
 
 
+def _is_connected() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def _local_variables() -> dict[str, str]:
+    """The environment in which to import and start a local Ray."""
+    return {
+        **({} if "ray" in sys.modules else {_LOOPBACK_SWITCH: "0"}),
+        **_token_variables(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run`, Ray would rebuild the environment for its workers
+    }
+
+
+def _start_local(**options: Any) -> None:
+    import ray
+
+    with _no_cloud_detection():
+        ray.init("local", **{**_QUIET, "include_dashboard": False, **options})
+
+
 @contextlib.contextmanager
-def _connected(address: str, **options: Any) -> Iterator[None]:
+def _shutting_down() -> Iterator[None]:
     import ray
 
     owner = os.getpid()
     try:
-        ray.init(address, **{"logging_level": logging.ERROR, "log_to_driver": False, **options})
         yield
     finally:
         if os.getpid() == owner:  # A forked child that leaves the block must not cut its parent's connection.

@@ -1,5 +1,6 @@
 """Which Ray is chosen, and what it finds when it is imported. Ray is a stand-in, so nothing unconfined can start."""
 
+import logging
 import os
 import site
 import socket
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from forking import in_forked_child
-from raykg.local_ray import _token_variables, joined_or_local_ray, local_ray
+from raykg.local_ray import _token_variables, ensure_ray, joined_or_local_ray, local_ray
 
 LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 STAND_IN = """
@@ -136,3 +137,26 @@ def test_a_forked_child_that_leaves_the_block_does_not_stop_ray():
     block = local_ray()
     with block:
         assert in_forked_child(lambda: block.__exit__(None, None, None) or sys.modules["ray"].is_initialized()) is True
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_lasting_ray_is_as_quiet_and_on_loopback_unless_ray_was_imported(is_imported):
+    if is_imported:
+        import ray
+    ensure_ray(lambda: __import__("ray"))
+    ensure_ray()
+    ray = sys.modules["ray"]
+    assert ray.calls == [
+        ("local", {"logging_level": logging.ERROR, "log_to_driver": False, "include_dashboard": False})
+    ]
+    assert Path(ray.processes["dashboard"]["HOME"], "ray_bootstrap_config.yaml").exists()
+    assert ray.processes["raylet"]["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert ray.processes["raylet"]["RAY_AUTH_TOKEN"] == os.environ["RAY_AUTH_TOKEN"]
+    assert ray.environment.get(LOOPBACK) == ray.processes["raylet"].get(LOOPBACK) == (None if is_imported else "0")
+
+
+def test_a_lasting_ray_is_the_running_cluster_if_there_is_one(listening):
+    note_cluster(listening)
+    before = dict(os.environ)
+    ensure_ray()
+    assert (sys.modules["ray"].calls, os.environ) == ([(listening, {})], before)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import pickle
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -11,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import ray
-from ray.cloudpickle import CloudPickler
+import ray.cloudpickle
 
+from raykg_actors import by_value
 from raykg_actors.derived import Derived
 
 _LARGE_BYTES = 4096
@@ -44,7 +44,7 @@ class Packer:
                 return None
             return isinstance(part, Derived), len(references) - 1
 
-        _Pickler(content, leave_out).dump(value)  # type: ignore[no-untyped-call]
+        by_value.dump(value, content, ray.cloudpickle, leave_out)
         return ray.put(_Parcel(content.getvalue(), references))
 
     def fetch(self, reference: Any) -> Any:
@@ -73,7 +73,7 @@ class Packer:
 def fetch(reference: Any, on_array: Callable[[Any, Any], None] = lambda array, reference: None) -> Any:
     """The object at `reference`. Its large arrays are read-only, and mapped from this node's object store."""
     parcel = ray.get(reference)
-    return _Unpickler(parcel, on_array).load() if isinstance(parcel, _Parcel) else parcel
+    return _Unpickler(parcel, on_array).load_all() if isinstance(parcel, _Parcel) else parcel
 
 
 def build(derived: Derived[Any]) -> Any:
@@ -93,16 +93,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-class _Pickler(CloudPickler):
-    def __init__(self, file: io.BytesIO, leave_out: Callable[[Any], Any]) -> None:
-        super().__init__(file, protocol=5)  # type: ignore[no-untyped-call]
-        self._leave_out = leave_out
-
-    def persistent_id(self, part: Any) -> Any:
-        return self._leave_out(part)
-
-
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(by_value.Unpickler):
     def __init__(self, parcel: _Parcel, on_array: Callable[[Any, Any], None]) -> None:
         super().__init__(io.BytesIO(parcel.content))
         self._references, self._on_array = parcel.references, on_array

@@ -40,9 +40,7 @@ def check_options(options: Mapping[str, Any]) -> None:
 
 
 def cluster_cpus() -> int:
-    """Joins the job's cluster or the running one if this process has not yet, or else starts a local Ray."""
-    if not ray.is_initialized():
-        ray.init()
+    """The CPUs of the Ray that this process is connected to."""
     return int(ray.cluster_resources().get("CPU", 0))
 
 

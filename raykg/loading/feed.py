@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from raykg.batches.layout import Layout
 from raykg.batches.plan import ConsumerCode, Plan
 from raykg.batches.stage import Field
+from raykg.loading.memory_limit import memory_limit
 from raykg.loading.state import Position
 from raykg_actors.plans import Rank
 from raykg_actors.ring import in_whole_pages
@@ -17,6 +19,8 @@ from raykg_actors.slots import SlotLayout
 # An actor call costs 0.5 to 3 ms of CPU. So it fills up to a quarter of the ring, and this much of each slot.
 _BYTES_PER_ACTOR = 20 << 20
 _BYTES_IN_PROCESS = 1 << 20  # enough to hide Python, and still in the cache when the consumer reads it
+_DEFAULT_BYTES = 1 << 30
+_SHARE_OF_A_CONTAINER = 8  # it also holds the model, Ray's object store, the actors and any other loader
 _STEPS_OF_USER_CODE = 8  # it runs in the consumer, which should not stall for long
 
 
@@ -31,7 +35,8 @@ class Feed:
     user_code: ConsumerCode | None
     rank: Rank
     buffer_size: int
-    buffer_bytes: int
+    buffer_bytes: int | None
+    """None for the default, which depends on the memory of the process that iterates."""
     shuffle: bool = True
     merges_axes: bool = False
     """Whether the first two axes of each field are handed out as one."""
@@ -41,9 +46,10 @@ class Feed:
     def of(cls, plan: Plan, rank: Rank, **settings: Any) -> Feed:
         """Raises a ValueError if one step does not fit in `buffer_bytes`."""
         feed = cls(plan.layout, plan.fields, plan.shown, plan.needs_every_shard, plan.user_code, rank, **settings)
-        if feed.step_bytes > feed.buffer_bytes:
+        most = feed.buffer_bytes or _DEFAULT_BYTES
+        if feed.step_bytes > most:
             raise ValueError(
-                f"one step takes {feed.step_bytes:,} bytes, more than buffer_bytes={feed.buffer_bytes:,}. "
+                f"one step takes {feed.step_bytes:,} bytes, more than buffer_bytes={most:,}. "
                 f"{plan.advice()}, or raise buffer_bytes"
             )
         return feed
@@ -78,12 +84,18 @@ class Feed:
 
     def lay_out_ring(self, n_actors: int) -> tuple[SlotLayout, int]:
         """A slot, and how many there are."""
-        wanted = min(n_actors * _BYTES_PER_ACTOR or _BYTES_IN_PROCESS, self.buffer_bytes // self.buffer_size)
+        room = self.buffer_bytes or self._default_bytes()
+        wanted = min(n_actors * _BYTES_PER_ACTOR or _BYTES_IN_PROCESS, room // self.buffer_size)
         most = _STEPS_OF_USER_CODE if self.user_code else len(self.steps())
         steps = min(wanted // (self.step_bytes + self._user_bytes), most)
         slot = SlotLayout(self.layout.arrays(self.made, self.rank), max(steps, 1))
         slot_bytes = in_whole_pages(slot.nbytes) + slot.capacity * self._user_bytes
-        return slot, min(self.buffer_size, self.buffer_bytes // slot_bytes or 1)
+        return slot, min(self.buffer_size, room // slot_bytes or 1)
+
+    def _default_bytes(self) -> int:
+        """All ranks are taken to share this container, unless their launcher says how many do."""
+        limit, n_ranks = memory_limit(), int(os.environ.get("LOCAL_WORLD_SIZE") or self.rank.world_size)
+        return _DEFAULT_BYTES if limit is None else min(limit // (_SHARE_OF_A_CONTAINER * n_ranks), _DEFAULT_BYTES)
 
     @property
     def _user_bytes(self) -> int:

@@ -52,7 +52,8 @@ class Loader:
         pool: Use these actors instead of starting new ones.
         buffer_size: Slots in the *ring*, the memory that is filled ahead of the trainer. A slot holds one step, or
             several small ones.
-        buffer_bytes: The most memory that the ring may take.
+        buffer_bytes: The most memory that the ring may take. By default 1 GiB or, if that is less, this rank's share of
+            an eighth of its container's memory limit.
         timeout: Seconds to wait for a step, including for actors to start or come back, before raising an error.
         device: Where to put the tensors. On CUDA the ring is page-locked, and copies overlap the trainer's work.
         layout: "bess" for sharded embedding tables, "global" for one whole table, or "ipu", which is "bess" with the
@@ -80,7 +81,7 @@ class Loader:
         actor_options: ActorOptions | None = None,
         pool: PartitionPool | None = None,
         buffer_size: int = 16,
-        buffer_bytes: int = 1 << 30,
+        buffer_bytes: int | None = None,
         timeout: float = 300.0,
         device: torch.device | str | int | None = None,
         layout: str = "bess",
@@ -111,7 +112,7 @@ class Loader:
             shuffle=checks.flag("shuffle", shuffle),
             merges_axes=layout == "ipu",
             buffer_size=checks.integer("buffer_size", buffer_size, 1),
-            buffer_bytes=checks.integer("buffer_bytes", buffer_bytes, 1),
+            buffer_bytes=None if buffer_bytes is None else checks.integer("buffer_bytes", buffer_bytes, 1),
             timeout=checks.number("timeout", timeout, 1e-3, 1e6),
         )
         self._plan: Plan | None = plan

@@ -11,6 +11,7 @@ from raykg.batches.plan import Plan, ShardSource
 from raykg.caching import cached_property
 from raykg.graph.books import build_partition_book
 from raykg.loading.release import Release
+from raykg.local_ray import ensure_ray
 from raykg.store.opening import open_graph
 from raykg_actors.channels import Deployment, LocalDeployment
 from raykg_actors.forks import ray_was_inherited
@@ -210,10 +211,9 @@ def _source_of(triples: Any) -> tuple[ShardSource | None, int | None]:
 def _start_actors(
     shards: range | None, partitions: Mapping[int, Any], num_actors: int | None, options: ActorOptions
 ) -> ActorPool:
-    from raykg_actors.pool import ActorPool, check_options, cluster_cpus
+    ensure_ray(check=lambda: _check_options(options if isinstance(options, Mapping) else {}))
+    from raykg_actors.pool import ActorPool, cluster_cpus
 
-    if isinstance(options, Mapping):
-        check_options(options)  # before there is a Ray to wait for
     cpus = cluster_cpus()
     num_actors = num_actors or max(min(len(shards) if shards else _ACTORS_FOR_A_GRAPH, cpus), 1)
     holdings = _deal(shards or range(num_actors), num_actors)
@@ -221,9 +221,15 @@ def _start_actors(
     for held, chosen in zip(holdings, each):
         if not isinstance(chosen, Mapping):
             raise TypeError(f"actor_options must return a dict, and for shards {held} it returned {chosen!r}")
-        check_options(chosen)
+        _check_options(chosen)
     sizes = [sum(partitions[shard].nbytes for shard in held if shards) for held in holdings]
     return ActorPool(each, sizes, prefers_this_node=shards is None)
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    from raykg_actors.pool import check_options
+
+    check_options(options)
 
 
 def _deal(shards: range, num_actors: int) -> list[tuple[int, ...]]:

@@ -16,6 +16,7 @@ from raykg.graph.saved import SavedDataset, open_vocabulary
 from raykg.graph.sharding import Sharding
 from raykg.graph.splitting import check_all_train, checked_shares
 from raykg.graph.vocabulary import Vocabulary
+from raykg.local_ray import ensure_ray
 from raykg.readers.files import is_path
 from raykg.readers.interface import Input, Piece, Skipped, extra_column
 from raykg.readers.messages import warn_of_skipped
@@ -34,7 +35,6 @@ from raykg.store.preparing.sharding import check_seed, write_sharding
 from raykg.store.preparing.splitting import split_train
 from raykg.store.preparing.workspace import Workspace
 from raykg.store.store import Store, looks_like_store, opened_if_store
-from raykg_actors import forks
 
 TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
 
@@ -74,10 +74,7 @@ def prepare(
         ValueError: The input is bad, as for `KGDataset.read`, or beyond a limit.
     """
     preparation = Preparation(source, out, n_shard, seed, drop_duplicates, split, vocabulary, unknown, **options)
-    import ray
-
-    if not forks.ray_was_inherited() and not ray.is_initialized():
-        ray.init()
+    ensure_ray()
     return preparation.run()
 
 

@@ -11,6 +11,7 @@ from raykg import checks
 from raykg.graph.digest import digest
 from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
+from raykg.local_ray import ensure_ray
 from raykg_actors.derived import Derived
 from raykg_actors.forks import ray_was_inherited
 
@@ -69,12 +70,11 @@ def compute(function: Callable[..., T], *arguments: Any) -> T:
     if not derived.in_task or ray_was_inherited():
         return derived.get()
 
+    ensure_ray()
     import ray
 
     from raykg_actors.parcels import build
-    from raykg_actors.pool import cluster_cpus
 
-    cluster_cpus()
     value: T = ray.get(build(derived))
     return value
 

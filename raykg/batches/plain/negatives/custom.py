@@ -17,10 +17,11 @@ from raykg.batches.plain.served import ServedRows
 from raykg.batches.plain.triples import IDS
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
+from raykg_actors import by_value
 
 
 class Custom(Distribution):
-    """Draws with your own function, which runs in an actor. A loader pickles it, with whatever it refers to.
+    """Draws with your own function, which runs in an actor. A loader copies it, with whatever it refers to.
 
     Args:
         n: How many negatives the function gives each row.
@@ -39,12 +40,17 @@ class Custom(Distribution):
         self.draw = draw
 
     def drawer(self, served: ServedRows, corrupt: str) -> Drawer:
+        file = io.BytesIO()
         try:
-            pickled = cloudpickle.dumps(self.draw)
+            by_value.dump(self.draw, file, cloudpickle)
         except (TypeError, RuntimeError, pickle.PicklingError) as error:
-            raise TypeError(f"Custom's draw is sent to actors, so it must pickle, and it does not: {error}") from error
+            raise TypeError(
+                f"Custom's draw is sent to actors with the variables that it uses, so these must pickle: {error}. "
+                "Make or import that object inside the function"
+            ) from error
         # As an array, which all the actors on a node share.
-        return _CustomDrawer(np.frombuffer(pickled, np.uint8), (*IDS, "corrupt_head", *served.dtypes), served.n_entity)
+        pickled = np.frombuffer(file.getvalue(), np.uint8)
+        return _CustomDrawer(pickled, (*IDS, "corrupt_head", *served.dtypes), served.n_entity)
 
 
 class _CustomDrawer(Drawer):
@@ -53,7 +59,7 @@ class _CustomDrawer(Drawer):
 
     @cached_property
     def _function(self) -> Any:
-        return _PrivateClasses(io.BytesIO(self._pickled.data)).load()
+        return by_value.Unpickler(io.BytesIO(self._pickled.data)).load_all()
 
     def draw(self, work: PlainWork, place: int, out: Array) -> None:
         fields = {
@@ -61,23 +67,15 @@ class _CustomDrawer(Drawer):
         }
         for batch, number in enumerate(work.numbers.tolist()):
             rng = np.random.default_rng(work.key("custom", place, number) % 2**64)
-            drawn = self._function({name: values[batch] for name, values in fields.items()}, rng)
+            try:
+                drawn = self._function({name: values[batch] for name, values in fields.items()}, rng)
+            except ModuleNotFoundError as error:
+                raise ModuleNotFoundError(
+                    f"Custom's draw needs the module {error.name!r}, which is not found where it runs. Install it on "
+                    "every node or, if it is your own, import it outside the function, so that it is copied too"
+                ) from error
             what = f"what Custom's draw returns for batch {number}"
             out[batch] = checks.ids(what, as_array(what, drawn), out.shape[1:], self._n_entity)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _CustomDrawer, (self._pickled, self.reads, self._n_entity)
-
-
-class _PrivateClasses(pickle.Unpickler):
-    """Makes a new class for each one that cloudpickle has copied, as it does those of a script or a notebook.
-
-    Left to itself, cloudpickle finds the original by an id, and gives it the copy's attributes and methods. The user's
-    own class would then go on seeing the global variables as they were when it was pickled.
-    """
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        if module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum"):
-            return lambda *arguments: found(*arguments[:-2], None, arguments[-1])  # the last but one is that id
-        return found
