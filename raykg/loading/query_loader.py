@@ -32,7 +32,8 @@ class QueryLoader(PlainLoader):
         split: The split whose queries are served. Unshuffled, they come in the order in which it first has them.
         batch_size: Queries in a batch, for one rank.
         side: What the answers are: "tail" for each (head, relation), or "head" for each (relation, tail).
-        known: The splits that give the answers: a name, a list of names, or "all". By default, `split`.
+        known: The splits that give the answers: a name, a list of names, or "all". For "train" it defaults to
+            that split. Any other split needs it.
         match: Extra columns, such as ["time"], that are part of a query.
         inverse: Also serve the queries of (t, r + n_relation_type, h), so that one `side` covers both ends.
         seed: For the order.
@@ -65,6 +66,11 @@ class QueryLoader(PlainLoader):
         shared = shared_graph(graph, loader_options)
         served, self._side = ServedRows(shared, split, inverse), checks.choice("side", side, SIDES)
         layout = plain_layout(split, served.n_rows, batch_size, drop_last, seed, dtype)
+        if known is None and split != "train":
+            raise ValueError(
+                f"a QueryLoader of {split!r} needs known, or the answers in other splits would pass for wrong ones: "
+                f"give known='all' to filter or label by every true answer, or known={split!r} for this split's alone"
+            )
         splits = [served.split] if known is None else shared.splits(known, "known")
         match = list(dict.fromkeys(checked_columns(shared.graph, match, "match")))
 

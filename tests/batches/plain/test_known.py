@@ -50,6 +50,10 @@ def test_each_query_comes_once_with_all_its_answers(graph, split, names, side, i
         expected.get(asked(row), set()).add(row[2 if side == "tail" else 0])
     options = {"inverse": inverse, "shuffle": shuffle, "batch_size": batch_size, "num_actors": 0}
     found = []
+    if names is None and split != "train":
+        with pytest.raises(ValueError, match=f"of '{split}' needs known"):
+            raykg.QueryLoader(graph, split, **options)
+        names = split
     for batch in raykg.QueryLoader(graph, split, side=side, known=names, match=["time"] * by_time, **options):
         assert batch.side == side
         assert batch.answer_index.is_contiguous()
