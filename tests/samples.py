@@ -5,6 +5,8 @@ import pyarrow as pa
 
 import raykg
 
+BERT_IDS = {"cls_id": 101, "sep_id": 102, "pad_id": 0, "mask_id": 103}
+
 
 def token_lists(n, first_id=1000, longest=6, seed=0):
     """Every token is different, so a token says whose it is."""
@@ -13,7 +15,8 @@ def token_lists(n, first_id=1000, longest=6, seed=0):
 
 
 def triple_text(triples, **options):
-    return raykg.TripleText(triples, token_lists(triples.sharding.n_entity), token_lists(10, 500, 3), **options)
+    tokens = token_lists(triples.sharding.n_entity), token_lists(10, 500, 3)
+    return raykg.TripleText(triples, *tokens, **{**BERT_IDS, **options})
 
 
 def random_table(n_row=900, seed=0):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from raykg.batches.bess.filter import Filter
@@ -37,10 +39,13 @@ def balance(sampler: ShardedBatchSampler) -> dict[str, Any]:
 
 
 def memory(graph: Graph, sampler: ShardedBatchSampler, buffer_size: int, buffer_bytes: int) -> dict[str, int]:
-    """Estimates in bytes, for one actor a shard once it is serving. "total" is for a run on one machine."""
+    """Estimates in bytes, for one actor a shard once it is serving. "total" is for a run on one machine.
+
+    If a "step" does not fit in `buffer_bytes`, they are for the smallest ring that holds one.
+    """
     plan = sampler.batch_plan("bess", None)
-    feed = Feed.of(plan, Rank(), buffer_size=buffer_size, buffer_bytes=buffer_bytes)
-    slot, n_slots = feed.lay_out_ring(sampler.n_shard)
+    feed = Feed.of(plan, Rank(), buffer_size=buffer_size, buffer_bytes=sys.maxsize)
+    slot, n_slots = replace(feed, buffer_bytes=max(buffer_bytes, feed.step_bytes)).lay_out_ring(sampler.n_shard)
     data = _shard_bytes(sampler, plan)
     driver = _DRIVER_PROCESS_BYTES
     if isinstance(graph, ShardedDataset):
@@ -49,7 +54,7 @@ def memory(graph: Graph, sampler: ShardedBatchSampler, buffer_size: int, buffer_
         driver += _PARTITIONED_BYTES_PER_TRIPLE * len(sampler.partitioned_triple_set)
     shared = {"driver": driver, "ring": slot.nbytes * n_slots, "tables": _table_bytes(plan)}
     total = sum(shared.values()) + int(data.sum()) + _ACTOR_PROCESS_BYTES * sampler.n_shard
-    return {"largest_actor": _ACTOR_PROCESS_BYTES + int(data.max()), **shared, "total": total}
+    return {"largest_actor": _ACTOR_PROCESS_BYTES + int(data.max()), **shared, "step": feed.step_bytes, "total": total}
 
 
 def _table_bytes(plan: Plan) -> int:

@@ -98,7 +98,13 @@ def _print_table(graph: Graph, facts: Mapping[str, Any]) -> None:
         f"about {memory['total']} on one machine, with {count(facts['n_shard'], 'actor')}",
         f"largest actor {memory['largest_actor']}, driver {memory['driver']}, ring {memory['ring']}, "
         f"shared tables {memory['tables']}",
+        *_ring_remarks(facts["memory"]["step"]),
     )
+
+
+def _ring_remarks(step_bytes: int) -> Iterator[str]:
+    if step_bytes > flags.values_of(RING_FLAGS)["buffer_bytes"]:
+        yield f"a step does not fit in the ring: a run needs --buffer-bytes {step_bytes}, or smaller batches"
 
 
 def _split_rows(splits: Mapping[str, Mapping[str, int]]) -> Iterator[str]:

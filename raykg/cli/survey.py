@@ -50,10 +50,9 @@ def _survey_shard(sets: Mapping[str, PartitionedTripleSet], n_relation: int, cho
     partitions: dict[str, Partition] = {name: triples.by_shard.partition(shard) for name, triples in sets.items()}
     findings: dict[str, Counter[str]] = {name: Counter() for name in sets}
     # A triple's copies are in its own block, and its mirror's in the opposite one.
-    for other in range(shard, sharding.n_shard):
-        pair = {name: _opposite_blocks(partition, other, entities) for name, partition in partitions.items()}
-        for name, found in audit(pair, sharding.n_entity, n_relation).items():
-            findings[name].update(found)
+    blocks = {name: _opposite_blocks(partition, entities) for name, partition in partitions.items()}
+    for name, found in audit(blocks, sharding.n_entity, n_relation).items():
+        findings[name].update(found)
 
     degrees = {
         name: sum(np.bincount(partition.around(kept)[:, kept], minlength=size) for kept in (HEAD, TAIL))
@@ -68,16 +67,15 @@ def _survey_shard(sets: Mapping[str, PartitionedTripleSet], n_relation: int, cho
     return Survey(findings, relations, histogram, list(zip(degree[hubs].tolist(), entities[shard, hubs].tolist())))
 
 
-def _opposite_blocks(partition: Partition, other: int, entities: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Blocks (shard, other) and (other, shard), in global ids."""
+def _opposite_blocks(partition: Partition, entities: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Blocks (shard, other) and (other, shard), for this shard itself and every later one, in global ids."""
     shard, counts = partition.shard, partition.counts
-    blocks = {
-        (shard, other): partition.row[counts[shard, :other].sum() :][: counts[shard, other]],
-        (other, shard): partition.column[counts[:other, shard].sum() :][: counts[other, shard]],
-    }
+    others = np.arange(shard, len(counts))
+    tails, heads = others.repeat(counts[shard, shard:]), others[1:].repeat(counts[shard + 1 :, shard])
+    row, column = partition.row[counts[shard, :shard].sum() :], partition.column[counts[: shard + 1, shard].sum() :]
     return np.concatenate(
         [
-            np.column_stack([entities[heads][block[:, HEAD]], block[:, RELATION], entities[tails][block[:, TAIL]]])
-            for (heads, tails), block in blocks.items()
+            np.column_stack([entities[head, block[:, HEAD]], block[:, RELATION], entities[tail, block[:, TAIL]]])
+            for head, tail, block in ((shard, tails, row), (heads, shard, column))
         ]
     )

@@ -75,7 +75,7 @@ def _stack(name: str, values: list[Any]) -> Any:
     if isinstance(values[0], Mapping):
         return stack_samples(values, f"{name}.")
     _check_same(name, "shape", [value.shape for value in values])
-    _check_same(name, "dtype", [value.dtype for value in values])
+    _check_same(name, "dtype", [_without_width(value.dtype) for value in values])
     if isinstance(values[0], torch.Tensor):
         _check_same(name, "device", [value.device for value in values])
         return torch.stack(values)
@@ -84,6 +84,11 @@ def _stack(name: str, values: list[Any]) -> Any:
         return torch.from_numpy(array)
     except TypeError:  # torch has no such dtype: strings, dates, objects
         return array
+
+
+def _without_width(dtype: Any) -> Any:
+    """NumPy's dtype for strings also holds the length of the longest, in which samples may differ."""
+    return np.dtype(dtype.kind) if isinstance(dtype, np.dtype) and dtype.kind in "US" else dtype
 
 
 def _pad(name: str, tensors: list[torch.Tensor], value: Any, min_length: int, max_length: int | None) -> torch.Tensor:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import copy
+import dataclasses
+import operator
+from collections import UserDict, UserList, deque
+from collections.abc import Callable, Mapping, Sequence, Set
+from types import SimpleNamespace
 from typing import Any, Dict, TypeVar
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 F = TypeVar("F", bound="Fields")
 
@@ -89,17 +95,51 @@ def with_fields(model: F, fields: Any) -> F:
 
 
 def map_tensors(fields: dict[str, Any], function: Callable[[torch.Tensor], Any]) -> dict[str, Any]:
-    """A dict like `fields`, with `function` applied to every tensor, also inside dicts, lists and tuples."""
-    return {name: _mapped(fields[name], function) for name in fields}
+    """A dict like `fields`, with `function` applied to every tensor, also inside containers."""
+
+    def mapped(value: Any) -> Any:
+        return function(value) if isinstance(value, torch.Tensor) else _map_items(value, mapped)
+
+    return {name: mapped(fields[name]) for name in fields}
 
 
-def _mapped(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
-    if isinstance(value, torch.Tensor):
-        return function(value)
+def as_plain_dicts(value: Any) -> Any:
+    """`value`, with a plain dict in place of every sample and batch, also inside containers."""
+    return _map_items(dict(value) if isinstance(value, Fields) else value, as_plain_dicts)
+
+
+def _map_items(value: Any, function: Callable[[Any], Any]) -> Any:
+    """A container of the same type, with `function` applied to each item. What is no container is returned as it is."""
     if isinstance(value, Fields):
-        return with_fields(value, map_tensors(value, function))
+        return with_fields(value, {name: function(value[name]) for name in value})
     if type(value) is dict:
-        return map_tensors(value, function)
+        return {name: function(item) for name, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_mapped(item, function) for item in value)
-    return value
+        return type(value)(function(item) for item in value)
+    if value is None or isinstance(value, (str, bytes, int, float, range, torch.Tensor)):
+        return value
+    if isinstance(value, PackedSequence):  # Its batch_sizes must stay on the CPU.
+        return PackedSequence(function(value.data), value.batch_sizes, *map(function, value[2:]))
+    if isinstance(value, (dict, UserDict, list, UserList, deque)):  # A copy keeps a subclass's own attributes.
+        result = copy.copy(value)
+        for key in value if isinstance(value, Mapping) else range(len(value)):
+            result[key] = function(value[key])
+        return result
+    if isinstance(value, SimpleNamespace) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        record = copy.copy(value)
+        for name in vars(value) if hasattr(value, "__dict__") else [each.name for each in dataclasses.fields(value)]:
+            object.__setattr__(record, name, function(getattr(value, name)))  # It may be frozen.
+        return record
+    if hasattr(type(value), "stores"):  # a graph of PyTorch Geometric
+        return copy.copy(value).apply(function)
+    return _rebuilt(value, function) if isinstance(value, (Mapping, Sequence, Set)) else value
+
+
+def _rebuilt(container: Any, function: Callable[[Any], Any]) -> Any:
+    """For a container that only its constructor can fill. That is left alone unless an item changes."""
+    old = list(container.values() if isinstance(container, Mapping) else container)
+    new = [function(item) for item in old]
+    if all(map(operator.is_, old, new)):
+        return container
+    build = getattr(container, "_make", type(container))  # a named tuple's
+    return build(dict(zip(container, new)) if isinstance(container, Mapping) else new)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from raykg.collation.collate import stack_samples
-from raykg.collation.fields import Fields, assemble, map_tensors, with_fields
+from raykg.collation.fields import Fields, as_plain_dicts, assemble, map_tensors, with_fields
 from raykg.collation.rebuilding import notes_marked_on, register_pytree, with_marked_names
 
 L = TypeVar("L", bound="SampleList")
@@ -118,8 +118,8 @@ class SampleList(Fields):
         return self
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as plain nested dicts, sharing their values."""
-        return {name: value.to_dict() if isinstance(value, SampleList) else value for name, value in dict.items(self)}
+        """The fields as plain nested dicts, sharing their tensors."""
+        return {name: as_plain_dicts(self[name]) for name in self}
 
     def __setitem__(self, name: str, value: Any) -> None:
         fields = _nest({name: value}, SampleList)

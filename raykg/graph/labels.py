@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Set
+from math import isnan
 from typing import TYPE_CHECKING, Any, Sequence, overload
 
 import numpy as np
@@ -74,6 +75,38 @@ class Labels(Sequence[str]):
             others = f" (and {len(unknown) - 1:,} more are unknown)" if len(unknown) > 1 else ""
             raise self._unknown(unknown[0].as_py(), others)
         return found
+
+    def align(self, values: Any) -> list[Any]:
+        """Puts values that are keyed by label, such as descriptions, in order of id.
+
+        Args:
+            values: A mapping or a pandas Series. Integer keys stand for their digits, and other labels are ignored.
+
+        Returns:
+            One value for each id.
+
+        Raises:
+            TypeError: `values` has no labels.
+            ValueError: A label has no value, or more than one. None and NaN are no values.
+        """
+        if isinstance(values, Mapping):
+            pairs = values.items()
+        elif hasattr(values, "iloc") and values.ndim == 1:
+            pairs = values.dropna().items()
+        else:
+            raise TypeError(f"align takes a mapping or a Series from label to value, not a {type(values).__name__}")
+        present = [pair for pair in pairs if not (pair[1] is None or (isinstance(pair[1], float) and isnan(pair[1])))]
+        name, given = "the keys of values", [key for key, _ in present]
+        is_text = self._array.type == pa.large_string()
+        keys = as_text(name, given, integers=True) if is_text else self._to_arrow(name, given)
+        keys = _in_one_piece(keys.cast(self._array.type))
+        places = find(self._array, keys)
+        repeated = places != len(keys) - 1 - find(self._array, keys[::-1])
+        for problem, is_faulty in (("no value", places == MISSING), ("more than one value", repeated)):
+            if len(ids := np.flatnonzero(is_faulty)):
+                others = f" and {len(ids) - 1:,} other labels" if len(ids) > 1 else ""
+                raise ValueError(f"there is {problem} for {shorten(self[ids[0]])}{others}; give each label one")
+        return [present[place][1] for place in places.tolist()]
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
         """Returns the id of one label, as `list.index` does. To look up many, use `ids`.

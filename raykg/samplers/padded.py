@@ -29,7 +29,7 @@ class PaddedBatchSampler(checks.FixedSettings):
         seed: For the order, and for the source's own draws.
         read_ahead: Steps whose samples are sorted by length together. More means less padding, and less mixing.
         min_length: Pad to at least this width. If it equals `max_length`, shapes never change.
-        max_length: Cut longer samples. `Loader.stats()` counts them.
+        max_length: Cut longer samples. `Loader.stats()` counts them. A table's fixed-size vectors stay as they are.
         buckets: Widths to round up to, so that a compiler meets only a few shapes.
 
     Raises:
@@ -58,7 +58,8 @@ class PaddedBatchSampler(checks.FixedSettings):
         self.batches_per_step = checks.integer("batches_per_step", batches_per_step, 1)
         self.seed = checks.integer("seed", seed)
         self.read_ahead = checks.integer("read_ahead", read_ahead, 1)
-        self._widths = Widths(*checks.length_limits(min_length, max_length), _checked_buckets(buckets))
+        limits = checks.length_limits(min_length, max_length)
+        self._widths = Widths(*limits, _checked_buckets(buckets), dict(source.fixed_widths))
         self.min_length, self.max_length, self.buckets = min_length, max_length, self._widths.buckets or None
 
         by_shard, per_step = source.lengths, self.shard_bs * self.batches_per_step
@@ -68,11 +69,13 @@ class PaddedBatchSampler(checks.FixedSettings):
         checks.integer("a shard's samples plus one step's", int(counts.max()) + per_step, 1, checks.MAX_ID)
         self._schedule = Schedule(counts, per_step, self.read_ahead, self.seed)
         self._lengths = checks.frozen(np.hstack([*by_shard, np.zeros((len(by_shard[0]), 1), np.uint8)]))
-        self._check_lengths(int(self._lengths.max(initial=0)))
+        self._padded_groups = [group for group in range(len(self._lengths)) if group not in source.fixed_widths]
+        self._check_lengths(int(self._lengths.max(axis=1)[self._padded_groups].max(initial=0)))
 
     def _name_longest(self) -> str:
         """For errors only, since it reads that sample's shard."""
-        group, place = np.unravel_index(self._lengths[:, :-1].argmax(), self._lengths[:, :-1].shape)
+        group = max(self._padded_groups, key=lambda group: int(self._lengths[group].max()))
+        place = self._lengths[group].argmax()
         counts = self._schedule.counts
         shard = int(np.searchsorted(counts.cumsum(), place, side="right"))
         field = next(name for name, its_group in self.source.groups.items() if its_group == group)
@@ -85,7 +88,7 @@ class PaddedBatchSampler(checks.FixedSettings):
             self.source.check_cut(max_length, self._name_longest)
         if buckets and min_length > buckets[-1]:
             raise ValueError(f"min_length must be at most the largest of buckets, {buckets[-1]}, not {min_length}")
-        if buckets and self._widths.cut(np.array(longest)) > buckets[-1]:
+        if buckets and (longest if max_length is None else min(longest, max_length)) > buckets[-1]:
             raise ValueError(
                 f"the largest of buckets, {buckets[-1]}, is too small for {self._name_longest()}; "
                 f"add a larger one, or cut with max_length={buckets[-1]}"
@@ -135,7 +138,7 @@ class PaddedBatchSampler(checks.FixedSettings):
         )
 
     def _shrinking_advice(self) -> str:
-        if not len(self._lengths):
+        if not self._padded_groups:
             return "Lower batches_per_step or shard_bs"
         return f"The longest sample is {self._name_longest()}. Lower max_length, batches_per_step or shard_bs"
 
@@ -143,7 +146,8 @@ class PaddedBatchSampler(checks.FixedSettings):
         return {
             "sampler": "padded",
             **{name: getattr(self, name) for name in ("shard_bs", "batches_per_step", "seed", "read_ahead")},
-            **vars(self._widths),
+            "min_length": self._widths.min_length,
+            "max_length": self._widths.max_length,
             "buckets": list(self._widths.buckets),
         }
 

@@ -99,3 +99,15 @@ def test_the_picture_draws_a_label_as_plain_text(inspect, tmp_path, mode):
     texts = list(ElementTree.parse(tmp_path / "picture.svg").getroot().itertext())
     assert r"Largest hub: \x1b[2J\u202e$\frac{$<b>&, degree 50" in texts
     assert any("$x^$.tsv: 50 triples in train" in text for text in texts)
+
+
+@pytest.mark.parametrize("n_shard", [3, 64, 200])
+def test_any_number_of_shards_is_reported_on(inspect, capsys, n_shard):
+    assert main(["inspect", "--json", f"--shards={n_shard}"]) == 0
+    assert json.loads(capsys.readouterr().out)["splits"] == inspect("--json")["splits"]
+
+
+def test_a_step_that_is_too_large_for_the_ring_is_a_remark(inspect, raw):
+    step = inspect(raw, "--json")["memory"]["step"]
+    assert f"a run needs --buffer-bytes {step}," in inspect(raw, f"--buffer-bytes={step - 1}")
+    assert "a run needs" not in inspect(raw, f"--buffer-bytes={step}")

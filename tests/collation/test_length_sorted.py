@@ -1,4 +1,7 @@
+import collections
 import itertools
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,3 +97,144 @@ def test_uneven_samples_in_place_of_lengths_are_explained(make):
         raykg.LengthSortedBatchSampler(samples, 1, 1, seed=0)
     with pytest.raises(TypeError, match="key must give one number"):
         list(raykg.sorted_batches(samples, 2, 1, key=lambda sample: sample))
+
+
+def order_of(n=50, seed=0, **options):
+    return raykg.LengthSortedBatchSampler(LENGTHS[:n], 4, 3, seed, **options)
+
+
+@given(st.integers(5, 90), st.integers(2, 6), st.integers(1, 4), st.integers(1, 5), st.booleans(), st.booleans())
+def test_ranks_share_the_samples_in_equally_many_batches(n, size, read_ahead, world_size, shuffle, drop_last):
+    def make(rank):
+        settings = size, read_ahead, 0, shuffle, drop_last
+        return raykg.LengthSortedBatchSampler(LENGTHS[:n], *settings, rank=rank, world_size=world_size)
+
+    if not drop_last and n < -(-n // (size * world_size)) * world_size:
+        return  # refused, as the next test shows
+    shares = [list(make(rank)) for rank in range(world_size)]
+    assert {len(share) for share in shares} == {len(make(0))}
+    batches = [batch for share in shares for batch in share]
+    assert all((size if drop_last else 1) <= len(batch) <= size for batch in batches)
+    served = [i for batch in batches for i in batch]
+    assert len(set(served)) == len(served) == n - drop_last * (n % (size * world_size))
+
+
+def test_ranks_that_cannot_be_served_are_refused():
+    with pytest.raises(ValueError, match="equally many batches"):
+        order_of(2, rank=0, world_size=3)
+    with pytest.raises(ValueError, match="rank needs world_size"):
+        order_of(rank=1)
+    with pytest.raises(ValueError, match="rank must be at most 1"):
+        order_of(rank=2, world_size=2)
+    with pytest.raises(ValueError, match="needs rank"):
+        iter(order_of(world_size=2))
+
+
+def test_several_ranks_need_world_size_whenever_the_sampler_was_made(monkeypatch):
+    early, sharing, whole = order_of(), order_of(world_size=2), list(order_of())
+    for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda *_, value=value: value)
+    for use in (order_of, early.__len__, early.__iter__):
+        with pytest.raises(ValueError, match=r"world_size=2 .* world_size=1 under Accelerate"):
+            use()
+    assert list(sharing) == list(order_of(rank=1, world_size=2))
+    assert list(order_of(world_size=1)) == whole
+
+
+@pytest.mark.parametrize("n_taken", range(8))
+def test_a_state_resumes_at_every_step_and_on_every_rank(n_taken):
+    saver, undisturbed, resumed = (order_of(rank=rank, world_size=2) for rank in (0, 1, 1))
+    list(saver), list(undisturbed), list(itertools.islice(saver, n_taken))
+    resumed.load_state_dict(json.loads(json.dumps(saver.state_dict())))
+    resumed.set_epoch(1)
+    assert [*resumed, *resumed] == [*undisturbed, *undisturbed][n_taken:]
+
+
+@pytest.mark.parametrize("other", [{"seed": 1}, {"n": 51}, {"drop_last": True}, {"rank": 0, "world_size": 2}])
+def test_a_state_of_other_settings_is_refused(other):
+    with pytest.raises(ValueError, match="other data or settings"):
+        order_of(**other).load_state_dict(order_of().state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("n_taken", [5, 13, 14])  # An epoch has 13 batches, and asking for one more ends it.
+def test_torchdata_resumes_exactly(num_workers, n_taken):
+    stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+    loader, resumed = (
+        stateful(range(50), batch_sampler=order_of(), collate_fn=list, num_workers=num_workers) for _ in range(2)
+    )
+    seen, undisturbed = [*loader, *itertools.islice(loader, n_taken)], order_of()
+    resumed.load_state_dict(loader.state_dict())
+    for _ in range(1 if n_taken == 14 else 2):
+        seen += resumed
+    assert seen == [*undisturbed, *undisturbed, *undisturbed]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_resumes_and_predicts(tmp_path):
+    lightning = pytest.importorskip("lightning")
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
+
+        def training_step(self, batch, _):
+            self.seen.append(batch.tolist())
+            return self.weight * 2
+
+        def predict_step(self, batch, _):
+            return batch.tolist()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def fit(epochs, checkpoint=None, num_workers=0, first_epoch=0):
+        model, order = Model(), order_of()
+        order.set_epoch(first_epoch)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=epochs, default_root_dir=tmp_path, **quiet)
+        loader = torch.utils.data.DataLoader(range(50), batch_sampler=order, num_workers=num_workers)
+        trainer.fit(model, loader, ckpt_path=checkpoint)
+        return model.seen, trainer
+
+    undisturbed = order_of()
+    first, later = list(undisturbed), [*undisturbed, *undisturbed]
+    seen, trainer = fit(1, num_workers=1)
+    checkpoint = trainer.checkpoint_callback.best_model_path
+    assert seen == first
+    assert trainer.predict(Model(), torch.utils.data.DataLoader(range(50), batch_sampler=order_of())) == first
+    with pytest.raises(RuntimeError, match=r"set_epoch\(1\) before fit"):
+        fit(3, checkpoint, num_workers=1)
+    (kept := tmp_path / "kept.ckpt").write_bytes(Path(checkpoint).read_bytes())
+    assert fit(3, kept)[0] == fit(3, kept, num_workers=1, first_epoch=1)[0] == later
+
+
+Pair = collections.namedtuple("Pair", "label tokens")
+RECORDS = {
+    "dict": lambda n: {"tokens": torch.ones(n), "label": torch.tensor(1), "name": "x" * (40 - n)},
+    "nested sample": lambda n: raykg.Sample({"text": {"tokens": np.ones(n)}}),
+    "lists": lambda n: {"tokens": [1] * n},
+    "words": lambda n: {"words": ["a"] * n},
+    "text": lambda n: {"text": "x" * n, "label": 0},
+    "pair": lambda n: (torch.ones(n), 0),
+    "list pair": lambda n: [0, [1] * n],
+    "named tuple": lambda n: Pair(0, "x" * n),
+    "one row": lambda n: torch.ones(1, n),
+}
+
+
+@pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
+def test_records_are_sorted_by_their_sequences_and_not_their_number_of_fields(record):
+    lengths = np.random.default_rng(0).permutation(np.arange(1, 25)).tolist()
+    samples = [record(n) for n in lengths]
+    length_of = dict(zip(map(id, samples), lengths))
+    batches = [[length_of[id(sample)] for sample in batch] for batch in raykg.sorted_batches(samples, 4, 6)]
+    assert sorted(batches) == np.arange(1, 25).reshape(6, 4).tolist()
+
+
+def test_samples_without_a_length_need_a_key():
+    with pytest.raises(TypeError, match="needs key"):
+        list(raykg.sorted_batches([object()], 2, 1))

@@ -1,7 +1,10 @@
+import collections
 import copy
+import dataclasses
 import gc
 import operator
 import pickle
+import types
 import weakref
 
 import numpy as np
@@ -330,3 +333,54 @@ def test_it_prints_one_line_a_field():
         "  note     'a\\nb'",
     ]
     assert repr(SampleList()) == "SampleList()"
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    x: torch.Tensor
+
+
+CONTAINERS = {
+    "named tuple": (lambda x: Pair(0, x), lambda value: value.second),
+    "topk": (lambda x: x.topk(1), lambda value: value.values),
+    "packed": (lambda x: torch.nn.utils.rnn.pack_sequence(list(x), enforce_sorted=False), lambda value: value.data),
+    "ordered dict": (lambda x: collections.OrderedDict(x=x), lambda value: value["x"]),
+    "default dict": (lambda x: collections.defaultdict(list, x=x), lambda value: value["x"]),
+    "user dict": (lambda x: collections.UserDict(x=x), lambda value: value["x"]),
+    "mapping proxy": (lambda x: types.MappingProxyType({"x": x}), lambda value: value["x"]),
+    "deque": (lambda x: collections.deque([x], 3), lambda value: value[0]),
+    "list subclass": (lambda x: type("Stack", (list,), {})([x]), lambda value: value[0]),
+    "set": (lambda x: {x}, lambda value: next(iter(value))),
+    "dataclass": (Record, lambda value: value.x),
+    "namespace": (lambda x: types.SimpleNamespace(x=x), lambda value: value.x),
+    "graph": (lambda x: pytest.importorskip("torch_geometric.data").Data(x=x), lambda value: value.x),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(("wrap", "tensor_in"), CONTAINERS.values(), ids=CONTAINERS)
+def test_tensors_in_any_container_are_moved_and_detached(wrap, tensor_in):
+    original = wrap(torch.ones(2, 3, requires_grad=True))
+    batch = SampleList({"field": [original]})
+    (moved,), (detached,) = batch.to("meta").field, batch.detach().field
+    assert type(moved) is type(detached) is type(original)
+    assert tensor_in(moved).is_meta
+    assert not tensor_in(detached).requires_grad
+    assert tensor_in(original).requires_grad
+    assert not tensor_in(original).is_meta
+
+
+def test_to_dict_leaves_no_sample_inside_a_list():
+    plain = SampleList({"parts": [Sample({"inner": {"x": 1}})]}).to_dict()
+    assert type(plain["parts"][0]) is type(plain["parts"][0]["inner"]) is dict
+
+
+@pytest.mark.parametrize("kind", [str, bytes])
+def test_arrays_of_strings_are_stacked_whatever_their_lengths(kind):
+    rows = [np.array(["ada", "rome"], kind), np.array(["aspirin", "pain"], kind)]
+    np.testing.assert_array_equal(SampleList([{"labels": row} for row in rows]).labels, np.stack(rows))
+    with pytest.raises(ValueError, match="dtype"):
+        SampleList([{"labels": rows[0]}, {"labels": np.array([1, 2])}])

@@ -133,3 +133,21 @@ def test_many_distinct_undoes_to_the_column():
     labels, positions = many_distinct(column)
     assert len(labels) == len(numbers.unique())
     assert labels.take(positions).equals(column.combine_chunks())
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_align_puts_values_in_order_of_id(kind):
+    assert Labels(["b", "a"]).align(kind({"a": "first", "other": "", "b": "second"})) == ["second", "first"]
+    assert Labels(["10", "2"]).align(kind({2: [1], 10: [2, 3]})) == [[2, 3], [1]]
+    for missing in ({}, {"a": None}, {"a": float("nan")}):
+        with pytest.raises(ValueError, match="no value for 'a'"):
+            Labels(["b", "a"]).align(kind({"b": "text", **missing}))
+
+
+def test_align_refuses_values_without_labels_or_with_one_twice():
+    with pytest.raises(TypeError, match="a mapping or a Series"):
+        Labels(["a"]).align(["text"])
+    with pytest.raises(ValueError, match="no value for 'a' and 1 other"):
+        Labels(["a", "b"]).align({})
+    with pytest.raises(ValueError, match="more than one value for 'a'"):
+        Labels(["b", "a"]).align(pd.Series([1, 2, 3], ["a", "b", "a"]))

@@ -38,6 +38,13 @@ def test_unshuffled_shards_keep_their_order_and_end_with_filler():
     assert ids[real].tolist() == list(range(900))
 
 
+@pytest.mark.parametrize("read_ahead", [2, 8, 1000])
+def test_unshuffled_filler_comes_last_in_a_sorted_window_too(read_ahead):
+    steps = one_epoch(loader_of(shuffle=False, read_ahead=read_ahead))
+    real = np.concatenate([step["sample_mask"] for step in steps]).swapaxes(0, 1).reshape(4, -1)
+    assert (real == (np.arange(230) < 225)).all()
+
+
 def test_read_ahead_sorts_inside_its_window_and_shuffles_whole_steps():
     plain, sorted_ = one_epoch(loader_of()), one_epoch(loader_of(read_ahead=8))
     for first in range(0, len(plain), 8):

@@ -10,7 +10,7 @@ import pytest
 import raykg
 from helpers import in_process, partitioned, random_triples, rigid_sampler, uniform_negatives
 from raykg.graph.digest import digest
-from samples import random_table
+from samples import BERT_IDS, random_table
 
 TRIPLES = partitioned()
 SAMPLER = rigid_sampler(TRIPLES)
@@ -85,7 +85,7 @@ def fixed_samplers():
     sharding = raykg.Sharding.from_partition_book(raykg.build_partition_book(50, 0, 2))
     triples = raykg.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
     tokens = [[200 + entity] * (1 + entity % 4) for entity in range(50)]
-    text = raykg.TripleText(triples, tokens, tokens[:3], mask_probability=0.3, corruption_probability=0.3)
+    text = raykg.TripleText(triples, tokens, tokens[:3], mask_probability=0.3, corruption_probability=0.3, **BERT_IDS)
     return {
         "triples": rigid_sampler(triples, raykg.FilteredNegativeSampler(uniform_negatives(triples, scheme="ht"))),
         "answers": raykg.PaddedBatchSampler(raykg.AnswerLists(triples), 2, 2, seed=1, read_ahead=3),

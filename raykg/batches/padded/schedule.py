@@ -23,16 +23,28 @@ class Widths:
     min_length: int
     max_length: int | None
     buckets: tuple[int, ...]
+    fixed: dict[int, int]
+    """The groups that the rule does not apply to, and their widths."""
 
     def cut(self, lengths: Array) -> Array:
-        """int64: the lengths, none above `max_length`."""
-        lengths = lengths.astype(np.int64)
-        return lengths if self.max_length is None else np.minimum(lengths, self.max_length)
+        """int64 [group, ...]: the lengths, none above `max_length` but in a fixed group."""
+        cut = self._limited(lengths)
+        for group in self.fixed:
+            cut[group] = lengths[group]
+        return cut
 
     def of(self, longest: Array) -> Array:
-        """int64: the width of a step, for each length in `longest`."""
-        widths = np.maximum(self.cut(longest), self.min_length)
-        return self.cut(np.array(self.buckets)[np.searchsorted(self.buckets, widths)]) if self.buckets else widths
+        """int64 [..., group]: the width of a step, for each length in `longest`."""
+        widths = np.maximum(self._limited(longest), self.min_length)
+        if self.buckets:  # Only a fixed group can be longer than the largest.
+            widths = self._limited(np.take(self.buckets, np.searchsorted(self.buckets, widths), mode="clip"))
+        for group, width in self.fixed.items():
+            widths[..., group] = width
+        return widths
+
+    def _limited(self, lengths: Array) -> Array:
+        lengths = lengths.astype(np.int64)
+        return lengths if self.max_length is None else np.minimum(lengths, self.max_length)
 
 
 class Steps(NamedTuple):
@@ -106,8 +118,11 @@ class Schedule:
         if self.read_ahead > 1:
             # One key for all shards, so that their long steps fall together.
             turns = derive_key("window", self.seed, epoch) if shuffle else None
-            total = narrowed(self.lengths_of(table, shards, rows).sum(axis=0))
-            rows = np.take_along_axis(rows, np.hstack(cut_window(total, self.per_step, turns, steps.start)), axis=1)
+            total = self.lengths_of(table, shards, rows).sum(axis=0)
+            if not shuffle:  # Filler stays at the end.
+                total[rows == NO_SAMPLE] = total.max() + 1
+            places = cut_window(narrowed(total), self.per_step, turns, steps.start)
+            rows = np.take_along_axis(rows, np.hstack(places), axis=1)
         rows = rows.reshape(len(shards), len(steps), self.per_step).swapaxes(0, 1)
         return Steps(rows, self.lengths_of(table, shards, rows).max(axis=(2, 3)).T)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from raykg.batches.padded.layout import PaddedLayout, PaddedStage
@@ -18,11 +19,13 @@ class SampleSource(PaddedStage, ABC):
         by_shard: The data that the actors hold.
         dtypes: For each field.
         groups: For each field of lists, which of a sample's lengths it has.
+        fixed_widths: For each group of vectors, their size, which no setting changes.
     """
 
     by_shard: Any
     dtypes: dict[str, str]
     groups: dict[str, int]
+    fixed_widths: Mapping[int, int] = MappingProxyType({})
 
     def fields(self, layout: PaddedLayout) -> dict[str, Field]:
         return {name: layout.per_sample(name, dtype) for name, dtype in self.dtypes.items()}

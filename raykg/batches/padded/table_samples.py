@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,33 +23,52 @@ from raykg.kernels.windows import narrowed
 class TableSamples(SampleSource):
     """One sample for each row. Numeric and bool columns become fields of the same dtype, and lists of them are padded.
 
+    A list whose type fixes its size is a vector: it is neither padded nor cut.
+
     Args:
-        table: An Arrow table or dataset, or the path of a Parquet file or folder. It is read into memory.
+        table: An Arrow table or dataset, or a Parquet file, folder or list of files, of one split. It is copied into
+            memory.
         n_shard: Each shard takes a run of consecutive rows, as `build_partition_book` deals them.
         padding_values: By column; 0 for the others. A scalar column has that value in rows that only fill up a shard.
+        columns: The columns to serve. By default, all that hold numbers.
     """
 
     by_shard: _Table
+    fixed_widths: dict[int, int]
 
-    def __init__(self, table: Any, n_shard: int, padding_values: Mapping[str, float] | None = None) -> None:
-        n_shard, table = checks.integer("n_shard", n_shard, 1, MAX_SHARDS), _numeric_columns(table)
-        columns = {name: _decoded(name, table[name]) for name in table.column_names}
-        self.by_shard = _Table(columns, table.num_rows, n_shard)
-        self.dtypes, self.groups = {}, {}
+    def __init__(
+        self,
+        table: Any,
+        n_shard: int,
+        padding_values: Mapping[str, float] | None = None,
+        *,
+        columns: Iterable[str] | None = None,
+    ) -> None:
+        from raykg.batches.padded.table_reading import numeric_table  # not at the top: actors can do without Arrow
+
+        n_shard, table = checks.integer("n_shard", n_shard, 1, MAX_SHARDS), numeric_table(table, columns)
+        self._columns = {name: _decoded(name, table[name]) for name in table.column_names}
+        self.by_shard = _Table(self._columns, table.num_rows, n_shard)
+        self.dtypes, self.groups, self.fixed_widths = {}, {}, {}
         self._first_of_group: list[Ragged] = []
-        for name, data in columns.items():
-            self._add_column(name, data)
+        for name, data in self._columns.items():
+            self._add_column(name, data, getattr(table[name].type, "list_size", None))
         given = {} if padding_values is None else checks.instance("padding_values", padding_values, Mapping)  # type: ignore[type-abstract]
         for name in given:
-            checks.choice("each key of padding_values", name, columns)
+            checks.choice("each key of padding_values", name, self._columns)
         self._fillers = {
-            name: checks.padding_value(name, given.get(name, 0), self.dtypes[name], _stored) for name in columns
+            name: checks.padding_value(name, given.get(name, 0), self.dtypes[name], _stored) for name in self._columns
         }
 
-    def _add_column(self, name: str, data: Array | Ragged) -> None:
+    def _add_column(self, name: str, data: Array | Ragged, fixed_width: int | None) -> None:
         if isinstance(data, Ragged):
-            alike = [np.array_equal(data.offsets, other.offsets) for other in self._first_of_group]
+            alike = [
+                self.fixed_widths.get(group) == fixed_width and np.array_equal(data.offsets, other.offsets)
+                for group, other in enumerate(self._first_of_group)
+            ]
             if not any(alike):
+                if fixed_width is not None:
+                    self.fixed_widths[len(alike)] = fixed_width
                 self._first_of_group.append(data)
             dtypes = {name: data.values.dtype.name, f"{name}_mask": "bool"}
             self.groups.update(dict.fromkeys(dtypes, [*alike, True].index(True)))
@@ -75,6 +92,22 @@ class TableSamples(SampleSource):
 
     def describe(self, shard: int, row: int) -> str:
         return f"row {self.by_shard.book.ids_on(shard)[row]}"
+
+    def check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
+        """Refuses to cut what looks like a vector beside the sequences: pandas writes those as ordinary lists."""
+        lists = {
+            name: data
+            for name, data in self._columns.items()
+            if isinstance(data, Ragged) and self.groups[name] not in self.fixed_widths
+        }
+        even = [name for name, data in lists.items() if data.lengths.min() == data.lengths.max()]
+        for name in even if len(even) < len(lists) else ():
+            if (size := lists[name].lengths[0]) > max_length and lists[name].values.dtype.kind == "f":
+                raise ValueError(
+                    f"max_length={max_length} would cut field {name!r}, which has {size} floats in every row, as a "
+                    f"vector does. To keep it whole, cast it to pyarrow.list_(its float type, {size}); to cut it, use "
+                    "pyarrow.compute.list_slice"
+                )
 
 
 class _Table:
@@ -125,43 +158,7 @@ class _TableWriter(PaddedStage):
                 work.put(name, data, self.fillers[name])
 
 
-def _numeric_columns(table: Any) -> Any:
-    import pyarrow as pa  # not at the top: actors can do without it
-    import pyarrow.dataset as ds
-
-    if isinstance(table, (str, os.PathLike)):
-        table = ds.dataset(os.fspath(table), format="parquet", partitioning="hive")
-    if not isinstance(table, (pa.Table, pa.RecordBatch, ds.Dataset)):
-        raise TypeError(f"table must be an Arrow table or dataset, or a Parquet path, not {type(table).__name__}")
-    names = table.schema.names
-    if len(set(names)) < len(names):
-        raise ValueError(f"two columns are named {max(names, key=names.count)!r}; rename one")
-    kept = [column.name for column in table.schema if _is_numeric(column.name, column.type)]
-    if not kept:
-        raise ValueError(f"the table has no column of numbers, or of lists of numbers, among {names}")
-    if len(kept) < len(names):
-        left_out = [name for name in names if name not in kept]
-        warnings.warn(f"the columns {left_out} hold no numbers, so batches leave them out", stacklevel=3)
-    if isinstance(table, ds.Dataset):
-        return table.to_table(columns={name: ds.field(name) for name in kept})
-    return table.select(kept)
-
-
-def _is_numeric(name: str, kind: Any) -> bool:
-    from pyarrow import types
-
-    item, depth = kind.value_type if types.is_dictionary(kind) else kind, 0
-    while hasattr(item, "value_field"):
-        item, depth = item.value_type, depth + 1
-    is_number = types.is_integer(item) or types.is_floating(item) or types.is_boolean(item)
-    if is_number and depth > 1:
-        raise ValueError(f"field {name!r} holds lists of lists, {kind}, which cannot be padded; flatten or drop it")
-    return bool(is_number)
-
-
 def _decoded(name: str, column: Any) -> Array | Ragged:
-    if hasattr(column.type, "index_type"):  # dictionary-encoded
-        column = column.cast(column.type.value_type)
     decode = Ragged.from_arrow if hasattr(column.type, "value_field") else without_nulls
     return decode(f"field {name!r}", column)
 

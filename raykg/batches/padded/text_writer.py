@@ -75,6 +75,18 @@ class TextWriter(PaddedStage):
             chance = _threshold(text.mask_probability)
             _mask(ids, labels, chosen, *place, work.rows, work.key, work.shard, chance, tokens, text.mask_id)
 
+    def spelt(self, triples: Array, max_length: int) -> dict[str, Array]:
+        """`text`, `types` and `attention_mask`, each [triple, width], for int64 [triple, 3], with no draws."""
+        text, (tokens, offsets) = self.text, self.tokens
+        lists = triples + np.array([0, self.first_relation, 0])
+        lengths = np.minimum((offsets[lists + 1] - offsets[lists]).sum(axis=1) + N_MARKERS, max_length)
+        shape = len(lists), lengths.max(initial=0)
+        ids, types, labels, chosen = (np.empty(shape[0] * shape[1], LIST_FIELDS[name]) for name in _SPELLED)
+        place = np.zeros(1, np.int64), np.array([shape[1]], np.int64), lengths[None]
+        _spell(ids, types, labels, chosen, *place, lists[None], tokens, offsets, text.cls_id, text.sep_id, text.pad_id)
+        is_token = np.arange(shape[1]) < lengths[:, None]
+        return {"text": ids.reshape(shape), "types": types.reshape(shape), "attention_mask": is_token}
+
 
 def _threshold(probability: float) -> int:
     """A random word is below this with that probability."""

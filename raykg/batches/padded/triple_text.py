@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from raykg.batches.padded.layout import PaddedLayout, PaddedStage
 from raykg.batches.padded.ragged import Ragged
 from raykg.batches.padded.source import SampleSource
 from raykg.batches.padded.text_writer import LIST_FIELDS, N_MARKERS, TextSettings, TextWriter, peer_tables
-from raykg.batches.padded.tokens import checked_tokens
+from raykg.batches.padded.tokens import checked_tokens, common_special_ids
 from raykg.caching import cached_property
 from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, RELATION, TAIL
@@ -20,6 +20,11 @@ from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import ShardedTriples
 from raykg.kernels.kernel import Array
 from raykg.kernels.windows import narrowed
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_KEYWORDS = {"input_ids": "text", "token_type_ids": "types", "attention_mask": "attention_mask"}
 
 
 class TripleText(SampleSource):
@@ -43,7 +48,8 @@ class TripleText(SampleSource):
         mask_probability: How often a token is to be predicted. 80% of those become `mask_id`, and 10% a random token.
         corruption_probability: How often the head or the tail is replaced. The replacement has equally many tokens,
             so that a sample's length depends on no draw, and gives nothing away.
-        cls_id: Like the other special ids: by default the tokenizer's, after `tokenize_labels`, and else BERT's.
+        cls_id: Like the other special ids: by default the tokenizer's, after `tokenize_labels`. With plain lists it
+            must be given, as must `sep_id`, `pad_id` and, for masking, `mask_id`.
     """
 
     by_shard: ShardedTriples
@@ -65,21 +71,49 @@ class TripleText(SampleSource):
         self._has_inverses = triples.inverse_triples
         if triples.dummy != "none":
             raise ValueError(f"TripleText needs whole triples, and these queries have no {triples.dummy}")
-        entities, special_ids = checked_tokens("entity_tokens", entity_tokens)
-        relations, _ = checked_tokens("relation_tokens", relation_tokens)
+        both = checked_tokens("entity_tokens", entity_tokens), checked_tokens("relation_tokens", relation_tokens)
+        (entities, relations), special_ids = (each.lists for each in both), common_special_ids(*both)
         sizes, n_entity = entities.lengths, triples.sharding.n_entity
         if len(sizes) != n_entity:
             raise ValueError(f"entity_tokens must have a list for each of the {n_entity} entities, not {len(sizes)}")
         masking = checks.number("mask_probability", mask_probability, maximum=1)
         corruption = checks.number("corruption_probability", corruption_probability, maximum=1)
         given = {"cls": cls_id, "sep": sep_id, "pad": pad_id, "mask": mask_id if masking else 0}
-        text = TextSettings(masking, corruption, *(_special_id(special_ids, *item) for item in given.items()))
+        text = TextSettings(masking, corruption, *_chosen_ids(given, special_ids))
+        _refuse_markers("entity_tokens", entities, text)
+        _refuse_markers("relation_tokens", relations, text)
 
         # One list of lists, entities first, keeps the kernel simple.
         tokens = Ragged.of_lengths(np.append(entities.values, relations.values), np.append(sizes, relations.lengths))
         peers = peer_tables(sizes) if corruption else None
         self._writer = TextWriter(text, tokens, n_entity, triples.sharding.shard_and_idx_to_entity, peers)
         self.dtypes, self.groups = {**LIST_FIELDS, "is_random": "int32"}, dict.fromkeys(LIST_FIELDS, 0)
+
+    def encode(self, head: Any, relation: Any, tail: Any, max_length: int | None = None) -> dict[str, Tensor]:
+        """Spells any triples as the batches do, without masking or corruption, for a Hugging Face model.
+
+        Args:
+            head: Global ids, as a tensor, an array, a list or one number. The three are broadcast together.
+            relation: The same.
+            tail: The same.
+            max_length: Cut longer texts. Give what the `PaddedBatchSampler` was given.
+
+        Returns:
+            `input_ids`, `token_type_ids` and `attention_mask`, each int64 [triple, width], on the device of the ids.
+            The triples are flattened, so reshape the model's scores to the shape of the ids.
+        """
+        import torch  # not at the top: actors can do without it
+
+        writer, given = self._writer, {"head": head, "relation": relation, "tail": tail}
+        device = next((ids.device for ids in given.values() if isinstance(ids, torch.Tensor)), "cpu")
+        columns = [np.asarray(ids.cpu() if isinstance(ids, torch.Tensor) else ids) for ids in given.values()]
+        n_entity, n_relation = writer.first_relation, len(writer.tokens.offsets) - 1 - writer.first_relation
+        for name, ids, end in zip(given, columns, (n_entity, n_relation, n_entity)):
+            checks.in_range(name, ids, end)
+        triples = np.stack([ids.ravel().astype(np.int64) for ids in np.broadcast_arrays(*columns)], axis=1)
+        limit = checks.MAX_ID if max_length is None else checks.integer("max_length", max_length, N_MARKERS)
+        fields = writer.spelt(triples, limit)
+        return {name: torch.from_numpy(fields[field]).to(device, torch.int64) for name, field in _KEYWORDS.items()}
 
     def fingerprint(self, source: Any) -> dict[str, Any]:
         return {"source": "triple text", "tokens": digest(*self._writer.tokens), **self._writer.text._asdict()}
@@ -111,8 +145,24 @@ class TripleText(SampleSource):
             raise ValueError(f"max_length must be at least {N_MARKERS}, for [CLS] and the separators, not {max_length}")
 
 
-def _special_id(defaults: Mapping[str, int | None], name: str, given: int | None) -> int:
-    chosen = defaults[name] if given is None else given
-    if chosen is None:
-        raise ValueError(f"the tokenizer has no {name} token; choose one with {name}_id")
-    return checks.integer(f"{name}_id", chosen, maximum=checks.MAX_ID)
+def _chosen_ids(given: Mapping[str, int | None], of_tokenizer: Mapping[str, int]) -> list[int]:
+    chosen = {f"{name}_id": of_tokenizer.get(name) if number is None else number for name, number in given.items()}
+    if missing := [name for name, number in chosen.items() if number is None]:
+        cause = "the tokenizer has no such token" if of_tokenizer else "these token ids do not tell their tokenizer's"
+        raise ValueError(
+            f"TripleText needs {', '.join(missing)}, since {cause}. Pass the model's own, as in "
+            f"{missing[0]}=tokenizer.{missing[0][:-3]}_token_id, or choose tokens that stand in for them"
+        )
+    return [checks.integer(name, number, maximum=checks.MAX_ID) for name, number in chosen.items()]
+
+
+def _refuse_markers(name: str, tokens: Ragged, text: TextSettings) -> None:
+    """A tokenizer adds its markers to every text unless it is told not to, and a triple would then have them twice."""
+    values, offsets = tokens
+    if not len(values) or not tokens.lengths.all():
+        return
+    if (values[offsets[:-1]] == text.cls_id).all() or (values[offsets[1:] - 1] == text.sep_id).all():
+        raise ValueError(
+            f"every list of {name} already begins with cls_id or ends with sep_id, which TripleText adds; "
+            "use tokenize_labels, or call the tokenizer with add_special_tokens=False"
+        )

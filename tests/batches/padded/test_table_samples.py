@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -52,7 +54,7 @@ def test_chunks_slices_and_parquet_give_the_same_batches(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "float16", "float64"])
 def test_dtypes_are_kept(dtype):
-    lists = pa.FixedSizeListArray.from_arrays(pa.array(np.array([1, 2], dtype)), 2)
+    lists = pa.ListArray.from_arrays([0, 2], pa.array(np.array([1, 2], dtype)))
     (step,) = steps_of(pa.table({"x": lists}), 1, {"x": 9}, min_length=3)
     np.testing.assert_array_equal(step["x"][step["sample_mask"]], np.array([[1, 2, 9]], dtype), strict=True)
 
@@ -102,3 +104,113 @@ def test_partition_columns_and_encoded_numbers_are_fields_too(tmp_path):
     pq.write_to_dataset(table, tmp_path, partition_cols=["label"])
     for form in (table, tmp_path):
         assert sorted((s["label"], s["x"]) for s in real_samples(steps_of(form))) == [(7, 5), (8, 6)]
+
+
+VECTORS = np.arange(300 * 10, dtype=np.float32).reshape(300, 10)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"max_length": 4}, {"min_length": 70}, {"min_length": 6, "max_length": 6}, {"buckets": [3, 7], "max_length": 7}],
+)
+@pytest.mark.parametrize("is_tensor", [False, True])
+def test_fixed_size_vectors_are_neither_cut_nor_padded(options, is_tensor):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(VECTORS)
+    steps = steps_of(TABLE.append_column("vector", tensors if is_tensor else tensors.storage), read_ahead=3, **options)
+    for step in steps:
+        real = step["sample_mask"]
+        np.testing.assert_array_equal(step["vector"][real], VECTORS[step["id"][real]], strict=True)
+        assert (step["vector_mask"] == real[..., None]).all()
+        assert options.get("min_length", 0) <= step["tokens"].shape[-1] <= options.get("max_length", 99)
+
+
+def test_ordinary_lists_that_look_like_vectors_are_not_cut():
+    with pytest.raises(ValueError, match="would cut field 'vector', which has 10 floats in every row"):
+        steps_of(TABLE.append_column("vector", pa.array(VECTORS.tolist())), max_length=4)
+
+
+def written(folder, tables):
+    for name, table in (tables if isinstance(tables, dict) else dict(enumerate(tables))).items():
+        (path := folder / f"{name}.parquet").parent.mkdir(exist_ok=True)
+        pq.write_table(pa.table(table), path)
+    return folder
+
+
+def served(table, **options):
+    sampler = raykg.PaddedBatchSampler(raykg.TableSamples(table, 1, **options), 9, 1, seed=0)
+    return [sample["x"] for sample in real_samples(one_epoch(in_process(sampler, shuffle=False)))]
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ([pa.array([0], pa.float32()), [1700000001.0]], [0, 1700000001]),
+        ([pa.array([1], pa.int8()), [2**40], pa.array([3]).dictionary_encode()], [1, 2**40, 3]),
+        ([[1], [0.5]], [1, 0.5]),
+        ([pa.array([], pa.null()), [[1, 2]]], [[1, 2]]),
+        ([pa.array([], pa.string()), [7]], [7]),
+        ([[[]], pa.array([[1]], pa.large_list(pa.int8())), [[300]]], [[0], [1], [300]]),
+        ([[Decimal("0.3")], [Decimal("12.25")]], [0.3, 12.25]),
+    ],
+)
+def test_every_files_values_are_kept(tmp_path, parts, expected):
+    written(tmp_path, [{"x": part} for part in parts])
+    assert served(tmp_path) == served(ds.dataset(tmp_path)) == expected
+
+
+def test_files_that_differ_keep_their_partitions(tmp_path):
+    assert served(written(tmp_path, {"x=4/a": {"y": [1]}, "x=5/a": {"y": [0.5]}})) == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ({}, {"y": [1]}, r"'y' is in '.*1.parquet', but not in '.*0.parquet'"),
+        ({"y": ["a"]}, {"y": [1]}, "is int64 in .* but string in"),
+        ({"y": [0.5]}, {"y": [2**53 + 1]}, "no one type holds all values"),
+        ({"y": pa.array([[1]], pa.list_(pa.int8(), 1))}, {"y": [[1, 2]]}, "is fixed_size_list"),
+        ({"y": [Decimal(2**60)]}, {"y": [Decimal(2**60)]}, "no tensor holds exactly"),
+    ],
+)
+def test_a_column_that_cannot_be_kept_is_refused_unless_it_is_left_out(tmp_path, first, second, message):
+    written(tmp_path, [{"x": [1], **first}, {"x": [2], **second}])
+    with pytest.raises(ValueError, match=message):
+        served(tmp_path)
+    assert served(tmp_path, columns=["x"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train-00000-of-00001", "test-00000-of-00001"),
+        ("matched-00000-of-00001", "mismatched-00000-of-00001"),
+        ("wn_train", "wn_dev"),
+        ("train/0", "eval/0"),
+    ],
+)
+def test_files_of_several_splits_are_refused(tmp_path, names):
+    written(tmp_path, {name: {"x": [number]} for number, name in enumerate(names)})
+    for form in (tmp_path, ds.dataset(tmp_path)):
+        with pytest.raises(ValueError, match="named as different splits"):
+            served(form)
+    assert served([tmp_path / f"{names[1]}.parquet"]) == [1]
+
+
+def test_the_parts_of_one_split_are_read_together(tmp_path):
+    assert served(written(tmp_path, {f"train-0000{i}-of-00002": {"x": [i]} for i in range(2)})) == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["split", "subset"])
+def test_a_column_of_several_splits_is_refused(tmp_path, name):
+    table = pa.table({"x": [1, 2], name: ["train", "test"]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=[name])
+    for form in (table, tmp_path):
+        with pytest.raises(ValueError, match=r"names the splits \['test', 'train'\]"):
+            served(form, columns=["x"])
+    assert served(ds.dataset(tmp_path, partitioning="hive").filter(ds.field(name) == "train"), columns=["x"]) == [1]
+
+
+def test_a_delta_table_is_refused(tmp_path):
+    (written(tmp_path, [{"x": [1]}]) / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="is a Delta table"):
+        served(tmp_path)

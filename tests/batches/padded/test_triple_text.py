@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -8,7 +9,7 @@ from scipy import stats
 
 import raykg
 from helpers import assert_same_steps, in_process, one_epoch, partitioned, random_triples
-from samples import real_samples, token_lists, triple_text, unpadded
+from samples import BERT_IDS, real_samples, token_lists, triple_text, unpadded
 
 GRAPH = random_triples(4000)
 ENTITIES, RELATIONS = token_lists(200), token_lists(10, 500, 3)
@@ -96,7 +97,7 @@ def test_corruption_replaces_one_end_uniformly_with_another_entity_of_its_length
 
 def test_an_entity_whose_length_is_unique_is_never_replaced():
     triples = partitioned(np.array([[0, 0, 1], [0, 0, 3]] * 20), n_shard=1, n_entity=4)
-    source = raykg.TripleText(triples, [[1], [2, 2], [3, 3], [4, 4, 4]], [[9]], corruption_probability=1)
+    source = raykg.TripleText(triples, [[1], [2, 2], [3, 3], [4, 4, 4]], [[9]], corruption_probability=1, **BERT_IDS)
     assert {(*text_of(sample), sample["is_random"]) for sample in in_order(source)} == {
         (CLS, 1, SEP, 9, SEP, 3, 3, SEP, 1),
         (CLS, 1, SEP, 9, SEP, 4, 4, 4, SEP, 0),
@@ -112,8 +113,9 @@ def test_draws_change_with_the_epoch_and_not_with_the_batching():
 def test_tokens_may_be_arrays_tensors_or_arrow():
     triples = partitioned(GRAPH[:100])
     forms = [ENTITIES, list(map(np.array, ENTITIES)), list(map(torch.tensor, ENTITIES)), pa.array([[0], *ENTITIES])[1:]]
-    first, *others = (in_order(raykg.TripleText(triples, form, RELATIONS)) for form in forms)
-    assert others == [first] * 3
+    forms.append(pd.Series(ENTITIES))
+    first, *others = (in_order(raykg.TripleText(triples, form, RELATIONS, **BERT_IDS)) for form in forms)
+    assert others == [first] * 4
 
 
 @pytest.mark.parametrize(
@@ -127,11 +129,13 @@ def test_tokens_may_be_arrays_tensors_or_arrow():
         ([[2**31]] * 200, RELATIONS, ValueError, "holds 2147483648"),
         ([[1], None] * 100, RELATIONS, ValueError, "null in sample 1"),
         (dict(enumerate(ENTITIES)), RELATIONS, TypeError, "not a dict"),
+        (pd.Series(ENTITIES)[::-1], RELATIONS, TypeError, r"entity_dict\.align"),
+        (ENTITIES, [[CLS, *tokens, SEP] for tokens in RELATIONS], ValueError, "add_special_tokens=False"),
     ],
 )
 def test_bad_tokens_are_refused(entities, relations, error, message):
     with pytest.raises(error, match=message):
-        raykg.PaddedBatchSampler(raykg.TripleText(partitioned(), entities, relations), 4, 1, seed=0)
+        raykg.PaddedBatchSampler(raykg.TripleText(partitioned(), entities, relations, **BERT_IDS), 4, 1, seed=0)
 
 
 def test_a_cut_into_the_markers_is_refused():
@@ -181,3 +185,59 @@ def test_marks_that_the_vocabulary_holds_as_pieces_stay_text(kind):
         tokens = tokenizer.convert_ids_to_tokens(ids)
         assert [token for token in tokens if token != "▁"] == ["fox", *mark, "fox"]
     assert raykg.tokenize_labels(["fox ☃"], tokenizer)[0] == tokenizer.encode("fox ☃", add_special_tokens=False)
+
+
+def test_markers_are_never_guessed():
+    with pytest.raises(ValueError, match="needs cls_id, sep_id, pad_id, since"):
+        raykg.TripleText(partitioned(), ENTITIES, RELATIONS)
+    with pytest.raises(ValueError, match="needs mask_id, since"):
+        raykg.TripleText(partitioned(), ENTITIES, RELATIONS, mask_probability=0.1, cls_id=1, sep_id=2, pad_id=0)
+
+
+def bert_tokenizer(*words):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    return pytest.importorskip("transformers").BertTokenizer(vocab={word: i for i, word in enumerate(words)})
+
+
+def test_entities_and_relations_must_share_a_tokenizer_which_may_grow():
+    triples, tokenizer = partitioned(np.array([[0, 0, 1]]), n_shard=1, n_entity=2), bert_tokenizer("fox", "hen")
+    entities = raykg.tokenize_labels(["fox", "hen"], tokenizer)
+    with pytest.raises(ValueError, match="different tokenizers: id 5 is 'fox' in one and 'hen' in the other"):
+        raykg.TripleText(triples, entities, raykg.tokenize_labels(["hen"], bert_tokenizer("hen", "fox")))
+    tokenizer.add_tokens(["eats"])
+    relations = raykg.tokenize_labels(["eats"], tokenizer)
+    for tokens in (entities, list(entities)):
+        assert raykg.TripleText(triples, tokens, relations).encode(0, 0, 1)["input_ids"].tolist() == [
+            [2, 5, 3, 7, 3, 6, 3]
+        ]
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_texts_by_label_are_aligned_and_never_taken_by_position(kind):
+    graph, tokenizer = raykg.KGDataset.read([("aspirin", "treats", "pain")]), bert_tokenizer("drug", "illness")
+    texts = kind({"pain": "illness", "aspirin": "drug"})
+    with pytest.raises(TypeError, match=r"graph\.entity_dict\.align"):
+        raykg.tokenize_labels(texts, tokenizer)
+    assert list(raykg.tokenize_labels(graph.entity_dict.align(texts), tokenizer)) == [[5], [6]]
+
+
+@pytest.mark.parametrize("texts", [{"a", "b"}, pd.DataFrame({"text": ["a"]}), "ab"])
+def test_what_is_no_list_of_texts_is_refused(texts):
+    with pytest.raises(TypeError, match="a text for each id"):
+        raykg.tokenize_labels(texts, None)
+
+
+@pytest.mark.parametrize("max_length", [None, 9])
+def test_encode_spells_triples_as_the_batches_do_without_their_draws(max_length):
+    source = triple_text(partitioned(), mask_probability=0.5, corruption_probability=0.5, pad_id=7)
+    head, relation, tails = torch.tensor([[3], [8]]), np.array([[1], [4]]), [5, 6, 199]
+    triples = [(h, r, t) for h, r in ((3, 1), (8, 4)) for t in tails]
+    expected = raykg.bert_padding_collate_fn([spelled(triple, max_length) for triple in triples], 7)
+    names = {"input_ids": "text", "token_type_ids": "types", "attention_mask": "attention_mask"}
+    torch.testing.assert_close(
+        source.encode(head, relation, tails, max_length),
+        {name: expected[field].long() for name, field in names.items()},
+    )
+    assert source.encode([], [], [])["input_ids"].shape == (0, 0)
+    with pytest.raises(ValueError, match="relation holds 10"):
+        source.encode(0, 10, 0)
