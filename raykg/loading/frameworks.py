@@ -65,3 +65,8 @@ class StepDataset:
         if not callable(take):
             raise TypeError("a loader's dataset is only for its batch_sampler; iterate over the loader itself")
         return take()
+
+
+def only_step(steps: list[Any]) -> Any:
+    """Returns the one step in a list. It is a loader's `collate_fn`, since a step is a whole batch already."""
+    return steps[0]

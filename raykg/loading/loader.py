@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -18,7 +17,7 @@ from raykg.loading import ipu
 from raykg.loading import state as states
 from raykg.loading.devices import DeviceStream, checked_device
 from raykg.loading.feed import Feed
-from raykg.loading.frameworks import EpochSetter, StepDataset, StepSampler
+from raykg.loading.frameworks import EpochSetter, StepDataset, StepSampler, only_step
 from raykg.loading.pool import ActorOptions, PartitionPool
 from raykg.loading.ranks import ONLY_RANK, WHOLE_WORLD, checked_rank, distributed_rank, is_distributed
 from raykg.loading.release import Release
@@ -69,8 +68,8 @@ class Loader:
     """
 
     _batch_class: ClassVar[type[SampleList]] = SampleList
-    dataset, collate_fn = StepDataset(), operator.itemgetter(0)
-    """With `batch_sampler`, what Hugging Face's Trainer takes from a loader to resume inside an epoch."""
+    # With `batch_sampler`, these are what Hugging Face's Trainer takes from a loader to resume inside an epoch.
+    dataset, collate_fn, prefetch_factor = StepDataset(), staticmethod(only_step), None
 
     def __init__(
         self,
@@ -123,6 +122,7 @@ class Loader:
         self._position = self._next_start = Position(0, 0)
         self._has_data = True  # as a view has, and a pickled copy has not
         self._lightning_lead = self._epochs_to_catch_up = 0
+        self._most_steps_next: int | None = None
         try:
             self._open(feed, self._pool.deploy(plan, feed.writers))
         except BaseException:
@@ -172,7 +172,8 @@ class Loader:
         self._begin_epoch()
         feed, batch_class, (epoch, first) = self._stream.feed, self._batch_class, self._next_start
         self._position, self._next_start = self._next_start, Position(epoch + 1, 0)
-        steps, notes = feed.steps(first), feed.layout.notes(feed.rank)
+        steps, notes = feed.steps(first)[: self._most_steps_next], feed.layout.notes(feed.rank)
+        self._most_steps_next = None
         may_join_group = not self._knows_its_rank and not is_distributed()
         for step, number in zip(steps, feed.layout.batch_numbers(steps, feed.rank)):
             self._check_open()
@@ -219,7 +220,7 @@ class Loader:
         """
         if checks.integer("epoch", epoch) != self.epoch:
             self._next_start = Position(int(epoch), 0)
-        self._position, self._epochs_to_catch_up = self._next_start, 0
+        self._position, self._epochs_to_catch_up, self._most_steps_next = self._next_start, 0, None
 
     def _follow_lightning(self, epoch: int, most_steps: float) -> None:
         """Prepares the epoch that Lightning calls `epoch`, and cuts to `most_steps`.
@@ -231,7 +232,8 @@ class Loader:
             self._epochs_to_catch_up -= 1
             n_done = len(self) - len(self._steps(self._position.step))
             if n_done >= most_steps:
-                self._position = Position(self._position.epoch + 1, 0)
+                self._position, n_done = Position(self._position.epoch + 1, 0), 0
+            self._most_steps_next = int(min(most_steps, len(self))) - n_done
             self._next_start, self._lightning_lead = self._position, epoch - self._position.epoch
         else:
             self._lightning_lead = self._lightning_lead if epoch else 0
@@ -252,7 +254,7 @@ class Loader:
             ValueError: If the state is from other data or settings. The message names each difference.
         """
         self._position = self._next_start = states.load(state, self._fingerprint, self._stream.feed.layout.n_steps)
-        self._epochs_to_catch_up = 2
+        self._epochs_to_catch_up, self._most_steps_next = 2, None
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
