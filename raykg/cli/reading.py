@@ -56,6 +56,14 @@ def _id_spaces(context: click.Context, flag: click.Parameter, text: str | None) 
     return False if text.lower() == "false" else _split(text)
 
 
+def _date_format(context: click.Context, flag: click.Parameter, text: str | None) -> str | bool | None:
+    return False if text and text.lower() == "false" else text
+
+
+def _names(context: click.Context, flag: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else _split(text)
+
+
 READER_FLAGS = [
     flags.flag(
         "--format",
@@ -114,6 +122,18 @@ READER_FLAGS = [
         "--decimal",
         type=click.Choice([".", ","]),
         help="The decimal mark in extra columns. With it, numbers may also have marks between their thousands.",
+    ),
+    flags.flag(
+        "--date-format",
+        metavar="[FORMAT|false]",
+        callback=_date_format,
+        help="A strptime format for the dates in extra columns, such as %d/%m/%Y; or false to keep them as text.",
+    ),
+    flags.flag(
+        "--text-columns",
+        metavar="NAME,...",
+        callback=_names,
+        help="The extra columns to keep as text, although they look like numbers or dates.",
     ),
     flags.switch("--drop-duplicates", help="Keep only the first of equal triples within each split."),
     flags.flag(

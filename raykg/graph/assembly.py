@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from raykg.graph.arrow_arrays import Columns
 from raykg.graph.candidates import checked_candidates
 from raykg.graph.column_names import checked_name
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.column_types import encode_column
 from raykg.graph.contents import Contents
 from raykg.graph.entity_types import EntityTypes
@@ -25,13 +26,13 @@ from raykg.readers.pieces import open_input
 
 def open_checked(source: Any, options: Mapping[str, Any]) -> Input:
     """Opens an input with the readers' options, and refuses a name that an extra column may not have."""
-    opened = open_input(source, **options)
+    opened = open_input(source, **{name: value for name, value in options.items() if name not in ColumnOptions._fields})
     for name in opened.extra:
         checked_name(name)
     return opened
 
 
-def assemble(opened: Input, skipped: Skipped, old: Vocabulary | None = None) -> Contents:
+def assemble(opened: Input, skipped: Skipped, options: ColumnOptions, old: Vocabulary | None = None) -> Contents:
     """Reads an input, and numbers it by itself. What reading leaves out is added to `skipped`.
 
     If the graph is to take the ids of `old`, its columns take the same types, and its entities may lack a type.
@@ -55,7 +56,7 @@ def assemble(opened: Input, skipped: Skipped, old: Vocabulary | None = None) -> 
     for name in opened.extra:
         column = extra_column(name)
         runs = {split: [batch[column] for batch in its_batches] for split, its_batches in batches.items()}
-        arrays, labels = encode_column(name, opened.name, runs, old and old.column_type(name))
+        arrays, labels = encode_column(name, opened.name, runs, options, old and old.column_type(name))
         for split, values in arrays.items():
             splits[split][column] = values
         if labels is not None:

@@ -1,12 +1,12 @@
 """How an extra column, as a reader gives it, becomes numbers.
 
 A column's dtype depends on all its values. So each run of rows gives a `ColumnSummary`, the summaries together settle
-the Arrow type, and each run is then converted by itself. `KGDataset.read` and `prepare` both go this way.
+the Arrow type, and each run is then converted by itself. `KGDataset.read` and `prepare` both go this way. Dates that
+are written as text count as text here, and `raykg.graph.date_columns` takes over from there.
 """
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,14 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raykg.graph import dates, number_texts
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.labels import MISSING, ColumnLabels
 from raykg.graph.numbering import ranks
 from raykg.readers.messages import shorten
 
 _TEXT = pa.large_string()
-_INTEGER = r"^[+-]?[0-9]+$"
-_NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
-_LIKE_A_NUMBER = r"^[+-]?([0-9]*[.,]?[0-9]+|[0-9]{1,3}([.,'\p{Zs}][0-9]{3})+([.,][0-9]+)?)([eE][+-]?[0-9]+)?$"
 _EXACT_IN_FLOAT64 = 2**53
 
 
@@ -35,76 +34,129 @@ class ColumnSummary(NamedTuple):
     n_value: int
     n_missing: int
     n_like_numbers: int
-    """The values that are numbers, perhaps but for a decimal comma."""
+    """The values that are numbers, perhaps but for their marks or a unit."""
     no_number: str | None = None
     """A value that keeps text from being numbers."""
     long_integer: str | None = None
     """An integer that float64 may round."""
+    padded: tuple[str, ...] = ()
+    """A number of each width that has leading zeros."""
+    narrowest: str | None = None
+    """The number with the fewest digits before its point."""
+    may_be_too_precise: bool = False
+    """Whether float64 may take two of the numbers for one."""
+    fits_date_format: bool = False
+    """Whether the numbers are all dates in the given `date_format`, as 20140302 may be."""
 
 
-def summarise(name: str, values: pa.Array | pa.ChunkedArray) -> ColumnSummary:
+def summarise(name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> ColumnSummary:
     """Looks at a run of the column called `name`. A type that no tensor can stand for is a `ValueError`."""
-    values = _plain(name, values)
-    present = values.drop_null()
-    counts = len(present), values.null_count
-    if values.type != _TEXT:
-        is_long = pa.types.is_integer(values.type) and len(present)
-        extremes = pc.min_max(present).as_py().values() if is_long else ()
-        long_integer = next((str(each) for each in extremes if abs(each) > _EXACT_IN_FLOAT64), None)
-        return ColumnSummary(
-            values.type, False, *counts, 0 if is_labelled(values.type) else len(present), None, long_integer
-        )
-    text = pc.ascii_trim_whitespace(present)
-    is_integer = pc.match_substring_regex(text, _INTEGER)
-    integers, others = text.filter(is_integer), text.filter(pc.invert(is_integer))
-    words = others.filter(pc.invert(pc.match_substring_regex(others, _NUMBER)))
+    values = _plain(name, values, options)
+    if values.type == _TEXT:
+        return _summarise_text(values, options)
+    n_value, kind = len(values) - values.null_count, values.type
+    extremes = pc.min_max(values).as_py().values() if pa.types.is_integer(kind) and n_value else ()
+    long_integer = next((str(each) for each in extremes if abs(each) > _EXACT_IN_FLOAT64), None)
+    return ColumnSummary(kind, False, n_value, values.null_count, n_value * (not is_labelled(kind)), None, long_integer)
+
+
+def _summarise_text(values: pa.Array, options: ColumnOptions) -> ColumnSummary:
+    numbers, words = number_texts.plain_numbers(values, options.decimal)
+    numbers = numbers.drop_null()
+    counts = len(numbers) + len(words), len(values) - len(numbers) - len(words)
     if len(words):
-        is_like = pc.match_substring_regex(words, _LIKE_A_NUMBER)
-        return ColumnSummary(_TEXT, True, *counts, len(text) - len(words) + pc.sum(is_like).as_py(), words[0].as_py())
-    long = integers.filter(pc.greater_equal(pc.abs(_parsed(integers, pa.float64())), float(_EXACT_IN_FLOAT64)))
-    kind = pa.int64() if not len(others) and _fits_int64(long) else pa.float64()
-    return ColumnSummary(kind, True, *counts, len(text), None, long[0].as_py() if len(long) else None)
+        is_like = number_texts.are_like_numbers(words)
+        example = words[max(pc.index(is_like, False).as_py(), 0)].as_py()
+        return ColumnSummary(_TEXT, True, *counts, len(numbers) + is_like.true_count, example)
+    integers = numbers.filter(pc.ascii_is_decimal(pc.ascii_ltrim(numbers, "-")))
+    long = integers.filter(pc.greater_equal(pc.abs(integers.cast(pa.float64())), float(_EXACT_IN_FLOAT64)))
+    return ColumnSummary(
+        pa.int64() if len(integers) == len(numbers) and _fits_int64(long) else pa.float64(),
+        True,
+        *counts,
+        len(numbers),
+        None,
+        long[0].as_py() if len(long) else None,
+        *number_texts.widths(integers),
+        number_texts.may_be_too_precise(numbers),
+        bool(options.date_format) and dates.all_fit(numbers, str(options.date_format)),
+    )
 
 
-def settle(name: str, source: str, summaries: Sequence[ColumnSummary]) -> pa.DataType:
+def settle(
+    name: str, source: str, summaries: Sequence[ColumnSummary], options: ColumnOptions, old: pa.DataType | None = None
+) -> pa.DataType:
     """Returns the type to convert a whole column to. If `is_labelled` of it, the values then get ids.
 
     Args:
         name: The column's name, for messages.
         source: What to call the input in messages.
         summaries: One for each run of rows, in all the splits.
+        options: How to read text.
+        old: The type of the column's values in a vocabulary, if it holds ids there.
 
     Raises:
-        ValueError: Typed integers or bools have a missing value.
+        ValueError: Values would be lost or become one, or the column is numbers but for a few values or their marks.
     """
-    subject = f"{source!r}: the extra column {name!r}"
     n_value, n_missing = sum(each.n_value for each in summaries), sum(each.n_missing for each in summaries)
     # A run without values has whatever type its reader fell back on.
-    deciding = [each for each in summaries if each.n_value] or [each for each in summaries if each.type != pa.null()]
+    filled = [each for each in summaries if each.n_value]
+    if old is not None:
+        return _TEXT if dates.is_dated(old) and any(each.is_text for each in filled) else old
+    if name in options.text_columns or (filled and all(each.fits_date_format for each in filled)):
+        return _TEXT
+    deciding = filled or [each for each in summaries if each.type != pa.null()]
     kind = _common_type({each.type for each in deciding})
     if n_missing and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         if not any(each.is_text for each in deciding):
             raise ValueError(
-                f"{subject} has {n_missing:,} missing values, which {kind} cannot hold. "
+                f"{source!r}: the extra column {name!r} has {n_missing:,} missing values, which {kind} cannot hold. "
                 "Fill them in, or save the column as floats, in which they become NaN"
             )
         kind = pa.float64()
-    long_integer = next(filter(None, (each.long_integer for each in summaries)), None)
-    if long_integer and pa.types.is_floating(kind):
-        warnings.warn(
-            f"{subject} becomes float64, since not every row has an int64, so integers as long as "
-            f"{shorten(long_integer)} may be rounded",
-            stacklevel=2,
-        )
+
     no_number = next(filter(None, (each.no_number for each in summaries)), None)
     if no_number and 2 * sum(each.n_like_numbers for each in summaries) > n_value:
-        warnings.warn(
-            f"{subject} looks like numbers, but {shorten(no_number)} is none, so its values become ids in order of "
-            "text. To get numbers, leave a missing value empty, and if they have a decimal comma or marks between "
-            "thousands, pass decimal=',' or decimal='.'",
-            stacklevel=2,
+        remedy = (
+            "If they have a decimal comma or marks between thousands, pass decimal=',' or decimal='.'. Otherwise "
+            "write each as a plain number, and leave a missing one empty"
         )
+        raise _refusal(name, source, f"looks like numbers, but {shorten(no_number)} is none. {remedy}")
+    long_integer = next(filter(None, (each.long_integer for each in summaries)), None)
+    if long_integer and pa.types.is_floating(kind):
+        cause = f"{n_missing:,} missing values. Fill them in" if n_missing else "values that int64 cannot hold"
+        raise _refusal(name, source, f"has {shorten(long_integer)}, which float64 would round, and also {cause}")
+    integers = [text for each in summaries for text in (*each.padded, each.narrowest) if text]
+    if not is_labelled(kind) and (pair := number_texts.unevenly_padded(integers)):
+        problem = f"has both {shorten(pair[0])} and {shorten(pair[1])}, so leading zeros may tell its values apart"
+        raise _refusal(name, source, f"{problem}. If they do not, remove them")
     return kind
+
+
+def may_merge(summaries: Sequence[ColumnSummary], kind: pa.DataType) -> bool:
+    """Tells whether a column of this settled type needs `check_apart`."""
+    return pa.types.is_floating(kind) and any(each.may_be_too_precise for each in summaries)
+
+
+def written_numbers(name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> pa.Array:
+    """Returns the distinct numbers that a run has as text, for `check_apart`."""
+    values = _plain(name, values, options)
+    texts = values.unique() if values.type == _TEXT else pa.array([], _TEXT)
+    return number_texts.plain_numbers(texts, options.decimal)[0].drop_null()
+
+
+def check_apart(name: str, source: str, numbers: pa.Array) -> None:
+    """Raises a `ValueError` if two different `written_numbers` are the same as float64."""
+    if pair := number_texts.merged_by_float64(numbers):
+        problem = f"has {shorten(pair[0])} and {shorten(pair[1])}, which float64 cannot tell apart"
+        raise _refusal(name, source, f"{problem}. Round them, or write them as integers of a smaller unit")
+
+
+def _refusal(name: str, source: str, problem: str) -> ValueError:
+    return ValueError(
+        f"{source!r}: the extra column {name!r} {problem}. To give its values ids, as for any text, pass "
+        f"text_columns={[name]}"
+    )
 
 
 def is_labelled(kind: pa.DataType) -> bool:
@@ -117,16 +169,20 @@ def dtype_of(kind: pa.DataType) -> np.dtype[Any]:
     return np.dtype(np.int32) if is_labelled(kind) else np.asarray(pa.array([], kind)).dtype
 
 
-def converted(name: str, values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
+def converted(name: str, values: pa.Array | pa.ChunkedArray, kind: pa.DataType, options: ColumnOptions) -> pa.Array:
     """Returns a run of the column called `name` in its settled type, with nulls for missing values."""
-    values = _plain(name, values)
+    values = _plain(name, values, options)
+    if values.type == _TEXT and not is_labelled(kind):
+        values = number_texts.plain_numbers(values, options.decimal)[0]
+    elif values.type == _TEXT and kind != _TEXT:
+        values = pc.if_else(dates.is_missing(values), None, values)
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
-    if values.type == _TEXT and not is_labelled(kind):
-        return _parsed(pc.ascii_trim_whitespace(values), kind)
+    if kind == _TEXT:
+        return dates.as_written(values)
     try:
-        result = values.cast(kind, safe=not pa.types.is_floating(kind))  # `settle` has warned of any rounding.
-        if pa.types.is_timestamp(values.type) and not pa.types.is_timestamp(kind) and kind != _TEXT:
+        result = values.cast(kind, safe=not pa.types.is_floating(kind))  # `settle` has refused any rounding.
+        if pa.types.is_timestamp(values.type) and not pa.types.is_timestamp(kind):
             raise pa.ArrowInvalid(f"{values.type} would lose a part of each value")  # which Arrow allows in silence
         return result
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -137,7 +193,8 @@ def encode_column(
     name: str,
     source: str,
     runs: Mapping[str, Sequence[pa.Array | pa.ChunkedArray]],
-    kind: pa.DataType | None = None,
+    options: ColumnOptions,
+    old: pa.DataType | None = None,
 ) -> tuple[dict[str, NDArray[Any]], ColumnLabels | None]:
     """Converts a whole column in this process.
 
@@ -145,15 +202,18 @@ def encode_column(
         name: The column's name, for messages.
         source: What to call the input in messages.
         runs: For each split, the column's runs of rows, in order.
-        kind: The type to convert to, if that is not to follow from the values.
+        options: How to read text.
+        old: The type of the column's values in a vocabulary, if it holds ids there.
 
     Returns:
         For each split, the column as [triple]; and if it holds ids, the values that they stand for, ascending.
     """
     every_run = [run for its_runs in runs.values() for run in its_runs]
-    if kind is None:
-        kind = settle(name, source, [summarise(name, run) for run in every_run])
-    whole = pa.concat_arrays([pa.array([], kind), *(converted(name, run, kind) for run in every_run)])
+    summaries = [summarise(name, run, options) for run in every_run]
+    kind = settle(name, source, summaries, options, old)
+    if may_merge(summaries, kind):
+        check_apart(name, source, pa.concat_arrays([written_numbers(name, run, options) for run in every_run]))
+    whole = pa.concat_arrays([pa.array([], kind), *(converted(name, run, kind, options) for run in every_run)])
     if is_labelled(kind):
         encoded = whole.dictionary_encode()
         order = pc.sort_indices(encoded.dictionary)
@@ -165,14 +225,16 @@ def encode_column(
     return dict(zip(runs, np.split(values, ends[:-1]))), labels
 
 
-def _plain(name: str, values: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _plain(name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> pa.Array:
     """One array of numbers, bools, dates, times or large_string, in which empty text is null."""
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     if isinstance(values, pa.ChunkedArray):
         values = pa.concat_arrays([pa.array([], values.type), *values.chunks])
     kind = values.type
-    if kind in (pa.string(), pa.string_view(), _TEXT) or pa.types.is_decimal(kind):
+    if pa.types.is_decimal(kind):
+        return pc.replace_substring(values.cast(_TEXT), ".", options.decimal or ".")
+    if kind in (pa.string(), pa.string_view(), _TEXT):
         text = values.cast(_TEXT)
         return pc.if_else(pc.equal(text, ""), pa.scalar(None, _TEXT), text)
     if kind == pa.null() or not is_labelled(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind)):
@@ -180,13 +242,9 @@ def _plain(name: str, values: pa.Array | pa.ChunkedArray) -> pa.Array:
     raise ValueError(f"the extra column {name!r} holds {kind}, but must hold one number, bool, text or date a triple")
 
 
-def _parsed(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    return pc.ascii_ltrim(text, "+").cast(kind)
-
-
 def _fits_int64(integers: pa.Array) -> bool:
     try:
-        _parsed(integers, pa.int64())
+        integers.cast(pa.int64())
     except pa.ArrowInvalid:
         return False
     return True

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raykg.graph import growth
+from raykg.graph import date_columns, growth
 from raykg.graph.arrow_arrays import Columns
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.findings import first_rows
 from raykg.graph.labels import find
 from raykg.graph.splitting import check_all_train, deal, lowest_draws
@@ -56,6 +57,16 @@ class Contents:
         """Returns one column or side of candidates, for each split that has it."""
         every = {split: {**rows, **self.shared_candidates.get(split, {})} for split, rows in self.splits.items()}
         return {split: columns[column] for split, columns in every.items() if column in columns}
+
+    def with_dates(
+        self, source: str | None, old: Vocabulary | None, options: ColumnOptions
+    ) -> tuple[Contents, Vocabulary | None]:
+        """Numbers dates by instant, and returns `old` with its dates written alike. See `dated_columns`."""
+        columns = date_columns.dated_columns(source, self.extra, self.vocabulary, old, options)
+        own, old = date_columns.with_spaces(self.vocabulary, old, columns)
+        tables = {column: dated.table for column, dated in columns.items()}
+        splits = {split: date_columns.by_instant(rows, tables) for split, rows in self.splits.items()}
+        return replace(self, vocabulary=own, splits=splits), old
 
     def with_ids_of(self, old: Vocabulary, unknown: str) -> Contents:
         """Returns the same graph in the ids of `old`. `unknown` says what to do about labels that it lacks."""

@@ -15,6 +15,7 @@ from raykg.graph import findings, growth, saved
 from raykg.graph.arguments import by_split, counted_labels, input_rows, named
 from raykg.graph.assembly import assemble, open_checked, read_types
 from raykg.graph.candidates import checked_candidates
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.contents import ORIGINAL_IDS, Contents
 from raykg.graph.entity_types import checked_types
 from raykg.graph.extra import checked_extra
@@ -128,6 +129,8 @@ class KGDataset:
         id_spaces: Sequence[str] | Literal[False] | None = None,
         new_relations: bool = False,
         decimal: str | None = None,
+        date_format: str | Literal[False] | None = None,
+        text_columns: Sequence[str] | None = None,
     ) -> KGDataset:
         """Reads triples, keeping their order, and any ids that they bring. Labels get ids in order of UTF-8 bytes.
 
@@ -168,8 +171,11 @@ class KGDataset:
                 The labels are then `user:1` and `item:1`, with those types. False says that there is just one space.
             new_relations: Let a split without a header have only relations that train lacks. By default that is
                 refused, since it mostly means that the split's columns differ from train's.
-            decimal: The decimal mark, "." or ",", in the extra columns of text files. With it, numbers may also have
-                marks between their thousands.
+            decimal: The decimal mark, "." or ",", in extra columns of text. With it, numbers may also have marks
+                between their thousands.
+            date_format: A `strptime` format for the dates in extra columns, such as "%d/%m/%Y", or False to keep them
+                as text. Only dates that could mean two things need one.
+            text_columns: The extra columns to keep as text, although they look like numbers or dates.
 
         Raises:
             FileNotFoundError: Nothing is at `path`.
@@ -195,9 +201,16 @@ class KGDataset:
             "id_spaces": id_spaces,
             "new_relations": new_relations,
             "decimal": decimal,
+            "date_format": date_format,
+            "text_columns": text_columns,
         }
         skipped, folder = Skipped(), saved.SavedDataset.at(path, options)
-        contents = assemble(open_checked(path, options), skipped, old) if folder is None else folder.contents()
+        column_options = ColumnOptions.among(options)
+        if folder is None:
+            opened = open_checked(path, options)
+            contents, old = assemble(opened, skipped, column_options, old).with_dates(opened.name, old, column_options)
+        else:
+            contents, old = folder.contents().with_dates(None, old, column_options)
         as_read = contents.sizes
         if old is not None:
             contents = contents.with_ids_of(old, unknown)

@@ -13,8 +13,12 @@ from numpy.typing import NDArray
 from raykg import checks
 from raykg.graph.arguments import by_split, named
 from raykg.graph.column_names import checked_name
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.column_types import encode_column
+from raykg.graph.date_columns import by_instant, dated_columns
 from raykg.graph.labels import MISSING, ColumnLabels, Labels
+from raykg.graph.vocabulary import IdSpace, Vocabulary, constant
+from raykg.readers.interface import extra_column
 
 
 def checked_extra(
@@ -30,7 +34,7 @@ def checked_extra(
     labels: dict[str, Labels] = {}
     for name in names:
         runs = {split: _runs(name, split, given.get(split, {}), size) for split, size in sizes.items()}
-        arrays, found = encode_column(name, "the dataset", runs)
+        arrays, found = _encoded(name, runs)
         if name in extra_dict:
             if found is not None:
                 raise ValueError(f"extra_dict has values for {name!r}, so that column must hold their ids, not values")
@@ -42,6 +46,23 @@ def checked_extra(
         for split, array in arrays.items():
             columns[split][name] = checks.private(array)
     return columns, labels
+
+
+def _encoded(name: str, runs: Mapping[str, list[pa.Array]]) -> tuple[dict[str, NDArray[Any]], ColumnLabels | None]:
+    """Converts a column as `KGDataset.read` would with no options."""
+    column, options = extra_column(name), ColumnOptions()
+    try:
+        arrays, labels = encode_column(name, "the dataset", runs, options)
+        spaces = {} if labels is None else {column: IdSpace.of(len(labels), labels)}
+        dated = dated_columns("the dataset", [name], Vocabulary(spaces, constant(None)), None, options).get(column)
+    except ValueError as error:
+        raise ValueError(
+            f"{error}. `KGDataset.read` has the options for text; here, give numbers, typed dates, or ids with their "
+            "values in extra_dict"
+        ) from None
+    if dated is None:
+        return arrays, labels
+    return by_instant(arrays, dict.fromkeys(arrays, dated.table)), ColumnLabels(dated.own.load())
 
 
 def _runs(name: str, split: str, columns: Mapping[str, Any], n_triple: int) -> list[pa.Array]:

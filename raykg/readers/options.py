@@ -13,7 +13,7 @@ from raykg.readers.interface import EDGE_ROLES, NODE_ROLES, ROLES, TYPE_ROLES, e
 WHITESPACE = "whitespace"  # The delimiter that stands for any run of spaces and tabs.
 
 TABLE_OPTIONS = ("columns", "type_columns", "extra", "truth_column", "integers")
-TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding", "ragged", "decimal")
+TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding", "ragged")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,6 @@ class Options:
     type_columns: tuple[str | int, ...] | None = None
     keep_literals: bool = False
     extra: Mapping[str, str | int] | None = field(default=None, hash=False)
-    decimal: str | None = None
     truth_column: str | int | None = None
     integers: str | None = None
     id_spaces: tuple[str, ...] | bool | None = None
@@ -184,6 +183,5 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "id_spaces": _id_spaces,
     "encoding": _encoding,
     "integers": lambda name, value: checks.choice(name, value, ("ids", "labels")),
-    "decimal": lambda name, value: checks.choice(name, value, (".", ",")),
     **dict.fromkeys(("skip_bad_rows", "ragged", "keep_literals", "new_relations"), checks.flag),
 }

@@ -11,6 +11,7 @@ from raykg import checks
 from raykg.folders import Folder
 from raykg.graph import growth
 from raykg.graph.assembly import open_checked
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.dataset import KGDataset
 from raykg.graph.saved import SavedDataset, open_vocabulary
 from raykg.graph.sharding import Sharding
@@ -24,6 +25,7 @@ from raykg.store.files import StoreFiles
 from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest, StoredColumn
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.datasets import dataset_input, saved_input
+from raykg.store.preparing.dates import read_dates
 from raykg.store.preparing.destination import check_destination, new_data_folder
 from raykg.store.preparing.duplicates import remove_duplicates
 from raykg.store.preparing.growing import keep_ids
@@ -100,6 +102,7 @@ class Preparation:
         self._unknown = growth.checked_unknown(unknown, vocabulary)
         self._old = open_vocabulary(opened_if_store(vocabulary))
         self._source, self._own = _open(source, options)
+        self._columns = ColumnOptions.among(options)
         for name in self._source.splits:
             if not SPLIT_NAME.fullmatch(name):
                 raise ValueError(f"a stored split's name must be up to 64 ASCII letters, digits, - or _, not {name!r}")
@@ -117,8 +120,9 @@ class Preparation:
             vocabulary_folder = work.scratch()
             graph = self._read(work, vocabulary_folder, skipped)
             as_read = graph.sizes
-            if self._old is not None:
-                keep_ids(work, vocabulary_folder, graph, self._old, self._unknown)
+            source = self._source.name if self._own is None else None
+            if old := read_dates(work, vocabulary_folder, source, graph, self._old, self._columns):
+                keep_ids(work, vocabulary_folder, graph, old, self._unknown)
             n_unknown = growth.count_skipped(as_read, graph.sizes)
             manifest = self._write(work, draft.name, graph, vocabulary_folder)
             check_destination(self._folder)
@@ -131,8 +135,8 @@ class Preparation:
     def _read(self, work: Workspace, folder: Folder, skipped: Skipped) -> ChunkedGraph:
         if self._own is None:
             read = read_labelled if self._source.ids is None else read_numbered
-            return read(work, folder, self._source, skipped, self._old)
-        return replace(read_numbered(work, folder, self._source, skipped, None), vocabulary=self._own)
+            return read(work, folder, self._source, skipped, self._columns, self._old)
+        return replace(read_numbered(work, folder, self._source, skipped, self._columns, None), vocabulary=self._own)
 
     def _sharding_to_extend(self) -> Sharding | None:
         old = self._old.sharding if self._old else None

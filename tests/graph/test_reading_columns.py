@@ -34,9 +34,70 @@ def test_text_becomes_integers_floats_or_ids(read, written, expected, labels):
     assert repr(dataset).endswith("extra ['x']>")
 
 
-def test_numbers_with_a_decimal_comma_are_not_taken_for_labels_in_silence(read):
-    with pytest.warns(UserWarning, match="'x' looks like numbers, but '0,5' is none"):
-        read(["0,5", "1", "2"], extra={"x": 3})
+@pytest.mark.parametrize("missing", ["NA", "n/a", "NULL", "None", r"\N", "#N/A", "NaN", " "])
+def test_a_word_for_a_missing_number_is_nan(read, missing):
+    dataset = read(["0.5", "10", missing, missing, missing], extra={"x": 3})
+    np.testing.assert_array_equal(dataset.extra["train"]["x"], [0.5, 10, np.nan, np.nan, np.nan])
+
+
+def test_among_words_those_for_a_missing_value_are_words_too(read):
+    assert read(["NA", "DE", "None", "7"], extra={"x": 3}).extra_dict["x"] == ["7", "DE", "NA", "None"]
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        (["0,5", "10,5", "2"], "looks like numbers, but '0,5' is none.*decimal=','"),
+        (["1", "#DIV/0!", "2"], "'#DIV/0!' is none"),
+        (["12%", "7%"], "'12%' is none"),
+        (["$1,200", "$7"], "is none"),
+        (["\u22120.5", "\u22122"], "is none"),
+        (["007", "7", "12"], "has both '007' and '7'"),
+        (["1700000000000000001", "1700000000000000002", ""], "float64 would round, and also 1 missing"),
+        (["1700000000000000001", "0.5"], "float64 would round"),
+        (["18446744073709551614", "18446744073709551615"], "float64 would round"),
+        (["1700000000.000000001", "1700000000.000000002"], "float64 cannot tell apart"),
+        (["1e-400", "0"], "float64 cannot tell apart"),
+    ],
+)
+def test_numbers_that_would_merge_or_become_ids_are_refused_unless_they_are_text(read, written, message):
+    with pytest.raises(ValueError, match=rf"g\.tsv': the extra column 'x' .*{message}.*text_columns=\['x'\]"):
+        read(written, extra={"x": 3})
+    dataset = read(written, extra={"x": 3}, text_columns=["x"])
+    assert dataset.extra_dict["x"][dataset.extra["train"]["x"]] == [value or None for value in written]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [["01", "12", "09", "100"], ["0.1", "0.10000000000000001", "1.000000000000000056e-01", "0.33333333333333333333"]],
+)
+def test_even_padding_and_needless_digits_are_still_numbers(read, written):
+    assert read(written, extra={"x": 3}).extra["train"]["x"].tolist() == list(map(float, written))
+
+
+def test_a_decimal_comma_applies_to_any_format_and_only_to_columns_of_numbers():
+    rows = [(*"arb", "1.327,5", "1.000"), (*"arb", "NA", "1000"), (*"arb", "-2e1", "a"), (*"arb", "0,5", "b")]
+    dataset = KGDataset.read([*rows, rows[-1]], extra={"x": 3, "note": 4}, decimal=",")
+    np.testing.assert_array_equal(dataset.extra["train"]["x"], [1327.5, np.nan, -20, 0.5, 0.5])
+    assert dataset.extra_dict["note"] == ["1.000", "1000", "a", "b"]
+    with pytest.raises(ValueError, match=r"'0\.500' is none"):
+        KGDataset.read([(*"arb", "0.500"), (*"arb", "1.500")], extra={"x": 3}, decimal=",")
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"text_columns": "x"}, TypeError),
+        ({"text_columns": ["y"]}, ValueError),
+        ({"decimal": ";"}, ValueError),
+        ({"date_format": True}, TypeError),
+        ({"date_format": "DD/MM/YYYY"}, ValueError),
+        ({"date_format": "%Y-%Q"}, ValueError),
+    ],
+)
+def test_bad_options_for_text_are_refused(read, options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        read(["1"], extra={"x": 3}, **options)
 
 
 def test_a_fields_name_is_refused(read):

@@ -113,7 +113,7 @@ def test_json_values_of_two_types_are_shown(kept):
 )
 def test_numbers_with_other_marks_need_the_option_decimal(load, number, decimal):
     content, extra = delimited([(*AB[0], number, "1.2.2014"), (*AB[1], number, "a, b")]), {"weight": 3, "note": 4}
-    with pytest.warns(UserWarning, match="looks like numbers.*decimal="):
+    with pytest.raises(ValueError, match=r"looks like numbers.*decimal="):
         load("g.tsv", content, extra=extra)
     dataset = load("g.tsv", content, extra=extra, decimal=decimal)
     assert dataset.extra["train"]["weight"].tolist() == [1327.5, 1327.5]

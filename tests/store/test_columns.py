@@ -44,6 +44,27 @@ def test_typed_columns_may_differ_between_files_or_have_no_values(tmp_path):
     assert store.read_column("train", "at").tolist() == [1, -1, 0, -1]
 
 
+@pytest.mark.usefixtures("small_tasks")
+def test_dates_and_missing_numbers_are_prepared_as_they_are_read(tmp_path):
+    # Only the last row says that the month comes first.
+    rows = [(*"arb", f"{row % 12 + 1}/{row % 11 + 1}/2014", f"{row / 7}".replace(".", ",")) for row in range(200)]
+    file = write_rows(tmp_path / "g.tsv", [*rows, (*"arb", "NULL", "NA"), (*"arb", "12/31/2013", "1")])
+    days = {"extra": {"train": {"day": [0]}}, "extra_dict": {"day": ["2 Feb 2014", "NULL", "1 Jan 2014 12:00"]}}
+    old = raykg.KGDataset(2, 1, {"train": [[0, 0, 1]]}, None, ["a", "b"], ["r"], **days)
+    options = {"extra": {"day": 3, "weight": 4}, "decimal": ",", "vocabulary": old}
+    store = raykg.prepare(file, tmp_path / "store", 2, **options)
+    assert_reads_alike(store, raykg.KGDataset.read(file, **options))
+    assert store.read_column("train", "day")[[0, 1, -2, -1]].tolist() == [4, 0, -1, 3]
+
+
+@pytest.mark.usefixtures("small_tasks")
+def test_numbers_that_would_merge_are_found_in_different_chunks(tmp_path):
+    values = ["1700000000.000000001", *["0.5"] * 300, "1700000000.000000002"]
+    file = write_rows(tmp_path / "g.tsv", [(*"arb", value) for value in values])
+    with pytest.raises(ValueError, match="float64 cannot tell apart"):
+        raykg.prepare(file, tmp_path / "store", 2, extra={"x": 3})
+
+
 def test_columns_beside_ids(tmp_path):
     rows = np.column_stack([random_triples(50, 9, 2), np.arange(50)])
     store = raykg.prepare(rows, tmp_path, 2, extra={"row": 3})

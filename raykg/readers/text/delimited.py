@@ -97,7 +97,7 @@ class DelimitedPiece(RowPiece):
             is_good = pc.and_(is_good, functools.reduce(pc.or_, differs))
         for name, at in self.selection.positions.items():
             if name not in labels:
-                column = _plain_numbers(column_at(at), self.options.decimal) if self.options.decimal else column_at(at)
+                column = column_at(at)
                 table = table.append_column(name, pc.if_else(pc.equal(column, ""), None, column))
         return table, is_good
 
@@ -182,16 +182,6 @@ def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quotin
 def open_csv(file: Entry, options: Options) -> list[Piece]:
     """The pieces of a file with standard quoting, and a comma, a semicolon or a tab between its fields."""
     return open_delimited(file, options, delimiters=",;\t", quoting=True)
-
-
-def _plain_numbers(column: pa.Array, decimal: str) -> pa.Array:
-    """Writes numbers with a decimal point and no marks between thousands. Other text stays as it is."""
-    mark = rf"[{'.' if decimal == ',' else ','}'\p{{Zs}}]"
-    is_number = pc.match_substring_regex(
-        column, rf"^[+-]?(\d*|\d{{1,3}}({mark}\d{{3}})+)([{decimal}]\d+)?([eE][+-]?\d+)?$"
-    )
-    plain = pc.replace_substring(pc.replace_substring_regex(column, mark, ""), decimal, ".")
-    return pc.if_else(is_number, plain, column)
 
 
 def _top_rows(span: TextSpan, dialect: Dialect, header: bool | int | None) -> list[Row]:

@@ -9,15 +9,19 @@ from typing import Any, Dict, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import Columns
+from raykg.graph import column_types
+from raykg.graph.arrow_arrays import Columns, to_batch
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.column_types import ColumnSummary, converted, dtype_of, is_labelled, settle, summarise
+from raykg.graph.hashing import bits, mix, spread
 from raykg.graph.labels import MISSING
 from raykg.graph.vocabulary import IdSpace, Vocabulary
 from raykg.readers.interface import Input, extra_column
 from raykg.store.preparing import numbering
-from raykg.store.preparing.exchange import Question
+from raykg.store.preparing.exchange import Question, answer, cut
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace
 
@@ -27,9 +31,10 @@ class _Run(NamedTuple):
 
     values: Parcel
     summary: ColumnSummary
+    options: ColumnOptions
 
     def converted(self, name: str, kind: pa.DataType) -> pa.Array:
-        return converted(name, self.values.column("value"), kind)
+        return converted(name, self.values.column("value"), kind, self.options)
 
 
 RawColumns = Dict[str, _Run]
@@ -67,23 +72,34 @@ class ExtraColumns:
         return columns
 
 
-def set_aside(folder: Folder, names: Sequence[str], rows: pa.Table) -> RawColumns:
+def set_aside(folder: Folder, names: Sequence[str], options: ColumnOptions, rows: pa.Table) -> RawColumns:
     """Keeps a chunk's extra columns until every chunk has been seen, since their types depend on all the values."""
     columns = {name: pa.concat_arrays(rows[extra_column(name)].chunks) for name in names}
-    summaries = {name: summarise(name, values) for name, values in columns.items()}
-    return {name: _Run(Parcel.of(folder, {"value": values}), summaries[name]) for name, values in columns.items()}
+    summaries = {name: summarise(name, values, options) for name, values in columns.items()}
+    return {
+        name: _Run(Parcel.of(folder, {"value": values}), summaries[name], options) for name, values in columns.items()
+    }
 
 
 def settle_columns(
-    work: Workspace, folder: Folder, source: Input, chunks: Sequence[RawColumns], old: Vocabulary | None
+    work: Workspace,
+    folder: Folder,
+    source: Input,
+    chunks: Sequence[RawColumns],
+    options: ColumnOptions,
+    old: Vocabulary | None,
 ) -> ExtraColumns:
     """Decides each column's type, which is that in `old` if it has labels there, and numbers the labels in `folder`."""
     types, numbered = {}, {}
     for name in source.extra:
         runs = [chunk[name] for chunk in chunks]
-        kind = types[name] = (old and old.column_type(name)) or settle(name, source.name, [run.summary for run in runs])
+        summaries, n_slices = [run.summary for run in runs], work.n_slices(sum(run.values.n_bytes for run in runs))
+        kind = types[name] = settle(name, source.name, summaries, options, old and old.column_type(name))
+        if column_types.may_merge(summaries, kind):
+            title = f"Checking the column {name!r}"
+            questions = work.run(f"{title} (1/2)", partial(_ask_by_float, folder, n_slices, name), runs)
+            answer(work, f"{title} (2/2)", folder, questions, partial(_check_apart, name, source.name))
         if is_labelled(kind):
-            n_slices = work.n_slices(sum(run.values.n_bytes for run in runs))
             questions = work.run(f"Reading the column {name!r}", partial(_ask, folder, n_slices, name, kind), runs)
             numbered[name] = numbering.number(work, repr(name), folder, questions)
     return ExtraColumns(chunks, types, numbered)
@@ -92,3 +108,15 @@ def settle_columns(
 def _ask(folder: Folder, n_slices: int, name: str, kind: pa.DataType, run: _Run) -> Question:
     present = run.converted(name, kind).drop_null().dictionary_encode()
     return numbering.ask(folder, present.dictionary, n_slices, present.indices.to_numpy())
+
+
+def _ask_by_float(folder: Folder, n_slices: int, name: str, run: _Run) -> Question:
+    """Brings the numbers that have the same float64 together, whichever chunks they are in."""
+    numbers = column_types.written_numbers(name, run.values.column("value"), run.options)
+    slice_of = spread(mix(bits(np.asarray(numbers.cast(pa.float64())))), n_slices)
+    return Question.write(folder, *cut(to_batch({"number": numbers}), slice_of, n_slices))
+
+
+def _check_apart(name: str, source: str, rows: pa.Table) -> NDArray[np.bool_]:
+    column_types.check_apart(name, source, rows["number"].combine_chunks())
+    return np.ones(len(rows), bool)

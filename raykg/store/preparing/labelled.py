@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from raykg.folders import Folder
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.entity_types import EntityTypes
 from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary, constant
 from raykg.readers.interface import NODE_ROLES, Input, Skipped
@@ -29,18 +30,20 @@ class _Chunk(NamedTuple):
 
 
 def read_labelled(
-    work: Workspace, folder: Folder, source: Input, skipped: Skipped, old: Vocabulary | None
+    work: Workspace, folder: Folder, source: Input, skipped: Skipped, options: ColumnOptions, old: Vocabulary | None
 ) -> ChunkedGraph:
     """Reads and numbers an input as `assemble` does in memory. Its labels stay in `folder`."""
     n_slices = work.n_slices(sum(piece.n_bytes for pieces in source.splits.values() for piece in pieces))
-    by_split = read_splits(work, source, skipped, partial(_ask, folder, n_slices, source.type_columns, source.extra))
+    by_split = read_splits(
+        work, source, skipped, partial(_ask, folder, n_slices, source.type_columns, source.extra, options)
+    )
     chunks = [chunk for its_chunks in by_split.values() for chunk in its_chunks]
     types = [parcel for chunk in chunks for parcel in chunk.types] if source.type_columns else None
     if source.node_table is not None:
         declare = partial(numbering.declare_types, folder, n_slices)
         types = read_pieces(work, "Reading types", source.node_table, skipped, declare)
 
-    columns = settle_columns(work, folder, source, [chunk.columns for chunk in chunks], old)
+    columns = settle_columns(work, folder, source, [chunk.columns for chunk in chunks], options, old)
     entities = numbering.number(work, ENTITIES, folder, [chunk.entities for chunk in chunks], types, old is not None)
     relations = numbering.number(work, RELATIONS, folder, [chunk.relations for chunk in chunks])
     scratch = work.scratch()
@@ -50,7 +53,9 @@ def read_labelled(
     return ChunkedGraph(vocabulary, columns.dtypes, regrouped(encoded, by_split), scratch)
 
 
-def _ask(folder: Folder, n_slices: int, has_types: bool, extra: tuple[str, ...], rows: pa.Table) -> _Chunk:
+def _ask(
+    folder: Folder, n_slices: int, has_types: bool, extra: tuple[str, ...], options: ColumnOptions, rows: pa.Table
+) -> _Chunk:
     entities = pa.concat_arrays(rows["head"].chunks + rows["tail"].chunks)
     relations = rows["relation"].combine_chunks().dictionary_encode()  # there are few, so this saves slicing them all
     types = []
@@ -61,7 +66,7 @@ def _ask(folder: Folder, n_slices: int, has_types: bool, extra: tuple[str, ...],
         numbering.ask(folder, entities, n_slices),
         numbering.ask(folder, relations.dictionary, n_slices, relations.indices.to_numpy()),
         types,
-        set_aside(folder, extra, rows),
+        set_aside(folder, extra, options, rows),
     )
 
 

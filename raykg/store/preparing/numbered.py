@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from raykg.folders import Folder
 from raykg.graph.arrow_arrays import Columns, to_batch
 from raykg.graph.candidates import checked_candidates
+from raykg.graph.column_options import ColumnOptions
 from raykg.graph.entity_types import EntityTypes
 from raykg.graph.partition import RELATION
 from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
@@ -32,14 +33,14 @@ class _Chunk(NamedTuple):
 
 
 def read_numbered(
-    work: Workspace, folder: Folder, source: Input, skipped: Skipped, old: Vocabulary | None
+    work: Workspace, folder: Folder, source: Input, skipped: Skipped, options: ColumnOptions, old: Vocabulary | None
 ) -> ChunkedGraph:
     """Reads an input that has `ids`, as `assemble` does in memory. What is no chunk stays in `folder`."""
     ids, scratch = source.ids or Ids(), work.scratch()
-    by_split = read_splits(work, source, skipped, partial(_keep, scratch, folder, source.extra))
+    by_split = read_splits(work, source, skipped, partial(_keep, scratch, folder, source.extra, options))
     chunks = [chunk for its_chunks in by_split.values() for chunk in its_chunks]
     parcels = [chunk.parcel for chunk in chunks]
-    columns = settle_columns(work, folder, source, [chunk.columns for chunk in chunks], old)
+    columns = settle_columns(work, folder, source, [chunk.columns for chunk in chunks], options, old)
     if source.extra:
         parcels = work.run("Encoding", partial(_add_columns, scratch, columns), list(enumerate(parcels)))
     spaces = {
@@ -63,10 +64,10 @@ def _space(size: int, load_labels: Callable[[], pa.Array] | None) -> IdSpace:
     return IdSpace(size, [load_labels] if load_labels else [])
 
 
-def _keep(scratch: Folder, folder: Folder, extra: Sequence[str], rows: pa.Table) -> _Chunk:
+def _keep(scratch: Folder, folder: Folder, extra: Sequence[str], options: ColumnOptions, rows: pa.Table) -> _Chunk:
     triples = np.column_stack([rows[role].to_numpy() for role in ROLES])
     highest = int(triples[:, ::2].max()), int(triples[:, RELATION].max())
-    return _Chunk(Parcel.of(scratch, {"triples": triples}), *highest, set_aside(folder, extra, rows))
+    return _Chunk(Parcel.of(scratch, {"triples": triples}), *highest, set_aside(folder, extra, options, rows))
 
 
 def _add_columns(scratch: Folder, columns: ExtraColumns, numbered: tuple[int, Parcel]) -> Parcel:
