@@ -25,6 +25,7 @@ from raykg.readers.text.delimited import DelimitedPiece
 _ROWS_OF_LATER_FILES = 1000
 # With no labels in common to go by, the middle column needs this many labels, and this many times as many as another.
 _MANY_LABELS, _MANY_TIMES = 20, 5
+_ENDS = (("head", "tail"), ("tail", "head"))
 _INDEX_NAMES = ("", "id", "index", "unnamed:_0")
 _NUMBER = r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$"
 _TO_ALIGN = "If its columns differ from train's, make them alike, or give every file a header"
@@ -109,39 +110,67 @@ def _other_columns(piece: RowPiece, sample: pa.Table) -> str | None:
 
 
 def _other_order(sample: pa.Table, is_wide: bool) -> str | None:
-    """Entities outnumber relations, and heads have more labels in common with tails than either has with relations."""
-    heads, middle, tails = (sample[role].unique() for role in ROLES)
+    """Why the first or the last column may hold the relations, or no labels at all, if it may."""
+    distinct = {role: sample[role].unique() for role in ROLES}
+    middle, tails = distinct["relation"], distinct["tail"]
     is_numbered = are_row_numbers(sample["head"][:_ROWS_OF_LATER_FILES].to_pylist())
     if is_numbered and is_wide and len(middle) > len(tails):
         return "its first column seems to number the rows. If so, pass columns=(1, 2, 3)"
-
-    def holds_entities(end: pa.Array, other: pa.Array) -> bool:
-        """Whether the middle column has the same kind of labels as `end`, so that `other` has the relations."""
-        n_shared = _n_shared(middle, end)
-        if n_shared <= 3 * _n_shared(heads, tails):
-            return False
-        if are_integers(sample, ["relation"]):  # Small integers are shared by chance.
-            return len(middle) >= len(other) and 2 * len(middle) >= len(end)
-        return len(middle) >= len(other) or (n_shared > 1 and 4 * n_shared > max(len(middle), len(end)))
-
-    is_last, is_first = holds_entities(heads, tails), holds_entities(tails, heads)
-    has_numbers, cause = _all_match(sample["tail"], _NUMBER), "its middle column shares labels with the {} one"
-    if not (is_last or is_first) and len(middle) >= _MANY_LABELS and not _n_shared(heads, tails):  # Bipartite.
-        cause = f"its middle column has {len(middle):,} different labels, and the {{}} one seems to hold no entities"
-        has_weights = has_numbers and not are_integers(sample, ["tail"]) and 2 * len(middle) >= len(heads)
-        is_last = has_weights or len(middle) >= _MANY_TIMES * len(tails)
-        # One entity with many different properties is no misreading.
-        is_first = len(sample) >= 2 * len(middle) >= 2 * _MANY_TIMES * len(heads)
-        ends = ("last", "first")
+    cause = "its middle column seems to hold entities, since it {}"
+    if are_integers(sample):
+        odd_one, cause = _odd_one_by_range(distinct), cause.format("has more and higher numbers than another")
+    elif odd_one := _odd_one_by_sharing(distinct, are_integers(sample, ["relation"])):
+        cause = cause.format("shares labels with another")
     else:
-        ends = ("first", "last")
-    if is_last:
-        as_weights = ". If the numbers are weights, pass columns=(0, 1), extra={'weight': 2}" if has_numbers else ""
-        return f"{cause.format(ends[0])}. If the relation is in column 2, pass columns=(0, 2, 1){as_weights}"
-    if is_first and is_numbered:
+        odd_one, cause = _odd_one_by_count(sample, distinct), cause.format(f"has {len(middle):,} different labels")
+    if odd_one == "tail":
+        as_weights = ". If its numbers are weights, pass columns=(0, 1), extra={'weight': 2}"
+        has_numbers = _all_match(sample["tail"], _NUMBER)
+        return f"{cause}. If the relation is in column 2, pass columns=(0, 2, 1){as_weights if has_numbers else ''}"
+    if is_numbered and (odd_one or (len(middle) >= _MANY_LABELS and 2 * _n_shared(middle, tails) > len(middle))):
         return "its first column seems to number the rows of an edge list. If so, pass columns=(1, 2)"
-    if is_first:
-        return f"{cause.format(ends[1])}. If the relation is in column 0, pass columns=(1, 0, 2)"
+    return odd_one and f"{cause}. If the relation is in column 0, pass columns=(1, 0, 2)"
+
+
+def _odd_one_by_sharing(distinct: Mapping[str, pa.Array], are_numbers: bool) -> str | None:
+    """The end that holds no entities, because the middle column shares far more labels with the other end."""
+    middle, n_between_ends = distinct["relation"], _n_shared(distinct["head"], distinct["tail"])
+    for end, odd_one in _ENDS:
+        n_shared, n_odd = _n_shared(middle, distinct[end]), len(distinct[odd_one])
+        if are_numbers:  # Small integers are shared by chance.
+            is_entities = len(middle) >= 2 * n_odd and 2 * len(middle) >= len(distinct[end])
+        else:
+            is_entities = len(middle) >= n_odd or (n_shared > 1 and 4 * n_shared > max(len(middle), len(distinct[end])))
+        if is_entities and n_shared > 3 * n_between_ends:
+            return odd_one
+    return None
+
+
+def _odd_one_by_count(sample: pa.Table, distinct: Mapping[str, pa.Array]) -> str | None:
+    """The same for a bipartite graph, in which no columns share labels, but entities still outnumber relations."""
+    n_head, n_middle, n_tail = map(len, distinct.values())
+    if n_middle < _MANY_LABELS or _n_shared(distinct["head"], distinct["tail"]):
+        return None
+    has_fractions = _all_match(sample["tail"], _NUMBER) and not are_integers(sample, ["tail"])
+    if n_middle >= _MANY_TIMES * n_tail or (has_fractions and 2 * n_middle >= n_head):
+        return "tail"
+    # A few entities with some dozens of properties, each used once, are no misreading.
+    is_description = len(sample) < 2 * n_middle < 20 * _MANY_LABELS
+    return "head" if n_middle >= _MANY_TIMES * n_head and not is_description else None
+
+
+def _odd_one_by_range(distinct: Mapping[str, pa.Array]) -> str | None:
+    """The same for integers, which all columns share. Relations are fewer than entities, and have lower numbers."""
+    highest = {role: pc.max(labels.cast(pa.int64())).as_py() for role, labels in distinct.items()}
+    n_middle = len(distinct["relation"])
+    for end, odd_one in _ENDS:
+        n_odd = len(distinct[odd_one])
+        is_least = n_middle >= max(2 * n_odd, _MANY_LABELS) and 2 * highest[odd_one] <= min(
+            highest[end], highest["relation"]
+        )
+        # The top of a sorted file has few and low heads too, but then the relations fall far short of the tails.
+        if is_least and (2 * highest["relation"] >= highest[end] or (odd_one == "tail" and n_middle >= 20 * n_odd)):
+            return odd_one
     return None
 
 
@@ -184,9 +213,10 @@ def _refuse_other_layout(piece: RowPiece, top: pa.Table, first: RowPiece, sample
         relations = sample["relation"].unique()
         n_known = {role: pc.sum(pc.is_in(top[role], relations)).as_py() for role in ROLES}
         likeliest = max(ROLES, key=n_known.__getitem__)
-        # A few rows of small integers can fit by chance.
-        is_telling = len(top) >= _MANY_LABELS or not are_integers(top, [likeliest])
-        if is_telling and 2 * n_known[likeliest] > len(top) > 2 * n_known["relation"]:
+        share = n_known[likeliest] / len(top)
+        # Integers can fit by chance, so it takes more of them.
+        is_telling = share >= 0.9 and len(top) >= _MANY_LABELS if are_integers(top, [likeliest]) else share > 0.5
+        if is_telling and n_known["relation"] < 0.85 * n_known[likeliest]:
             doubt = (
                 f"the relations of {first.name!r} are in its column {positions[likeliest]}, not {positions['relation']}"
             )

@@ -33,6 +33,8 @@ DOUBTS = {
         [(h, "edge", t) for h, _, t in ROWS],
     ),
     "a relation in the header": ([("from", "eats", "to"), *ROWS], "header=True", {"header": True}, ROWS),
+    "numbered names": ([("gene_a", "effect", "gene_b"), *ROWS[:3]], "header=True", {"header": True}, ROWS[:3]),
+    "words above identifiers": ([("drug", "effect", "ill"), *ROWS[:12]], "header=True", {"header": True}, ROWS[:12]),
     "words above numbers": ([("left", "how", "right"), *NUMBERS[:3]], "header=True", {"header": True}, NUMBERS[:3]),
     "weights": (
         [(h, t, f"0.{h}{t}") for h, _, t in EDGES],
@@ -199,6 +201,18 @@ def test_a_column_that_is_always_minus_one_is_no_truth_column(write):
     with pytest.raises(ValueError, match="every triple of test"):
         KGDataset.read(folder, truth_column=3)
     assert labelled(KGDataset.read(folder, columns=(0, 1, 2)), "test") == ROWS
+
+
+def test_a_new_first_row_is_a_header_only_where_new_labels_are_rare(load):
+    first, words = (
+        ("drug", "effect", "disease"),
+        [f"{a}{b}{c}" for a in "abcdefgh" for b in "aeiou" for c in "klmnprst"],
+    )
+    sparse = [(words[n], words[100 + n % 20], words[200 + n]) for n in range(30)]
+    assert labelled(load("g.tsv", delimited([first, *sparse]))) == [first, *sparse]
+    dense = [(words[n % 300], words[n % 110], words[n * 7 % 290]) for n in range(1, 2000)]
+    with pytest.raises(ValueError, match="header=True"):
+        load("g.tsv", delimited([first, *dense]))
 
 
 def test_a_header_that_starts_every_file(write):

@@ -8,18 +8,23 @@ from collections import Counter
 from typing import Iterable, Sequence, Tuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raykg.readers.column_names import RELATION_NAMES, hinted_roles, plain
 from raykg.readers.interface import ROLES, Piece
 from raykg.readers.options import Options
-from raykg.readers.rows import is_among, top_tables
+from raykg.readers.rows import is_among, sample_of, top_tables
 from raykg.readers.text.delimited import DelimitedPiece
 from raykg.readers.text.row_format import doubt_about_header
 
 Triple = Tuple[str, ...]  # In an edge list, it has just two labels.
 
 _ROWS_TO_BE_SURE = 10
-_IDENTIFIER = re.compile(r"\S*[/\d]\S*")
+_UNLIKELY = 0.02
+_IDENTIFIER = re.compile(r"[/\d]")
+_CAPITAL = re.compile("[A-Z]")
+_NUMBERED_NAME = re.compile(r"(.{3,}?)(?:[ _]?1|[ _]a)\t\1(?:[ _]?2|[ _]b)", re.IGNORECASE)
 _COLUMN_NAME = re.compile(r"[^\W\d][\w .()-]+")
 
 
@@ -93,15 +98,26 @@ def _why_header(
         return "it has words where the other rows have numbers"
     if reads_like_names and is_repeated and not shared:
         return "another file starts with it too, and no other row has any of its labels"
+    if reads_like_names and len(shared) <= 1 and _names_ends(first):
+        return "it reads like column names, and no other row has its relation"
     # A later file may well start with a triple that train knows nothing of.
-    if not (is_first_file and len(others) >= _ROWS_TO_BE_SURE and _hang_together(others)):
+    if not is_first_file or len(others) < _ROWS_TO_BE_SURE or len(shared) > int(reads_like_names and len(first) == 3):
         return None
-    if not shared and not all(map(_IDENTIFIER.fullmatch, first)):
-        return "the other rows share labels among themselves, but none with it"
-    has_few_relations = len(first) == 3 and 2 * len({triple[1] for triple in others}) <= len(others)
-    if reads_like_names and len(shared) == 1 and has_few_relations:
-        return f"no other row has the relation {first[1]!r}, and just one of its labels is used again"
+    ends = [label for triple in others for label in (triple[0], triple[-1])]
+    for feature, sign in (("digits or slashes", _IDENTIFIER), ("capitals", _CAPITAL)):
+        if all(map(sign.search, ends)) and not sign.search(first[0] + first[-1]):
+            return f"no other row has its relation, and all their entities have {feature}"
+    if not all(map(_IDENTIFIER.search, first)) and _chance_of_new_labels(pieces[0], bool(shared)) < _UNLIKELY:
+        return "its labels are new, while the other rows use theirs again and again"
     return None
+
+
+def _names_ends(first: Triple) -> bool:
+    """Whether it starts with a word such as `source`, ends with one such as `target`, or has `gene1` and `gene2`."""
+    hints = hinted_roles([first[0], first[-1]])
+    return (
+        hints.get(0) == "head" or hints.get(1) == "tail" or bool(_NUMBERED_NAME.fullmatch(f"{first[0]}\t{first[-1]}"))
+    )
 
 
 def _pattern(triple: Triple) -> list[str]:
@@ -123,7 +139,18 @@ def _shared_labels(first: Triple, pieces: Sequence[DelimitedPiece], to_the_end: 
     return shared
 
 
-def _hang_together(triples: Sequence[Triple]) -> bool:
-    """Whether nine in ten triples share a label with another one."""
-    counts = Counter(label for triple in triples for label in set(triple))
-    return 10 * sum(all(counts[label] == 1 for label in triple) for triple in triples) <= len(triples)
+def _chance_of_new_labels(piece: DelimitedPiece, but_one: bool) -> float:
+    """How likely a triple is to have a relation and two entities, or `but_one`, that no other row has.
+
+    The share of labels that occur just once estimates the chance that the next one is new.
+    """
+    sample = sample_of(piece)
+    if sample is None:
+        return 1.0
+
+    def chance(*roles: str) -> float:
+        labels = pa.chunked_array([chunk for role in roles for chunk in sample[role].chunks])
+        return int(np.count_nonzero(pc.value_counts(labels).field("counts").to_numpy() == 1)) / len(labels)
+
+    relation, entity = chance("relation") if "relation" in piece.selection.positions else 1.0, chance("head", "tail")
+    return relation * (min(2 * entity, 1.0) if but_one else entity**2)
