@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Set
 from math import isnan
@@ -12,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raykg.caching import cached_property
+from raykg.graph import dates
 from raykg.graph.books import is_tensor
 from raykg.readers.messages import shorten
 from raykg.readers.tables import as_text
@@ -68,8 +72,7 @@ class Labels(Sequence[str]):
         """
         if isinstance(labels, (str, bytes)):
             raise TypeError(f"ids takes a list of labels; for just one, call index({shorten(labels)})")
-        wanted = self._to_arrow("labels", labels)
-        found = find(wanted.cast(self._array.type), self._array)
+        wanted, found = self._find(labels)
         unknown = wanted.filter(found == MISSING).unique()
         if len(unknown):
             others = f" (and {len(unknown) - 1:,} more are unknown)" if len(unknown) > 1 else ""
@@ -120,7 +123,7 @@ class Labels(Sequence[str]):
             ValueError: The label is unknown. The message suggests near ones.
         """
         window = range(len(self))[start:stop]
-        found = _first(value, self._array.slice(window.start, len(window))) if window else MISSING
+        found = self._first(value, window) if window else MISSING
         if found == MISSING:
             raise self._unknown(value)
         return window.start + found
@@ -156,7 +159,7 @@ class Labels(Sequence[str]):
             yield from self._array.slice(start, _LABELS_AT_A_TIME).to_pylist()
 
     def __contains__(self, value: object) -> bool:
-        return _first(value, self._array) != MISSING
+        return self._first(value, range(len(self))) != MISSING
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Labels):
@@ -171,6 +174,21 @@ class Labels(Sequence[str]):
 
     def _to_arrow(self, name: str, labels: Any) -> pa.Array:
         return _in_one_piece(as_text(name, labels.to_arrow() if isinstance(labels, Labels) else labels))
+
+    def _find(self, labels: Any) -> tuple[pa.Array, NDArray[np.int32]]:
+        """Returns `labels` as an array, and the id of each, or `MISSING`."""
+        wanted = self._to_arrow("labels", labels)
+        return wanted, find(wanted.cast(self._array.type), self._array)
+
+    def _first(self, value: object, window: range) -> int:
+        """The first place of `value`, which may be anything, among the ids in `window`; or `MISSING`."""
+        array = self._array.slice(window.start, len(window))
+        if not (isinstance(value, str) if array.type == pa.large_string() else hasattr(value, "resolution")):
+            return MISSING  # Dates, times and durations all have a resolution.
+        try:
+            return int(pc.index(array, pa.scalar(value, array.type)).as_py())
+        except (TypeError, ValueError):
+            return MISSING
 
     def _take(self, ids: NDArray[np.int64]) -> pa.Array:
         """Negative ids do not count from the end here: in an array, they are more likely padding."""
@@ -189,7 +207,8 @@ class Labels(Sequence[str]):
 class ColumnLabels(Labels):
     """The values that the ids of an extra column stand for: text, or else dates or times.
 
-    In a list, array or tensor of ids, -1 marks a triple without a value, and gives None.
+    In a list, array or tensor of ids, -1 marks a triple without a value, and gives None. A date can be looked up as
+    an object, or in any spelling that cannot mean two things.
     """
 
     def _to_arrow(self, name: str, labels: Any) -> pa.Array:
@@ -200,6 +219,35 @@ class ColumnLabels(Labels):
             except (TypeError, OverflowError, pa.ArrowException) as error:
                 raise TypeError(f"{name} must hold only str, only dates or only times: {error}") from None
         return _in_one_piece(values if pa.types.is_temporal(values.type) else as_text(name, values))
+
+    def _find(self, labels: Any) -> tuple[pa.Array, NDArray[np.int32]]:
+        is_text = self._array.type == pa.large_string()
+        if not (is_text or dates.is_dated(self._array.type)):
+            return super()._find(labels)
+        if not isinstance(labels, (Labels, pa.Array, pa.ChunkedArray)):
+            labels = list(map(_date_as_text, labels))  # Arrow would cut a datetime to a date if it met a date first.
+        wanted = dates.as_written(self._to_arrow("labels", labels))
+        found = find(wanted, self._array) if is_text else np.full(len(wanted), MISSING, np.int32)
+        is_lacking = found == MISSING
+        if is_lacking.any() and self._instants is not None:
+            found[is_lacking] = find(dates.parse([wanted.filter(is_lacking)]).keys().fill_null(""), self._instants)
+        return wanted, found
+
+    def _first(self, value: object, window: range) -> int:
+        found = MISSING if dates.is_dated(self._array.type) else super()._first(value, window)
+        if found == MISSING and isinstance(text := _date_as_text(value), str) and self._instants is not None:
+            with contextlib.suppress(ValueError):  # A date that could mean two things is neither.
+                key = dates.parse([pa.array([text])]).keys()
+                found = int(find(key.fill_null(""), self._instants.slice(window.start, len(window)))[0])
+        return found
+
+    @cached_property
+    def _instants(self) -> pa.Array | None:
+        """A key for each label's instant. None unless the labels are dates whose meaning is clear."""
+        parsed = dates.parse([self._array])
+        with contextlib.suppress(ValueError):
+            return parsed.keys() if parsed.are_dates else None
+        return None
 
     def _take(self, ids: NDArray[np.int64]) -> pa.Array:
         present = ids != MISSING
@@ -221,14 +269,8 @@ def _in_one_piece(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
-def _first(value: object, array: pa.Array) -> int:
-    """The first place of `value`, which may be anything, or `MISSING`."""
-    if not (isinstance(value, str) if array.type == pa.large_string() else hasattr(value, "resolution")):
-        return MISSING  # Dates, times and durations all have a resolution.
-    try:
-        return int(pc.index(array, pa.scalar(value, array.type)).as_py())
-    except (TypeError, ValueError):
-        return MISSING
+def _date_as_text(value: object) -> object:
+    return str(value) if isinstance(value, (datetime.date, np.datetime64)) else value
 
 
 def _nearest(label: str, labels: pa.Array) -> list[str]:

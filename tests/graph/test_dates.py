@@ -189,3 +189,23 @@ def test_typed_dates_and_text_match_each_other(kind):
     table = pa.table({"head": ["a"], "relation": ["r"], "tail": ["b"], "when": days})
     new = KGDataset.read(table, extra=["when"], vocabulary=read(["2014-03-01", "2014-03-02"]))
     assert new.extra["train"]["when"].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["2014-03-01", "2014-03-25"],
+        ["1 Mar 2014", "25/03/2014"],
+        [datetime.date(2014, 3, 1), datetime.date(2014, 3, 25)],
+    ],
+)
+def test_look_ups_take_any_spelling(labels):
+    labels = as_written(labels).extra_dict["when"]
+    wanted = ["March 25, 2014", datetime.date(2014, 3, 1), datetime.datetime(2014, 3, 25), np.datetime64("2014-03-01")]
+    assert labels.ids(wanted).tolist() == list(map(labels.index, wanted)) == [1, 0, 1, 0]
+    assert labels.ids(np.array(["2014-03-25"], "M8[ns]")).tolist() == [1]
+    assert ("03/25/2014" in labels, "2014-03-02" in labels, "01/03/2014" in labels, 7 in labels) == (True, *[False] * 3)
+    with pytest.raises(ValueError, match="is not among"):
+        labels.ids([datetime.date(2014, 3, 1), datetime.datetime(2014, 3, 25, 12)])
+    with pytest.raises(ValueError, match="the day or the month first"):
+        labels.ids(["01/03/2014"])
