@@ -16,7 +16,7 @@ from typing import Any, ContextManager, NamedTuple
 from raykg.kernels.kernel import Array
 from raykg.loading.feed import Feed
 from raykg.loading.state import Position
-from raykg_actors.channels import Deployment
+from raykg_actors.channels import ChannelLostError, Deployment
 from raykg_actors.deadline import Deadline
 from raykg_actors.plans import Run
 from raykg_actors.ring import Ring
@@ -41,11 +41,19 @@ class Connection:
         self._orders: deque[_Order] = deque()
         self._lent: dict[int, weakref.ref[Array]] = {}
         self._copied: list[int] = []  # the slot, if any, whose steps the consumer is getting as copies
+        self._inherited: dict[int, Array] = {}  # slots that stay lent, since a forked child may still read them
         self._next, self._run_length = Position(-1, 0), 1
         self.is_stale = False
         """Whether what has been ordered must be ordered again."""
         self._locks = contextlib.ExitStack()
         self._owner: int | None = os.getpid()
+        if n_actors:
+            _SHARING.add(self)
+
+    def keep_lent_slots(self) -> None:
+        """Never reuses the slots that are lent now. A child that is forked next shares their memory."""
+        leases = {slot: lease() for slot, lease in self._lent.copy().items()}
+        self._inherited.update({slot: memory for slot, memory in leases.items() if memory is not None})
 
     def lock_ring(self, locked: Callable[[Array], ContextManager[Any]]) -> None:
         """Enters `locked` with the ring's memory, until the connection is closed."""
@@ -53,6 +61,8 @@ class Connection:
 
     def take(self, position: Position, deadline: Deadline) -> tuple[dict[str, Array], Run, bool]:
         """The slot's arrays for a run that starts at `position`, the run, and whether the consumer may keep them."""
+        if len(self._inherited) > self._ring.n_slots // 4:
+            raise ChannelLostError("forked children have inherited too many of the ring's slots")
         for slot in [slot for slot, lease in self._lent.items() if lease() is None]:
             del self._lent[slot]
             self._free.append(slot)
@@ -143,6 +153,18 @@ class Connection:
             self._locks.close()
         finally:
             self._ring.close([slot for slot, lease in self._lent.items() if lease() is not None])
+
+
+_SHARING: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for connection in list(_SHARING):
+        connection.keep_lent_slots()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
 
 
 def _fails_again(feed: Feed, run: Run) -> bool:

@@ -94,11 +94,8 @@ class PartitionPool:
         """Sends a loader's plan to the actors. `writers` are the shards that the loader will ask for."""
         self.check_open()
         self._check_holds(plan, writers)
-        actors, shards, partitions = (
-            None if self.is_inherited else self._actors,
-            self._shards or writers,
-            self._partitions,
-        )
+        actors = None if self.is_inherited else self._actors
+        shards, partitions = self._shards or writers, self._partitions
         if plan.source is None:
             shards, partitions = writers, {}
         elif self._shards is None or self.is_inherited:

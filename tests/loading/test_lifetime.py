@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import multiprocessing
 import os
 import platform
 import resource
@@ -144,6 +145,29 @@ def test_a_forked_child_finishes_the_epoch_and_harms_nothing(pool):
         first = next(batches)
         assert_same_steps(in_forked_child(lambda: one_epoch(batches)), one_epoch(in_process(SAMPLER))[1:])
         assert_same_steps([first, *batches], one_epoch(in_process(SAMPLER)))
+
+
+@pytest.mark.parametrize("buffer_size", [2, 16])
+def test_a_forked_childs_batch_outlives_the_parents(pool, buffer_size):
+    context, expected = multiprocessing.get_context("fork"), one_epoch(in_process(SAMPLER))
+    is_over = context.Event()
+
+    def look_later():
+        is_over.wait(60)
+        assert_same_steps([batch], expected[:1])
+
+    with raykg.Loader(SAMPLER, pool=pool, buffer_size=buffer_size) as loader:
+        batches = iter(loader)
+        batch, child = next(batches), context.Process(target=look_later)
+        child.start()
+        batch = None
+        assert_same_steps(one_epoch(batches), expected[1:])
+        one_epoch(loader)
+    del loader, batches
+    gc.collect()
+    is_over.set()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other C libraries lack the setting")
