@@ -1,6 +1,7 @@
 """What importing raykg exports, and what it costs."""
 
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -29,3 +30,27 @@ assert helpers.one_epoch(helpers.in_process(helpers.rigid_sampler(helpers.partit
 assert "ray" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_nothing_imports_ray_before_it_can_be_kept_on_loopback(tmp_path):
+    program = """
+import sys
+import helpers, pytest, raykg, raykg.local_ray, raykg.train
+
+def stop():
+    raise InterruptedError(f"imported: {'ray' in sys.modules}")
+
+raykg.local_ray._local_variables = stop
+graph = raykg.KGDataset(200, 5, {"train": helpers.random_triples()})
+for start in (
+    lambda: raykg.Loader(helpers.rigid_sampler(helpers.partitioned()), actor_options={"num_cpus": 0}),
+    lambda: raykg.TripleLoader(graph, batch_size=8, negatives=2, filter="train"),
+    lambda: raykg.QueryLoader(sys.argv[2], batch_size=8),
+    lambda: raykg.prepare(graph, sys.argv[1], 2),
+):
+    with pytest.raises(InterruptedError, match="imported: False"):
+        start()
+"""
+    store = Path(__file__).parent / "store" / "version-2"
+    command = [sys.executable, "-c", program, tmp_path / "store", store]
+    subprocess.run(command, check=True, env={**os.environ, "RAY_ADDRESS": "local"})

@@ -83,12 +83,16 @@ class _Copying:
         return self._persistent_id(part) if self._persistent_id else None
 
     def reducer_override(self, part: Any) -> Any:
+        reduced = self._reduce(part)
+        if isinstance(part, FunctionType) and reduced is not NotImplemented:  # which would mean by name
+            self._names.update(_names_in(part.__code__))
+        return reduced
+
+    def _reduce(self, part: Any) -> Any:
         usual = super().reducer_override  # type: ignore[misc]
         if isinstance(part, ModuleType) and self._copies(part.__name__):
-            self._names_sent[part] = set()
+            self._names_sent[part] = {"__builtins__"}  # every receiver has its own
             return _ModuleCopy, (part.__name__,)
-        if isinstance(part, FunctionType):
-            self._names.update(_names_in(part.__code__))
         if not isinstance(part, (FunctionType, type, _CACHED_FUNCTION)) or not self._copies(part.__module__):
             return usual(part)
         if isinstance(part, _CACHED_FUNCTION):

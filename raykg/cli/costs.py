@@ -38,7 +38,7 @@ def balance(sampler: ShardedBatchSampler) -> dict[str, Any]:
     }
 
 
-def memory(graph: Graph, sampler: ShardedBatchSampler, buffer_size: int, buffer_bytes: int) -> dict[str, int]:
+def memory(graph: Graph, sampler: ShardedBatchSampler, buffer_size: int, buffer_bytes: int | None) -> dict[str, int]:
     """Estimates in bytes, for one actor a shard once it is serving. "total" is for a run on one machine.
 
     If a "step" does not fit in `buffer_bytes`, they are for the smallest ring that holds one.

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _EPOCHS = flags.number("--epochs", default=1, help="Epochs to serve.")
 RING_FLAGS = [
     flags.number("--buffer-size", default=16, help="Slots in the ring."),
-    flags.number("--buffer-bytes", default=1 << 30, help="The most memory that the ring may take."),
+    flags.number("--buffer-bytes", help="The most memory that the ring may take: 1 GiB, or less in a small container."),
 ]
 _LAYOUT = flags.choice("--layout", of=["bess", "global", "ipu"], help="For sharded tables, global ids, or PopTorch.")
 _LOADER_FLAGS = [
