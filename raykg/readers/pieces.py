@@ -24,7 +24,8 @@ from typing import Any
 
 from raykg import checks
 from raykg.readers import libraries, memory, misreading
-from raykg.readers.files import Entry, all_files, is_path, locate
+from raykg.readers.files import Entry, is_path, locate
+from raykg.readers.folds import refuse_folds
 from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, FORMATS, file_format_of, folder_format_of
 from raykg.readers.id_spaces import in_id_spaces
 from raykg.readers.ids import LabelsAsIds, limits
@@ -34,8 +35,9 @@ from raykg.readers.node_tables import open_node_table, options_taken
 from raykg.readers.options import TABLE_OPTIONS, Options
 from raykg.readers.rows import check_agreement
 from raykg.readers.split_column import follow_split_column
-from raykg.readers.splits import SPLITS, find_splits
+from raykg.readers.splits import files_of_dict, find_splits, usual_names
 from raykg.readers.text.headers import check_headers
+from raykg.readers.unread_files import refuse_unread_triples
 
 
 def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None, **keywords: Any) -> Input:
@@ -48,7 +50,7 @@ def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None,
         options = Options.checked(**keywords)
         node_table = open_node_table(entity_types, type_columns, options)
         options = replace(options, taken_by_node_table=options_taken(node_table))
-    opened = _open_path(os.fsdecode(path), options) if is_path(path) else _open_objects(path, options)
+    opened = _open_path(os.fsdecode(path), options, node_table) if is_path(path) else _open_objects(path, options)
     if opened.ids and (entity_types is not None or type_columns):
         raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")
     opened = replace(
@@ -57,27 +59,30 @@ def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None,
     return in_id_spaces(opened, options)
 
 
-def _open_path(path: str, options: Options) -> Input:
+def _open_path(path: str, options: Options, node_table: Sequence[Piece] | None) -> Input:
     root, patterns = locate(path)
     format = options.format or (None if patterns else folder_format_of(root))
     if format in FOLDER_FORMATS and not patterns:
         options.refuse_all_but(FOLDER_FORMATS[format].takes, f"the {format} format")
-        return FOLDER_FORMATS[format].open(root, options)
-    splits = _open_sources(find_splits(root, patterns), options)
-    return _checked_input(redacted(path), splits, options)
+        opened = FOLDER_FORMATS[format].open(root, options)
+    else:
+        opened = _checked_input(redacted(path), _open_sources(find_splits(root, patterns), options), options)
+    refuse_folds(opened.splits, is_glob=bool(patterns))
+    if root.is_folder and not patterns and format not in ("ogb", "wikikg90mv2"):  # OGB's layouts are fixed.
+        refuse_unread_triples(root, replace(opened, node_table=node_table), options)
+    return opened
 
 
 def _open_objects(data: Any, options: Options) -> Input:
     """Data in memory, or a dict with data or a path for each split."""
     given = libraries.own_splits(data)
-    named = {SPLITS[checks.choice("a split's name", part, SPLITS)]: source for part, source in given.items()}
-    if "train" not in named or len(named) < len(given):
-        raise ValueError(f"the splits must be train and at most one valid and one test, not {list(given)}")
-    objects, ids = libraries.as_id_arrays(named)
+    objects, ids = libraries.as_id_arrays({part: given[name] for name, part in usual_names(given).items()})
     if ids:
         options.refuse_all_but((), "a graph of PyKEEN or PyG")
-    sources = {part: all_files(source) if is_path(source) else [source] for part, source in objects.items()}
-    opened = _checked_input("the input", _open_sources(sources, options, ids), options)
+    files = files_of_dict(objects) if given is data else {}
+    splits = _open_sources({part: files.get(part, [source]) for part, source in objects.items()}, options, ids)
+    refuse_folds({part: splits[part] for part in files if is_path(objects[part])}, is_glob=True)
+    opened = _checked_input("the input", splits, options)
     return replace(opened, ids=ids or opened.ids)
 
 
@@ -104,7 +109,7 @@ def _open_sources(
             return FILE_FORMATS[formats[source]].open(source, options)
         return memory.open_data(f"the {part} data", source, options, ids) or [EmptyPiece(f"the {part} data")]
 
-    parts = [part for part in PARTS if part in sources or part == "train"]
+    parts = [part for part in dict.fromkeys([*PARTS, *sources]) if part in sources or part == "train"]
     return {part: [piece for source in sources.get(part, ()) for piece in open_one(part, source)] for part in parts}
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Dict, List
+from typing import Any, Dict, List
 
-from raykg.readers.files import Entry, matches, unpacked
+from raykg.readers.files import Entry, all_files, is_path, matches, unpacked
 from raykg.readers.interface import PARTS
 
 SPLITS = {
@@ -17,10 +18,22 @@ SPLITS = {
 }
 BySplit = Dict[str, List[Entry]]
 
+TO_JOIN = "To join files on purpose, list them, as in {'train': [path, path]}"
+
 _SPLIT_WORD = re.compile(rf"(?<![a-z\d])({'|'.join(SPLITS)})(?![a-z\d])")
 _PART_NUMBER = re.compile(r"[-_.](?P<part>part[-_]?)?(?P<number>\d+)(?P<of>-of-\d+(-\w+)?)?$")
 _INNER_SUFFIX = re.compile(r"\.(tsv|csv|txt|snappy|gz|gzip|zstd|lz4)$")  # valid.tsv.txt, valid.snappy.parquet
 _PARTITION = re.compile(r"(^|/)(?!split=)[^/=]+=[^/]*(?=/)")
+_WORD = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+# These looser forms only ever lead to a refusal, never to a guess.
+_SPLIT_HINTS = {**SPLITS, "trn": "train", "eval": "valid", "tst": "test", "holdout": "test", "heldout": "test"}
+_SPLIT_HINT = re.compile(f"({'|'.join(_SPLIT_HINTS)})(s|set|data|split|triples|graph)?")
+_NEGATIVES = re.compile(
+    f"({'|'.join(SPLITS)}|hard)?(negs?|negatives?|false|fake|corrupt(ed|ions?)?)({'|'.join(SPLITS)}|triples|samples)?"
+)
+# The file that begins the second graph of a folder for inductive models, and that graph's valid and test.
+_SECOND_GRAPHS = {"inference": ("inference_validation", "inference_test"), "msg": ("valid", "test")}
 
 
 def find_splits(root: Entry, patterns: list[str]) -> BySplit:
@@ -31,7 +44,59 @@ def find_splits(root: Entry, patterns: list[str]) -> BySplit:
         splits = _folder_splits(root)
     else:
         splits = {"train": [root]}
-    return {part: unpacked(splits[part]) for part in PARTS if part in splits}
+    return {part: _parts_of_one_split(unpacked(splits[part])) for part in PARTS if part in splits}
+
+
+def usual_names(given: Iterable[Any]) -> dict[str, str]:
+    """For each key of a dict of splits, the split that it means: `valid` for `dev`, and so on, or else itself."""
+    names = {name: SPLITS.get(checked_split_name(name).lower(), name) for name in given}
+    if "train" not in names.values() or len(set(names.values())) < len(names):
+        raise ValueError(f"the splits must include train, and at most one valid and one test, not {list(names)}")
+    return names
+
+
+def checked_split_name(name: Any) -> str:
+    """Returns `name`, unless it cannot be a split's."""
+    if not isinstance(name, str):
+        raise TypeError(f"a split's name must be a str, not {name!r}")
+    if holds_negatives(name):
+        raise ValueError(
+            f"the split {name!r} is named as negatives, but a split holds true triples: filter='all' would take "
+            "these for facts, and raise the metrics. Leave it out, or if its triples are true, rename it"
+        )
+    return name
+
+
+def holds_negatives(name: str) -> bool:
+    """Whether the name of a split or a file says that its triples are false, as `test_negatives` does."""
+    words = _words(name)
+    return any(
+        _NEGATIVES.fullmatch(word) and before not in ("no", "non", "without")
+        for before, word in zip(["", *words], words)
+    )
+
+
+def splits_named_in(path: str) -> frozenset[str]:
+    """The splits that the words in a path hint at, as `testSet.txt` does."""
+    return frozenset(_SPLIT_HINTS[found[1]] for found in map(_SPLIT_HINT.fullmatch, _words(path)) if found)
+
+
+def files_of_dict(splits: Mapping[str, Any]) -> BySplit:
+    """The files of those of a dict's splits that are a path, or a list of paths."""
+    found = {part: _parts_of_one_split(all_files(source)) for part, source in splits.items() if is_path(source)}
+    listed = {
+        part: [file for path in source for file in all_files(path)]
+        for part, source in splits.items()
+        if isinstance(source, (list, tuple)) and source and all(map(is_path, source))
+    }
+    for part, files in found.items():
+        for other, its_files in {**found, **listed}.items():
+            if set(its_files) < set(files):
+                raise its_files[0].error(
+                    f"this is in the split {other!r}, but the path of {part!r} takes it for a part "
+                    f"too. Narrow that path. {TO_JOIN}"
+                )
+    return {**found, **listed}
 
 
 def named_splits(root: Entry, pattern: str, train: Entry | None = None) -> dict[str, Entry]:
@@ -55,8 +120,50 @@ def bare_number(path: str) -> int | None:
     return None
 
 
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _parts_of_one_split(files: list[Entry]) -> list[Entry]:
+    """Returns `files`, unless their names say that they are of different splits, or that some hold negatives."""
+    folder = posixpath.dirname(posixpath.commonprefix([file.path for file in files]))
+    # A partition such as `vehicle=train` names no split, unless all values of its column do. `split=` is followed.
+    partitions = [(key, (value or "").lower()) for file in files for key, value in file.partition.items()]
+    ordinary = {"split", *(key for key, value in partitions if value not in _SPLIT_HINTS)}
+    examples: dict[tuple[frozenset[str], bool], Entry] = {}
+    for file in files:
+        names = file.path[len(folder) :].split("/")
+        path = "/".join(name for name in names if "=" not in name or name.partition("=")[0] not in ordinary)
+        examples.setdefault((splits_named_in(path), holds_negatives(path)), file)
+    negatives = {is_negative: file for (_, is_negative), file in examples.items()}
+    if len(negatives) > 1:
+        raise negatives[True].error(
+            f"this is named as negatives, but would be joined with {negatives[False].name!r} as true triples. "
+            f"Move it away, or pass a glob that leaves it out. {TO_JOIN}"
+        )
+    named = [file for (its_splits, _), file in examples.items() if its_splits]
+    if len(named) > 1:
+        raise named[0].error(
+            f"this and {named[1].path!r} are named as different splits, but would be joined as parts of one. "
+            f"Pass a dict with a path for each split. {TO_JOIN}"
+        )
+    return files
+
+
+def _refuse_second_graph(folder: Entry, children: list[Entry]) -> None:
+    names = {child.stem: child.name for child in children}
+    for first, rest in _SECOND_GRAPHS.items():
+        if first in names and "train" in names and not names.keys().isdisjoint(rest):
+            second = {part: names[name] for part, name in zip(PARTS, (first, *rest)) if name in names}
+            raise folder.error(
+                f"{names[first]!r} is a second graph, with other entities, on which to test a model of "
+                f"{names['train']!r}. Read each by itself: the one as that file, the other as {second}"
+            )
+
+
 def _folder_splits(folder: Entry) -> BySplit:
     children = folder.children()
+    _refuse_second_graph(folder, children)
     named = _by_split(folder, children)
     is_partitioned = bool(children) and all(child.is_folder and "=" in child.name for child in children)
     if is_partitioned and sum(map(len, named.values())) < len(children):
@@ -82,27 +189,33 @@ def _glob_splits(root: Entry, patterns: list[str]) -> BySplit:
     if all("split" in file.partition for file in files):  # The column that this gives them will divide them.
         return {"train": files}
 
-    tops = {file: replace(root, path=posixpath.join(root.path, below[file].split("/")[0])) for file in files}
-    named = _by_split(root, list(dict.fromkeys(tops.values())))
-    part_of = {top: part for part, entries in named.items() for top in entries}
+    by_top: dict[Entry, list[Entry]] = {}
     for file in files:
-        if tops[file] not in part_of:
-            raise file.error(
+        by_top.setdefault(replace(root, path=posixpath.join(root.path, below[file].split("/")[0])), []).append(file)
+    named = _by_split(root, list(by_top))
+    named_tops = {top for entries in named.values() for top in entries}
+    for top, its_files in by_top.items():
+        if top not in named_tops:
+            raise its_files[0].error(
                 "this is not named train, valid or test, but the glob's matches seem to be of different splits. "
                 "Narrow the glob, or pass a folder whose files or subfolders have those names"
             )
-    return {part: [file for file in files if part_of[tops[file]] == part] for part in named}
+    return {part: [file for top in entries for file in by_top[top]] for part, entries in named.items()}
 
 
 def _by_split(root: Entry, entries: list[Entry]) -> BySplit:
     """The entries that are named just as splits, or if train is not among those, the family that has a train.
 
-    A family's names are the same but for the split, as are `wn_train.txt` and `wn_test.txt`.
+    A family's names are the same but for the split, as are `wn_train.txt` and `wn_test.txt`. Neural LP's `facts` come
+    first in train.
     """
     families: dict[str, BySplit] = {}
+    facts = []
     for entry in entries:
         name = _PART_NUMBER.sub("", _INNER_SUFFIX.sub("", entry.stem))
-        if len(words := _SPLIT_WORD.findall(name)) == 1:
+        if name == "facts":
+            facts.append(entry)
+        elif len(words := _SPLIT_WORD.findall(name)) == 1 and not holds_negatives(entry.name):
             families.setdefault(_SPLIT_WORD.sub("*", name), {}).setdefault(SPLITS[words[0]], []).append(entry)
     family = families.get("*", {})
     # A suffix may say that a file holds something else, as in train_labels.txt, so it takes a second split to count.
@@ -115,7 +228,10 @@ def _by_split(root: Entry, entries: list[Entry]) -> BySplit:
                     f"{family['train'][0].name!r} and {next(iter(each.values()))[0].name!r} are named as splits, but "
                     "not alike. Rename one, or pass a glob that matches only the splits of one graph"
                 )
-    return {part: _one_split(root, part, its_entries) for part, its_entries in family.items()}
+    splits = {part: _one_split(root, part, its_entries) for part, its_entries in family.items()}
+    if facts and "train" in splits:
+        splits["train"][:0] = _one_split(root, "facts", facts)
+    return splits
 
 
 def _one_split(root: Entry, part: str, entries: list[Entry]) -> list[Entry]:

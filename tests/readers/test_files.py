@@ -27,7 +27,7 @@ def folder(write):
         ({"train/0.tsv": 1, "train/x/1.tsv": 2, "train/_SUCCESS": 0, "val/0.tsv": 1}, "", {"train": 3, "valid": 1}),
         ({"train.tsv": "head\trelation\ttail\n" + ROW, "test.tsv": 2}, "", {"train": 1, "test": 2}),
         ({"train-0-of-2.tsv": 1, "train-1-of-2.tsv": 2, "validation-0-of-1.tsv": 1}, "", {"train": 3, "valid": 1}),
-        ({"train-0.tsv": 1, "train-1.tsv": 2, "test-0.tsv": 1}, "*.tsv", {"train": 3, "test": 1}),
+        ({"train-0.tsv": "b\tr\ta", "train-1.tsv": 2, "test-0.tsv": 1}, "*.tsv", {"train": 3, "test": 1}),
         ({"wn-18_train.txt": 3, "wn-18_dev.txt": 2, "notes.txt": 9}, "", {"train": 3, "valid": 2}),
         ({"wn_train.txt": 3, "wn_test.txt": 1, "fb_train.txt": 9}, "wn*", {"train": 3, "test": 1}),
         ({"train_triples.txt": 3, "test_triples.txt": 1}, "", {"train": 3, "test": 1}),
@@ -45,7 +45,6 @@ def folder(write):
         ({"train/0.tsv": 1, "train/1.tsv": 1, "test/0.tsv": 1}, "*/?.tsv", {"train": 2, "test": 1}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*folds or subsets")
 def test_finds_splits(folder, files, path, sizes):
     dataset = KGDataset.read(folder(files) / path)
     assert [(part, len(triples)) for part, triples in dataset.triples.items()] == list(sizes.items())
@@ -128,8 +127,8 @@ def test_a_dict_names_the_splits_of_files_with_other_names(folder):
     assert [(part, len(triples)) for part, triples in dataset.triples.items()] == [("train", 3), ("valid", 2)]
 
 
-@pytest.mark.parametrize("names", [["test"], ["train", "holdout"], ["train", "dev", "valid"]])
-def test_a_dict_has_the_usual_splits(folder, names):
+@pytest.mark.parametrize("names", [["test"], ["train", "Training"], ["train", "dev", "valid"]])
+def test_a_dict_has_train_and_each_usual_split_once(folder, names):
     with pytest.raises(ValueError, match="split"):
         KGDataset.read(dict.fromkeys(names, folder({"g.tsv": 1}) / "g.tsv"))
 
