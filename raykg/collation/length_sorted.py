@@ -21,8 +21,8 @@ from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
 from raykg.kernels.windows import cut_window, narrowed
-from raykg.loading.ranks import distributed_rank
 from raykg.loading.state import Position, dump, load
+from raykg.ranks import distributed_rank
 
 T = TypeVar("T")
 

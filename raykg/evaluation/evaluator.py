@@ -8,24 +8,34 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from raykg import checks
-from raykg.evaluation.candidate_list import CandidateList, check_suits_both_sides
-from raykg.evaluation.counting import count_rivals
-from raykg.evaluation.known_answers import find_known_answers
-from raykg.evaluation.options import BATCH_SIZE, CHUNK_SIZE, Options, checked_names
-from raykg.evaluation.queries import SIDES, Queries
 from raykg.evaluation.result import EvaluationResult
-from raykg.evaluation.rivals import GivenRivals, ListedRivals
-from raykg.evaluation.scorer import Score, Scorer
-from raykg.evaluation.workers import Workers
-from raykg.kernels.kernel import Array
-from raykg.loading.devices import checked_device
+from raykg.evaluation.rivals import (
+    CandidateList,
+    Chunk,
+    GivenRivals,
+    ListedRivals,
+    check_suits_both_sides,
+    find_known_answers,
+)
+from raykg.evaluation.scoring import (
+    EvaluationOptions,
+    RankingQueries,
+    Score,
+    Scorer,
+    checked_names,
+    has_nan,
+    on_device,
+    ranks_in,
+)
+from raykg.kernels.kernel import Array, kernel
+from raykg.ranks import Ranks
 from raykg.store.opening import open_graph
 
+_SIDES = ("tail", "head")
 _WEIGHT_OF_A_TIE = {"optimistic": 0.0, "realistic": 0.5, "pessimistic": 1.0}
 
 
@@ -34,20 +44,11 @@ def evaluate(
     graph: Any,
     split: str = "test",
     *,
-    sides: Iterable[str] = SIDES,
-    filter: str | Iterable[str] | None = "all",
-    match: Iterable[str] = (),
+    sides: Iterable[str] = _SIDES,
     candidates: str | ArrayLike | Tensor = "all",
-    inverse: bool | None = None,
     ties: str = "realistic",
-    batch_size: int = BATCH_SIZE,
-    chunk_size: int = CHUNK_SIZE,
     own_entities: ArrayLike | Tensor | None = None,
-    world_size: int | None = None,
-    group: dist.ProcessGroup | None = None,
-    device: torch.device | str | int | None = None,
-    progress: bool | None = None,
-    **loader_options: Any,
+    **options: Any,
 ) -> EvaluationResult:
     """Ranks the true tail and the true head of every triple in a split.
 
@@ -62,38 +63,39 @@ def evaluate(
         graph: A `KGDataset`, a `Store`, or the path of either.
         split: The triples to rank.
         sides: The ends to predict.
-        filter: The known triples: a split's name, a list of names, or "all". A query's known answers are no rivals.
-            None gives raw ranks. The true answer is never its own rival.
-        match: Extra columns in which a known triple must equal the query too, such as ["time"].
         candidates: "all" entities; "type", those of the true answer's type; an array of ids, of which a repeated one
             counts once; or "given", the split's `neg_heads` and `neg_tails`. As in OGB, all given ones are rivals,
             even the true answer, and `filter` does not apply. An array that suits only one of two sides is refused.
-        inverse: Ask for the head of (?, r, t) as the tail of (t, r + `n_relation_type`, ?). It is reported as a head.
-            False asks for it as it is. If neither is given, `score` must read `queries.side`, or heads are refused.
         ties: With g rivals scored higher and e the same, the rank is 1 + g if "optimistic", 1 + g + e if
             "pessimistic", and their mean if "realistic".
-        batch_size: The most queries in a call.
-        chunk_size: A call gets the batch's true answers, and at most this many more candidates. Memory follows
-            `batch_size * chunk_size`.
         own_entities: The ids of this rank's part of a `ShardedEmbedding`. Each rank then scores every query against
             its own. All call `score` equally often, so it may use `lookup`.
-        world_size: 1 keeps the work to the calling rank.
-        group: The ranks that evaluate together. By default all.
-        device: Where to put `queries` and `candidates`. By default the CPU.
-        progress: Whether to draw a bar. By default, in a terminal or a notebook.
-        **loader_options: As for `TripleLoader`. `fields` limits the fields of `queries`. The others have no effect,
-            because evaluation needs no actors and never starts Ray.
+        **options: Those below, which `predict` takes too.
+
+    Keyword Args:
+        filter (str | list[str] | None): The known triples: a split's name, a list of names, or by default "all". A
+            query's known answers are no rivals. None gives raw ranks. The true answer is never its own rival.
+        match (list[str]): Extra columns in which a known triple must equal the query too, such as ["time"].
+        inverse (bool): True asks for the head of (?, r, t) as the tail of (t, r + `n_relation_type`, ?), and still
+            reports it as a head. False asks for it as it is. If neither is given, `score` must read `queries.side`,
+            or heads are refused.
+        fields (list[str]): The fields that `queries` has. By default all.
+        batch_size (int): The most queries in a call; by default 256.
+        chunk_size (int): A call gets the batch's true answers, and at most this many more candidates; by default
+            4,096. Memory follows `batch_size * chunk_size`.
+        world_size (int): 1 keeps the work to the calling rank.
+        group (ProcessGroup): The ranks that evaluate together. By default all.
+        device (torch.device | str | int): Where to put `queries` and `candidates`. By default the CPU.
+        progress (bool): Whether to draw a bar. By default, in a terminal or a notebook.
 
     Raises:
         ValueError: An argument is bad, or `score` returned NaN or the wrong shape. The message names the query.
         RuntimeError: Another rank failed in some other way.
     """
-    with Workers(world_size, group, checked_device(device)).failing_together():
+    with ranks_in(options).failing_together():
         evaluator = Evaluator(
-            graph, split, sides=sides, filter=filter, match=match, candidates=candidates, inverse=inverse, ties=ties,
-            batch_size=batch_size, chunk_size=chunk_size, own_entities=own_entities, world_size=world_size,
-            group=group, device=device, progress=progress, **loader_options,
-        )  # fmt: skip
+            graph, split, sides=sides, candidates=candidates, ties=ties, own_entities=own_entities, **options
+        )
     return evaluator(score)
 
 
@@ -108,29 +110,17 @@ class Evaluator:
         graph: Any,
         split: str = "test",
         *,
-        sides: Iterable[str] = SIDES,
-        filter: str | Iterable[str] | None = "all",
-        match: Iterable[str] = (),
+        sides: Iterable[str] = _SIDES,
         candidates: str | ArrayLike | Tensor = "all",
-        inverse: bool | None = None,
         ties: str = "realistic",
-        batch_size: int = BATCH_SIZE,
-        chunk_size: int = CHUNK_SIZE,
         own_entities: ArrayLike | Tensor | None = None,
-        world_size: int | None = None,
-        group: dist.ProcessGroup | None = None,
-        device: torch.device | str | int | None = None,
-        progress: bool | None = None,
-        **loader_options: Any,
+        **options: Any,
     ) -> None:
         self._graph = graph = open_graph(graph)
         self._split = checks.choice("split", split, graph.splits)
         self._ties = checks.choice("ties", ties, _WEIGHT_OF_A_TIE)
-        self._world_size = None if world_size is None else checks.integer("world_size", world_size, 1)
-        self._group = group
-        options = Options(graph, filter, match, inverse, batch_size, chunk_size, device, progress, loader_options)
-        self._options = options
-        sides = checked_names("sides", sides, SIDES, "sides")
+        self._options = settings = EvaluationOptions.checked(graph, options)
+        sides = checked_names("sides", sides, _SIDES, "sides")
         if not sides:
             raise ValueError("sides must name 'tail', 'head' or both")
         if not graph.splits[split]:
@@ -145,14 +135,16 @@ class Evaluator:
         if not kind and len(sides) > 1:
             check_suits_both_sides(graph, triples, candidates)
         extra = {name: graph.read_column(split, name) for name in graph.extra_dtypes}
-        self._queries, self._answers = zip(*(Queries.of_triples(side, triples, extra) for side in sides))
+        self._queries, self._answers = zip(*(RankingQueries.of_triples(side, triples, extra) for side in sides))
         self._rivals: list[ListedRivals | GivenRivals]
         if kind == "given":
             given = zip(map(self._given, sides), self._answers)
-            self._rivals = [GivenRivals(ids, listed, answers, options.chunk_size) for ids, answers in given]
+            self._rivals = [GivenRivals(ids, listed, answers, settings.chunk_size) for ids, answers in given]
         else:
-            known = zip(find_known_answers(graph, self._queries, options.filter, options.match, listed), self._answers)
-            self._rivals = [ListedRivals(listed, ids, answers, options.chunk_size) for ids, answers in known]
+            known = zip(
+                find_known_answers(graph, self._queries, settings.filter, settings.match, listed), self._answers
+            )
+            self._rivals = [ListedRivals(listed, ids, answers, settings.chunk_size) for ids, answers in known]
         self._common: dict[str, Any] = {
             "graph or split": zlib.crc32(triples.data),
             "sides": sides,
@@ -163,15 +155,15 @@ class Evaluator:
     def __call__(self, score: Score) -> EvaluationResult:
         """Ranks the split with `score`, as `evaluate` does."""
         options, relations, is_divided = self._options, self._queries[0].relation, self._candidates.is_divided
-        workers = Workers(self._world_size, self._group, options.device)
-        workers.agree({**self._common, **options.common})
-        longest = self._candidates.longest_by_type(workers)
+        ranks = Ranks(options.group, options.world_size, options.device)
+        ranks.agree({**self._common, **options.common})
+        longest = self._candidates.longest_by_type(ranks)
         batches = [(i, rows) for i, rivals in enumerate(self._rivals) for rows in rivals.batches(options.batch_size)]
         if not is_divided:
-            batches = batches[workers.rank :: workers.size]
+            batches = batches[ranks.rank :: ranks.size]
 
         counts = np.zeros((len(self._queries), 2, len(relations)), np.int64)  # [side, higher or equal, triple]
-        scorer = Scorer(score, self._graph, options, workers, is_divided)
+        scorer = Scorer(score, self._graph, options, ranks, is_divided)
         with scorer.running(self._split, sum(len(rows) for _, rows in batches), "head" in self._common["sides"]):
             for i, rows in batches:
                 queries, answers, total = self._queries[i], self._answers[i][rows], torch.tensor(0)
@@ -179,15 +171,15 @@ class Evaluator:
                     # Every call starts with the true answers, since another call could round their scores differently.
                     first = answers if chunk.entities.ndim == 1 else answers[:, None]
                     scores = scorer(queries, rows, np.concatenate([first, chunk.entities], -1))
-                    total = total + count_rivals(scores, chunk)
+                    total = total + (count_on_cpu if scores.device.type == "cpu" else count_in_torch)(scores, chunk)
                 higher, equal, n_nan = total.cpu().numpy()
                 scorer.finish_batch(queries, rows, n_nan > 0)
                 counts[i][:, rows] = higher, equal
-        ranks = {
+        places = {
             queries.side: 1.0 + higher + _WEIGHT_OF_A_TIE[self._ties] * equal
-            for queries, (higher, equal) in zip(self._queries, workers.sum(counts))
+            for queries, (higher, equal) in zip(self._queries, ranks.sum(counts))
         }
-        return EvaluationResult(ranks, relations, self._graph.relation_dict, self._split)
+        return EvaluationResult(places, relations, self._graph.relation_dict, self._split)
 
     def __repr__(self) -> str:
         sides = " and ".join(f"{queries.side}s" for queries in self._queries)
@@ -201,3 +193,44 @@ class Evaluator:
                 f"leave {side!r} out of sides, or choose other candidates"
             )
         return given
+
+
+def count_in_torch(scores: Tensor, chunk: Chunk) -> Tensor:
+    """int64 [3, row]: how many rivals score higher, how many score the same, and above 0 if any score is NaN.
+
+    `scores` is [row, column], on any device: those of the true answers, and then those of `chunk`.
+    """
+    true, start = _true_scores(scores, chunk)
+    true, rivals, excluded = true.unsqueeze(1), scores[:, start:], on_device(chunk.excluded, scores.device)
+    marks = ((rivals > true).contiguous(), (rivals == true).contiguous())
+    counts = [mark.view(-1).index_fill_(0, excluded, False).view(mark.shape).sum(1) for mark in marks]
+    return torch.stack([*counts, (has_nan(true) | has_nan(rivals)).long()])
+
+
+def count_on_cpu(scores: Tensor, chunk: Chunk) -> Tensor:
+    """As `count_in_torch`, in one pass where that takes five."""
+    true, start = _true_scores(scores, chunk)
+    return torch.from_numpy(_count(scores.contiguous().numpy(), true.numpy().copy(), start, chunk.excluded))
+
+
+def _true_scores(scores: Tensor, chunk: Chunk) -> tuple[Tensor, int]:
+    """Each row's score for its true answer, and the column at which the rivals start."""
+    return scores.diagonal() if chunk.entities.ndim == 1 else scores[:, 0], scores.shape[1] - chunk.entities.shape[-1]
+
+
+@kernel
+def _count(scores: Array, true: Array, start: int, excluded: Array) -> Array:
+    counts = np.empty((3, len(scores)), np.int64)
+    for row in range(len(scores)):
+        rivals, own = scores[row, start:], true[row]
+        higher, equal, n_nan = 0, 0, int(own != own)
+        for column in range(len(rivals)):
+            higher += rivals[column] > own
+            equal += rivals[column] == own
+            n_nan += rivals[column] != rivals[column]
+        counts[0, row], counts[1, row], counts[2, row] = higher, equal, n_nan
+    for cell in excluded:
+        row, column = divmod(cell, scores.shape[1] - start)
+        counts[0, row] -= scores[row, start + column] > true[row]
+        counts[1, row] -= scores[row, start + column] == true[row]
+    return counts

@@ -1,31 +1,32 @@
-"""The best new answers to a user's queries."""
+"""The best new answers to a user's queries, which are asked and answered in labels."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
-import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from raykg import checks
-from raykg.evaluation.asking import asked_queries
-from raykg.evaluation.candidate_list import CandidateList
-from raykg.evaluation.known_answers import find_known_answers
-from raykg.evaluation.options import BATCH_SIZE, CHUNK_SIZE, Options
-from raykg.evaluation.queries import Queries
-from raykg.evaluation.rivals import Chunk, ListedRivals
-from raykg.evaluation.scorer import Score, Scorer, has_nan, on_device
-from raykg.evaluation.workers import Workers
+from raykg.evaluation.rivals import CandidateList, Chunk, ListedRivals, find_known_answers
+from raykg.evaluation.scoring import (
+    EvaluationOptions,
+    RankingQueries,
+    Score,
+    Scorer,
+    checked_names,
+    has_nan,
+    on_device,
+    ranks_in,
+)
 from raykg.graph.labels import MISSING, Labels
 from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
-from raykg.loading.devices import checked_device
 from raykg.store.opening import open_graph
 
 
@@ -37,19 +38,10 @@ def predict(
     relation: Any,
     tail: Any = None,
     k: int = 10,
-    filter: str | Iterable[str] | None = "all",
-    inverse: bool | None = None,
     extra: Mapping[str, Any] | None = None,
-    match: Iterable[str] = (),
     candidates: str | ArrayLike | Tensor = "all",
-    batch_size: int = BATCH_SIZE,
-    chunk_size: int = CHUNK_SIZE,
     own_entities: ArrayLike | Tensor | None = None,
-    world_size: int | None = None,
-    group: dist.ProcessGroup | None = None,
-    device: torch.device | str | int | None = None,
-    progress: bool | None = None,
-    **loader_options: Any,
+    **options: Any,
 ) -> pa.Table:
     """Gives the best `k` answers to each query that are not known already.
 
@@ -62,21 +54,12 @@ def predict(
         relation: Likewise. A single value goes with every query.
         tail: To predict heads, in place of `head`.
         k: The most answers to a query. There are fewer if fewer candidates remain.
-        filter: The triples to leave out: a split's name, a list of names, "all", or None.
-        inverse: As for `evaluate`.
         extra: The queries' values in extra columns, such as `{"time": "2014-12-01"}`: one value or a list, as the
             input had them, or None for a missing one. `score` gets only these columns.
-        match: Columns of `extra` in which a known triple must equal the query to be left out.
         candidates: "all" entities, or an array of ids.
-        batch_size: The most queries in a call.
-        chunk_size: The most candidates in a call.
         own_entities: As for `evaluate`. All ranks then call this with the same queries, and all get the whole table.
             Without it, no other rank is involved.
-        world_size: With `own_entities`, as for `evaluate`.
-        group: The ranks that divide the entities. By default all.
-        device: As for `evaluate`.
-        progress: As for `evaluate`.
-        **loader_options: As for `evaluate`.
+        **options: As for `evaluate`. `filter` names the triples to leave out, and `match` columns of `extra`.
 
     Returns:
         An Arrow table with `head`, `relation`, `tail`, `score`, `rank` (from 1), and the columns of `extra`, of which
@@ -86,29 +69,30 @@ def predict(
     Raises:
         ValueError: A label is unknown, and the message suggests near ones; or `score` returned NaN or the wrong shape.
     """
-    workers = Workers(1 if own_entities is None else world_size, group, checked_device(device))
-    with workers.failing_together():
+    ranks = ranks_in({**options, "world_size": 1} if own_entities is None else options)
+    with ranks.failing_together():
         graph, k = open_graph(graph), checks.integer("k", k, 1)
-        options = Options(graph, filter, match, inverse, batch_size, chunk_size, device, progress, loader_options)
-        queries = asked_queries(graph, head, relation, tail, extra)
-        for name in options.match:
+        settings = EvaluationOptions.checked(graph, options)
+        queries = _asked_queries(graph, head, relation, tail, extra)
+        for name in settings.match:
             if name not in queries.extra:
                 raise ValueError(f"match names {name!r}, so the queries need a value for it: extra={{{name!r}: ...}}")
         if isinstance(candidates, str) and candidates != "all":
             raise ValueError(f"candidates must be 'all' or an array of ids, not {candidates!r}")
         listed = CandidateList(graph.n_entity, None if isinstance(candidates, str) else candidates, own_entities)
-        (known,) = find_known_answers(graph, [queries], options.filter, options.match, listed)
+        (known,) = find_known_answers(graph, [queries], settings.filter, settings.match, listed)
     asked = b"".join(values.tobytes() for values in (queries.entity, queries.relation, *queries.extra.values()))
-    workers.agree({"queries": (queries.side, zlib.crc32(asked)), "k": k, **options.common})
-    rivals, longest = ListedRivals(listed, known, None, options.chunk_size), listed.longest_by_type(workers)
+    ranks.agree({"queries": (queries.side, zlib.crc32(asked)), "k": k, **settings.common})
+    rivals, longest = ListedRivals(listed, known, None, settings.chunk_size), listed.longest_by_type(ranks)
 
-    scorer, found = Scorer(score, graph, options, workers, listed.is_divided), [_NO_FACTS]
+    scorer, found = Scorer(score, graph, settings, ranks, listed.is_divided), [_NO_FACTS]
     with scorer.running("predict", len(queries), queries.side == "head"):
         found += [
-            _search(scorer, queries, rows, rivals.chunks(rows, longest), k) for rows in rivals.batches(batch_size)
+            _search(scorer, queries, rows, rivals.chunks(rows, longest), k)
+            for rows in rivals.batches(settings.batch_size)
         ]
     facts = _Facts(*map(np.concatenate, zip(*found)))
-    return _table(graph, queries, _best(workers.gather(facts), k) if workers.size > 1 else facts)
+    return _table(graph, queries, _best(ranks.gather(facts), k) if ranks.size > 1 else facts)
 
 
 class _Facts(NamedTuple):
@@ -134,11 +118,11 @@ def _best(parts: Iterable[_Facts], k: int) -> _Facts:
     return _Facts(query[order], entity[order], score[order])
 
 
-def _search(scorer: Scorer, queries: Queries, rows: Array, chunks: Iterable[Chunk], k: int) -> _Facts:
-    """The best k answers to one batch, among this worker's candidates."""
+def _search(scorer: Scorer, queries: RankingQueries, rows: Array, chunks: Iterable[Chunk], k: int) -> _Facts:
+    """The best k answers to one batch, among this rank's candidates."""
     found, n_found, had_nan = [], 0, np.zeros(len(rows), np.bool_)
     for entities, excluded in chunks:
-        if not len(entities):  # This worker must call `score` all the same, so it asks about entity 0.
+        if not len(entities):  # This rank must call `score` all the same, so it asks about entity 0.
             entities, excluded = np.zeros(1, np.int64), np.arange(len(rows))
         scores = scorer(queries, rows, entities)
         had_nan |= has_nan(scores).cpu().numpy()
@@ -158,7 +142,7 @@ def _search(scorer: Scorer, queries: Queries, rows: Array, chunks: Iterable[Chun
     return _best(found, k)
 
 
-def _table(graph: WholeGraph, queries: Queries, facts: _Facts) -> pa.Table:
+def _table(graph: WholeGraph, queries: RankingQueries, facts: _Facts) -> pa.Table:
     def labelled(ids: Array, labels: Labels | None) -> pa.Array:
         return pa.array(ids) if labels is None else labels.to_arrow().take(pa.array(ids, mask=ids == MISSING))
 
@@ -175,3 +159,76 @@ def _table(graph: WholeGraph, queries: Queries, facts: _Facts) -> pa.Table:
         title = f"query_{name}" if name in columns else name
         columns[title] = labelled(values[facts.query], graph.extra_dict.get(name))
     return pa.table(columns)
+
+
+def _asked_queries(
+    graph: WholeGraph, head: Any, relation: Any, tail: Any, extra: Mapping[str, Any] | None
+) -> RankingQueries:
+    """The arguments are `predict`'s. Each is one value for all the queries, or a list with a value for each."""
+    if (head is None) == (tail is None):
+        raise ValueError("give either head, to predict tails, or tail, to predict heads")
+    if extra is not None and not isinstance(extra, Mapping):
+        raise TypeError(f"extra must be a dict such as {{'time': value}}, not {type(extra).__name__}")
+    side, given, entity = ("tail", "head", head) if tail is None else ("head", "tail", tail)
+    columns = {
+        given: _ids(given, entity, graph.entity_dict, graph.n_entity),
+        "relation": _ids("relation", relation, graph.relation_dict, graph.n_relation_type),
+    }
+    extra = extra or {}
+    for name in checked_names("extra", extra, graph.extra_dtypes, "extra columns"):
+        columns[name] = _column(f"extra[{name!r}]", extra[name], graph.extra_dict.get(name), graph.extra_dtypes[name])
+
+    lengths = {name: len(values) for name, values in columns.items() if len(values) != 1}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"lists must have one value for each query, but their lengths are {lengths}")
+    columns = dict(zip(columns, np.broadcast_arrays(*columns.values())))
+    return RankingQueries(side, columns.pop(given), columns.pop("relation"), columns)
+
+
+def _ids(name: str, given: Any, labels: Labels | None, count: int) -> Array:
+    values = _as_list(name, given)
+    if labels is None:
+        if any(isinstance(value, str) for value in values):
+            raise TypeError(f"this graph has no labels, so {name} must be an id or a list of ids")
+        return checks.ids(name, values, ("query",), count)
+    for value in values:
+        if not isinstance(value, str):  # A label may consist of digits, so a number could mean two things.
+            dictionary = "relation_dict" if name == "relation" else "entity_dict"
+            raise TypeError(
+                f"{name} must be a label or a list of labels, as str, not {value!r}; "
+                f"graph.{dictionary}[ids] gives the labels of ids"
+            )
+    return _look_up(name, values, labels)
+
+
+def _column(name: str, given: Any, labels: Labels | None, dtype: np.dtype[Any]) -> Array:
+    values = _as_list(name, given)
+    if labels is not None:
+        ids, is_present = np.full(len(values), MISSING, np.int32), np.array([each is not None for each in values], bool)
+        ids[is_present] = _look_up(name, [each for each in values if each is not None], labels)
+        return ids
+    numbers = np.array([np.nan if each is None and dtype.kind == "f" else each for each in values])
+    if numbers.dtype.kind not in "biuf" or numbers.ndim != 1:
+        raise TypeError(f"{name} must be a number or a list of numbers, not {given!r}")
+    with np.errstate(invalid="ignore"):
+        converted = numbers.astype(dtype)
+    if dtype.kind != "f" and (converted != numbers).any():
+        raise ValueError(f"{name} has the value {numbers[converted != numbers][0]}, which {dtype} cannot hold")
+    return converted
+
+
+def _look_up(name: str, values: list[Any], labels: Labels) -> Array:
+    try:
+        return labels.ids(values) if values else np.empty(0, np.int32)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _as_list(name: str, given: Any) -> list[Any]:
+    """One value or several, from Python, NumPy, torch, pandas or Arrow."""
+    if isinstance(given, (Set, Mapping)):
+        raise TypeError(f"{name} must be one value or a list, which has an order, not a {type(given).__name__}")
+    if getattr(getattr(given, "dtype", None), "kind", None) not in ("M", "m"):  # `tolist` can make numbers of times
+        for method in ("to_pylist", "as_py", "tolist"):
+            given = getattr(given, method)() if hasattr(given, method) else given
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, (str, bytes)) else [given]

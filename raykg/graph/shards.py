@@ -189,7 +189,7 @@ class TriplesInMemory(ShardedTriples):
             # All of an entity's triples are around its shard, so counting there counts by global id.
             for shard in range(self.n_shard):
                 rows = self._rows_around(shard, kept)
-                keys = query_keys(self.triples[rows], kept)
+                keys = query_keys_of(self.triples[rows], kept)
                 _, query, sizes = np.unique(keys, return_inverse=True, return_counts=True)
                 counts[rows] += sizes[query]
         return counts
@@ -209,6 +209,14 @@ class TriplesInMemory(ShardedTriples):
         return self.summarise(digest, self.triples)
 
 
-def query_keys(triples: NDArray[np.int32], kept: int) -> NDArray[np.int64]:
-    """One number for each triple's `kept` entity and relation. Two 31-bit ids cannot overflow it."""
-    return triples[:, kept].astype(np.int64) << 32 | triples[:, RELATION]
+def query_keys(entity: NDArray[Any], relation: NDArray[Any]) -> NDArray[np.int64]:
+    """One number for each query. Ids have 31 bits, so no key is negative, and bit 31 is free for a caller's mark."""
+    keys = entity.astype(np.int64)
+    keys <<= 32
+    keys |= relation
+    return keys
+
+
+def query_keys_of(triples: NDArray[np.int32], kept: int) -> NDArray[np.int64]:
+    """The key of each triple's query: its `kept` entity, HEAD or TAIL, and its relation."""
+    return query_keys(triples[:, kept], triples[:, RELATION])

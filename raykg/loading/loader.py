@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol, SupportsIndex, TypeVar
 import torch
 
 from raykg import checks
+from raykg.batches.layout import Layout
 from raykg.batches.plan import Plan
 from raykg.caching import cached_property
 from raykg.collation.sample_list import SampleList, step_batch
@@ -19,16 +20,23 @@ from raykg.loading.devices import DeviceStream, checked_device
 from raykg.loading.feed import Feed
 from raykg.loading.frameworks import EpochSetter, StepDataset, StepSampler, only_step
 from raykg.loading.pool import ActorOptions, PartitionPool
-from raykg.loading.ranks import ONLY_RANK, WHOLE_WORLD, checked_rank, distributed_rank, is_distributed
 from raykg.loading.release import Release
 from raykg.loading.state import Position
 from raykg.loading.stream import StepStream
+from raykg.ranks import distributed_rank, is_distributed
 from raykg_actors.channels import Deployment, LocalDeployment
 from raykg_actors.plans import Rank
 
 L = TypeVar("L", bound="Loader")
 
 LAYOUTS = ("bess", "global", "ipu")
+
+
+class _Default(int):
+    """A default value that can be told apart from the same number given by the user."""
+
+
+ONLY_RANK, WHOLE_WORLD = _Default(0), _Default(1)
 
 
 class Sampler(Protocol):
@@ -107,7 +115,7 @@ class Loader:
             rank, world_size = ipu.checked_rank(options, plan.layout.n_shard, plan.layout.batches_per_step)
         feed = Feed.of(
             plan,
-            checked_rank(rank, world_size, plan.layout),
+            _checked_rank(rank, world_size, plan.layout),
             shuffle=checks.flag("shuffle", shuffle),
             merges_axes=layout == "ipu",
             buffer_size=checks.integer("buffer_size", buffer_size, 1),
@@ -279,7 +287,7 @@ class Loader:
         self._check_open()
         self._check_can_split()
         feed = self._stream.feed
-        feed = replace(feed, rank=checked_rank(rank, world_size, feed.layout))
+        feed = replace(feed, rank=_checked_rank(rank, world_size, feed.layout))
         state = {
             **self.__getstate__(),
             "_stream": (feed, self._stream.deployment, False),
@@ -433,3 +441,11 @@ def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     if not names:
         raise ValueError("fields must name at least one field, or be None for all")
     return names
+
+
+def _checked_rank(rank: int, world_size: int, layout: Layout) -> Rank:
+    """Raises a ValueError if there is no such rank, or so many ranks cannot share the layout's shards."""
+    world_size = checks.integer("world_size", world_size, 1)
+    checked = Rank(checks.integer("rank", rank, maximum=world_size - 1), world_size)
+    layout.shards(checked)
+    return checked

@@ -15,7 +15,7 @@ from raykg.batches.plan import Plan
 from raykg.collation.sample_list import Batch
 from raykg.loading.loader import Loader, Sampler
 from raykg.loading.pool import ActorOptions, PartitionPool
-from raykg.loading.ranks import distributed_rank
+from raykg.ranks import distributed_rank
 from raykg.store.opening import open_graph
 from raykg.store.store import Store
 from raykg_actors.plans import Rank

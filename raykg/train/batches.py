@@ -10,7 +10,7 @@ from torch import Tensor
 from raykg import checks
 from raykg.collation.sample_list import SampleList, origin_of, recent_local_ids
 from raykg.graph.sharding import Sharding
-from raykg.train.collectives import Ranks
+from raykg.ranks import Ranks
 
 _WHOLE_STEP = -1
 _TOO_MANY_FOR_CHANCE = 16  # so many global ids do not look like local ones by accident

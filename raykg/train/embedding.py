@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from raykg import checks, lockstep
+from raykg import checks
 from raykg.collation.sample_list import SampleList
 from raykg.graph.shard_order import check_in_id_order, remember_weight
 from raykg.graph.sharding import Sharding
+from raykg.ranks import Ranks, before_exchange
 from raykg.train import states
 from raykg.train.batches import check_in_step, check_origin, check_same_sharding, local_ids, sharding_code
-from raykg.train.collectives import Ranks
 from raykg.train.routes import Router
 
 
@@ -177,7 +177,7 @@ class ShardedEmbedding(nn.Module):
     def _begin_exchange(self) -> None:
         self._ranks.check_unchanged()
         if self._ranks.size > 1:
-            lockstep.before_exchange()
+            before_exchange()
 
     def check_replicable(self, group: dist.ProcessGroup) -> None:
         """Raises a RuntimeError unless it would be right for all the ranks of `group` to have the same `weight`."""

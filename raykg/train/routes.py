@@ -11,8 +11,8 @@ from torch import Tensor
 
 from raykg import checks
 from raykg.graph.sharding import Sharding
+from raykg.ranks import Ranks
 from raykg.train.batches import check_global, check_same_sharding, sharding_code
-from raykg.train.collectives import Ranks
 
 _BAD_IDS = -1  # sent in place of a count
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from raykg.graph.sharding import Sharding
+from raykg.ranks import Ranks
 from raykg.train.batches import sharding_code
-from raykg.train.collectives import Ranks
 
 _VALUES_AT_A_TIME = 1 << 22
 _REMEDY = "Have each rank save and load its own state_dict(), or save gather_table() and call load_table"

@@ -127,7 +127,6 @@ def test_counts_are_sent_from_a_device_that_the_default_group_has(monkeypatch, b
     """A plain `init_process_group()` calls its backend "undefined", whichever it has."""
     devices, tensor = [], torch.tensor
     stand_ins = {
-        "is_initialized": lambda: True,
         "get_rank": lambda group: 0,
         "get_world_size": lambda group: 2,
         "get_backend": lambda group: "undefined",
@@ -137,6 +136,7 @@ def test_counts_are_sent_from_a_device_that_the_default_group_has(monkeypatch, b
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(dist, name, stand_in, raising=False)
+    monkeypatch.setattr("raykg.ranks.is_distributed", lambda: True)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(torch, "tensor", lambda values, device=None: devices.append(device) or tensor(values))
     raykg.evaluate(MODEL, GRAPH)

@@ -1,7 +1,6 @@
 """`evaluate` in one process, against ranking one triple at a time."""
 
 import copy
-import functools
 import pickle
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from torch.utils._pytree import tree_map
 
 import raykg
 from evaluation.plain_ranks import TableModel, assert_plain_ranks, small_graph
-from raykg.evaluation.counting import count_rivals
+from raykg.evaluation.evaluator import count_in_torch
 
 GRAPH = small_graph(labelled=True)
 MODEL = TableModel(GRAPH)
@@ -48,7 +47,7 @@ def test_ranks_equal_the_plain_ones(data, n_entity, seed, batch_size, chunk_size
 
 @pytest.mark.parametrize("candidates", ["all", "type", "given", [4]], ids=str)
 def test_counting_as_on_a_gpu_gives_the_same_ranks(monkeypatch, candidates):
-    monkeypatch.setattr("raykg.evaluation.evaluator.count_rivals", functools.partial(count_rivals, in_torch=True))
+    monkeypatch.setattr("raykg.evaluation.evaluator.count_on_cpu", count_in_torch)
     result = raykg.evaluate(lambda *call: MODEL(*call).T.contiguous().T, GRAPH, candidates=candidates, chunk_size=4)
     assert_plain_ranks(result, MODEL, GRAPH, candidates=candidates)
     with pytest.raises(ValueError, match="NaN"):
@@ -213,6 +212,7 @@ def test_a_bad_result_is_refused(spoil, error, message):
         ({"device": "abacus"}, ValueError, "device"),
         ({"progress": "yes"}, TypeError, "progress"),
         ({"batchsize": 4}, TypeError, "no argument 'batchsize'"),
+        ({"num_actors": 0}, TypeError, "no argument 'num_actors'"),
         ({"fields": ["head"]}, ValueError, "fields names 'head'"),
     ],
 )
@@ -321,7 +321,7 @@ def test_fields_limits_the_queries_but_not_the_match():
         assert list(queries) == ["entity", "relation"]
         return MODEL(queries, candidates)
 
-    result = raykg.evaluate(score, GRAPH, match=["day"], fields=["entity", "relation"], num_actors=0, timeout=5)
+    result = raykg.evaluate(score, GRAPH, match=["day"], fields=["entity", "relation"])
     assert_plain_ranks(result, MODEL, GRAPH, match=["day"])
 
 

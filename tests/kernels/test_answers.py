@@ -7,13 +7,13 @@ import pytest
 
 from helpers import partitioned, random_triples
 from raykg.graph.partition import HEAD, TAIL
-from raykg.graph.shards import query_keys
+from raykg.graph.shards import query_keys_of
 from raykg.kernels.answers import NO_QUERY, Answers
 
 
 def answers_around(sets, shard, kept):
     parts, entities = [each.by_shard.partition(shard) for each in sets], sets[0].sharding.shard_and_idx_to_entity
-    keys = np.concatenate([query_keys(part.around(kept), kept) for part in parts])
+    keys = np.concatenate([query_keys_of(part.around(kept), kept) for part in parts])
     return Answers.of(keys, np.concatenate([part.far_ends(kept, entities) for part in parts]))
 
 
@@ -22,7 +22,7 @@ def test_keys_keep_apart_the_largest_ids(kept):
     entities, relations = [0, 1, 2**16, 10**8, 2**31 - 1], [0, 1, 10**4, 2**16, 2**31 - 1]
     triples = np.array([[e, r, e] for e in entities for r in relations], np.int32)
     triples[:, TAIL - kept] = 5
-    keys = query_keys(triples, kept)
+    keys = query_keys_of(triples, kept)
     assert keys[0] >= 0
     assert (np.diff(keys) > 0).all()
 
@@ -43,7 +43,7 @@ def test_each_query_has_the_sorted_union_of_its_answers_in_all_sets(mode, kept, 
         answers = answers_around(sets, shard, kept)
         asked = np.random.default_rng(0).permutation([(e, r, e) for e in range(10) for r in range(7)] * 2)
         assert len(answers.keys) == len(expected)
-        for (entity, relation, _), query in zip(asked, answers.find(query_keys(asked.astype(np.int32), kept))):
+        for (entity, relation, _), query in zip(asked, answers.find(query_keys_of(asked.astype(np.int32), kept))):
             assert (query == NO_QUERY) == ((entity, relation) not in expected)
             if query != NO_QUERY:
                 found = answers.values[answers.starts[query] : answers.starts[query + 1]]

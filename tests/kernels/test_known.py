@@ -5,7 +5,7 @@ import pytest
 
 import raykg
 from raykg.graph.partition import HEAD, TAIL
-from raykg.graph.shards import query_keys
+from raykg.graph.shards import query_keys_of
 from raykg.kernels.answers import Answers
 from raykg.kernels.known import KnownIndex
 
@@ -25,9 +25,9 @@ def test_exactly_the_known_answers_are_masked(n_entity, kept, shared):
     rng = np.random.default_rng(n_entity)
     answers = answer_sets(n_entity, rng)
     known = np.concatenate([np.column_stack(np.broadcast_arrays(4, r, ends)) for r, ends in enumerate(answers)] * 2)
-    keys = query_keys((known if kept == HEAD else known[:, ::-1]).astype(np.int32), kept)
+    keys = query_keys_of((known if kept == HEAD else known[:, ::-1]).astype(np.int32), kept)
     queries = np.array([[4, r, 4] for r in range(len(answers) + 1)], np.int32)  # the last has no answer
-    index = KnownIndex(Answers.of(keys, known[:, 2].astype(np.int32)), query_keys(queries, kept), n_entity)
+    index = KnownIndex(Answers.of(keys, known[:, 2].astype(np.int32)), query_keys_of(queries, kept), n_entity)
 
     counts = raykg.Sharding.create(n_entity, N_SHARD, seed=5).shard_counts
     rows, sources = np.array([[*range(len(queries)), -1]]), np.array([2, 0, 1])

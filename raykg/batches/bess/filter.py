@@ -18,7 +18,7 @@ from raykg.batches.bess.negatives import NegativeMask, lane_sources
 from raykg.batches.bess.values import TripleValues
 from raykg.graph.known import KnownTriples
 from raykg.graph.partition import LOCAL_COLUMNS, Partition, other_end
-from raykg.graph.shards import ForeignTriples, ShardedTriples, query_keys
+from raykg.graph.shards import ForeignTriples, ShardedTriples, query_keys_of
 from raykg.kernels.answers import Answers
 from raykg.kernels.kernel import Array
 from raykg.kernels.known import KnownIndex
@@ -82,10 +82,10 @@ class _ShardFilter(NegativeMask):
     def open(self, layout: BessLayout, partition: Partition) -> BessStage:
         known, sides, indexes = [part or partition for part in self.known], [], []
         for side in self.sides:
-            keys = np.concatenate([query_keys(part.around(side.kept), side.kept) for part in known])
+            keys = np.concatenate([query_keys_of(part.around(side.kept), side.kept) for part in known])
             answers = Answers.of(keys, np.concatenate([self._answers_in(part, side.kept) for part in known]))
             triples = np.asarray(side.foreign.triples) if side.foreign else partition.around(side.kept)
-            indexes.append(KnownIndex(answers, query_keys(triples, side.kept), self.n_entity))
+            indexes.append(KnownIndex(answers, query_keys_of(triples, side.kept), self.n_entity))
             sides.append(side._replace(foreign=side.foreign and ForeignTriples(np.asarray(side.foreign.rows), ())))
         return replace(self, sides=sides, known=(), indexes=indexes)
 

@@ -16,7 +16,7 @@ from raykg.caching import cached_property
 from raykg.graph.known import KnownTriples
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition, global_ids
 from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.graph.shards import ShardedTriples, query_keys
+from raykg.graph.shards import ShardedTriples, query_keys_of
 from raykg.kernels.answers import NO_QUERY, Answers
 from raykg.kernels.kernel import Array
 from raykg.kernels.windows import narrowed
@@ -102,9 +102,9 @@ class _TriplesAround(PaddedStage):
 
     def index(self, partition: Partition) -> _ShardLists:
         kept, known = self.kept, [part or partition for part in self.known]
-        keys = np.unique(query_keys((self.queries or partition).around(kept), kept))
+        keys = np.unique(query_keys_of((self.queries or partition).around(kept), kept))
         answers = Answers.of(
-            np.concatenate([query_keys(part.around(kept), kept) for part in known]),
+            np.concatenate([query_keys_of(part.around(kept), kept) for part in known]),
             np.concatenate([part.far_ends(kept, self.entities) for part in known]),
         )
         return _ShardLists(

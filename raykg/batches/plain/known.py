@@ -14,6 +14,7 @@ import numpy as np
 from raykg import checks
 from raykg.batches.plain.graph import Split, derive
 from raykg.graph.partition import HEAD, RELATION, TAIL
+from raykg.graph.shards import query_keys
 from raykg.kernels.answers import Answers
 from raykg.kernels.kernel import Array
 from raykg_actors.derived import Derived
@@ -54,9 +55,7 @@ def _answer(finish: Callable[[Answers, Array], T], directions: tuple[int, ...], 
         for direction in directions:
             for split in splits:
                 part, first = out[first : first + len(triples[split])], first + len(triples[split])
-                part[:] = triples[split][:, TAIL if direction else HEAD]
-                part <<= 32
-                part |= contexts[split]
+                part[:] = query_keys(triples[split][:, TAIL if direction else HEAD], contexts[split])
                 part |= direction << 31
         return out
 

@@ -12,7 +12,7 @@ from raykg.batches.plain.served import ServedRows
 from raykg.batches.stage import Field
 from raykg.checks import frozen
 from raykg.graph.partition import HEAD, TAIL
-from raykg.graph.shards import query_keys
+from raykg.graph.shards import query_keys_of
 from raykg.kernels.answers import count_repeats
 from raykg.kernels.kernel import Array
 from raykg.kernels.served_rows import gather_rows
@@ -71,5 +71,7 @@ def subsampling_weights(served: ServedRows) -> Column:
 
 
 def _weights(triples: Array) -> Array:
-    counts = count_repeats(query_keys(triples, HEAD)).astype(np.float64) + count_repeats(query_keys(triples, TAIL))
+    counts = count_repeats(query_keys_of(triples, HEAD)).astype(np.float64) + count_repeats(
+        query_keys_of(triples, TAIL)
+    )
     return np.asarray(1 / np.sqrt(counts + _ROTATE_SMOOTHING), np.float32)

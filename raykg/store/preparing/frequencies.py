@@ -13,7 +13,7 @@ from raykg.folders import Folder
 from raykg.graph.arrow_arrays import to_batch
 from raykg.graph.hashing import mix, spread
 from raykg.graph.partition import HEAD, TAIL
-from raykg.graph.shards import query_keys
+from raykg.graph.shards import query_keys_of
 from raykg.store.preparing.exchange import Question, Replies, answer, cut
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace
@@ -28,7 +28,7 @@ def count_queries(work: Workspace, split: str, chunks: Sequence[Parcel], folder:
 
 def _ask(folder: Folder, n_slices: int, chunk: Parcel) -> Question:
     triples = chunk.columns()["triples"]
-    keys = np.concatenate([query_keys(triples, HEAD), ~query_keys(triples, TAIL)])  # no key is negative by itself
+    keys = np.concatenate([query_keys_of(triples, HEAD), ~query_keys_of(triples, TAIL)])  # no key is negative by itself
     return Question.write(folder, *cut(to_batch({"key": keys}), spread(mix(keys), n_slices), n_slices))
 
 

@@ -1,30 +1,121 @@
-"""Calling the user's `score` function, and checking what it returns."""
+"""Calling the user's `score` function: the options for that, the queries that it gets, and checks on its result."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Callable
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
-from raykg import lockstep
+from raykg import checks
 from raykg.collation.fields import assemble
 from raykg.collation.rebuilding import register_pytree
 from raykg.collation.sample_list import Batch, HeadQueries, SampleList, TailQueries
 from raykg.evaluation.eval_mode import RefuseTraining, eval_mode
-from raykg.evaluation.options import Options
-from raykg.evaluation.queries import Queries
-from raykg.evaluation.workers import Workers
 from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
+from raykg.loading.devices import checked_device
+from raykg.ranks import Ranks, ranks_apart, ranks_together
 
 Score = Callable[[SampleList, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    """The options that `evaluate` describes and `predict` shares. Make them with `checked`.
+
+    `filter` is then a tuple of splits, and `device` is None for the CPU.
+    """
+
+    filter: Any = "all"
+    match: tuple[str, ...] = ()
+    inverse: bool | None = None
+    fields: tuple[str, ...] | None = None
+    batch_size: int = 256
+    chunk_size: int = 4096
+    world_size: int | None = None
+    group: dist.ProcessGroup | None = None
+    device: torch.device | None = None
+    progress: bool | None = None
+
+    @classmethod
+    def checked(cls, graph: WholeGraph, keywords: Mapping[str, Any]) -> EvaluationOptions:
+        """Raises a `TypeError` or a `ValueError` if one of the user's `keywords` is unknown or bad."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in keywords.keys() - set(names):
+            raise TypeError(f"there is no argument {name!r}; the further options are {', '.join(names)}")
+        given, all_fields = cls(**keywords), ("entity", "relation", *graph.extra_dtypes)
+        splits = graph.splits if isinstance(given.filter, str) and given.filter == "all" else given.filter
+        return dataclasses.replace(
+            given,
+            filter=() if splits is None else checked_names("filter", splits, graph.splits, "splits"),
+            match=checked_names("match", given.match, graph.extra_dtypes, "extra columns"),
+            inverse=None if given.inverse is None else checks.flag("inverse", given.inverse),
+            fields=None if given.fields is None else checked_names("fields", given.fields, all_fields, "fields"),
+            batch_size=checks.integer("batch_size", given.batch_size, 1),
+            chunk_size=checks.integer("chunk_size", given.chunk_size, 1),
+            world_size=None if given.world_size is None else checks.integer("world_size", given.world_size, 1),
+            device=checked_device(given.device),
+            progress=None if given.progress is None else checks.flag("progress", given.progress),
+        )
+
+    @property
+    def common(self) -> dict[str, Any]:
+        """The options that ranks which work together must agree on."""
+        return {name: getattr(self, name) for name in ("filter", "match", "inverse", "batch_size", "chunk_size")}
+
+
+def ranks_in(keywords: Mapping[str, Any]) -> Ranks:
+    """The ranks that the user's options name. They are needed first, to share an error in any other argument."""
+    return Ranks(keywords.get("group"), keywords.get("world_size"), checked_device(keywords.get("device")))
+
+
+def checked_names(argument: str, given: Any, known: Collection[str], what: str) -> tuple[str, ...]:
+    """One name or several, without repeats. All must be among the `known` ones, which a message calls `what`."""
+    if not isinstance(given, Iterable):
+        raise TypeError(f"{argument} must be a name or a list of names, not {given!r}")
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            found = f"the {what} are {', '.join(map(repr, known))}" if known else f"there are no {what}"
+            raise ValueError(f"{argument} names {name!r}, but {found}")
+    return tuple(dict.fromkeys(names))
+
+
+@dataclass(frozen=True)
+class RankingQueries:
+    """Queries that all ask for the same side.
+
+    Attributes:
+        side: "tail" or "head", the end that is asked for.
+        entity: [query], the global id of the end that is given.
+        relation: [query], never an inverse.
+        extra: The values of extra columns, each [query].
+    """
+
+    side: str
+    entity: Array
+    relation: Array
+    extra: Mapping[str, Array]
+
+    @classmethod
+    def of_triples(cls, side: str, triples: Array, extra: Mapping[str, Array]) -> tuple[RankingQueries, Array]:
+        """The queries for one side of `triples` [triple, 3], and their answers [triple]."""
+        head, relation, tail = triples.T
+        given, answers = (head, tail) if side == "tail" else (tail, head)
+        return cls(side, given, relation, extra), answers
+
+    def __len__(self) -> int:
+        return len(self.entity)
 
 
 class _WatchedBatch(Batch):
@@ -55,15 +146,17 @@ _running: list[Scorer] = []
 class Scorer:
     """Wraps `score` for one evaluation or prediction, which goes inside `running`.
 
-    If the workers divide the candidates, `score` may exchange rows between them. A worker that has failed then goes on
+    If the ranks divide the candidates, `score` may exchange rows between them. A rank that has failed then goes on
     calling it, and raises its error at the end, or the others would wait for ever.
     """
 
-    def __init__(self, score: Score, graph: WholeGraph, options: Options, workers: Workers, is_divided: bool) -> None:
+    def __init__(
+        self, score: Score, graph: WholeGraph, options: EvaluationOptions, ranks: Ranks, is_divided: bool
+    ) -> None:
         if not callable(score):
             raise TypeError(f"score must be a function of queries and candidates, not {type(score).__name__}")
-        self._score, self._graph, self._options, self._workers = score, graph, options, workers
-        self._must_go_on = is_divided and workers.size > 1
+        self._score, self._graph, self._options, self._ranks = score, graph, options, ranks
+        self._must_go_on = is_divided and ranks.size > 1
         self._error: Exception | None = None
         self._device_of_scores = options.device
         self._sides_called: set[str] = set()
@@ -71,25 +164,24 @@ class Scorer:
 
     @contextlib.contextmanager
     def running(self, title: str, n_queries: int, asks_for_heads: bool) -> Iterator[None]:
-        """Turns training off, draws the bar on the first worker, and raises any worker's error on all of them."""
+        """Turns training off, draws the bar on the first rank, and raises any rank's error on all of them."""
         self._must_read_side = asks_for_heads and self._options.inverse is None
         in_notebook, is_drawn = "ipykernel" in sys.modules, self._options.progress
         if is_drawn is None:
             is_drawn = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
-        is_drawn = is_drawn and self._workers.rank == 0
+        is_drawn = is_drawn and self._ranks.rank == 0
         tqdm = importlib.import_module("tqdm.auto" if is_drawn and in_notebook else "tqdm").tqdm
         self._bar = tqdm(desc=title, total=n_queries, unit="query", leave=False, disable=not is_drawn)
-        with self._workers.failing_together(), self._bar, torch.no_grad(), contextlib.ExitStack() as stack:
+        with self._ranks.failing_together(), self._bar, torch.no_grad(), contextlib.ExitStack() as stack:
             stack.enter_context(eval_mode(self._score))
-            gather = self._workers.gather
-            stack.enter_context(lockstep.ranks_together(gather) if self._must_go_on else lockstep.ranks_apart())
+            stack.enter_context(ranks_together(self._ranks) if self._must_go_on else ranks_apart())
             _running.append(self)
             stack.callback(_running.remove, self)
             yield
             if self._error:
                 raise self._error
 
-    def __call__(self, queries: Queries, rows: Array, candidates: Array) -> Tensor:
+    def __call__(self, queries: RankingQueries, rows: Array, candidates: Array) -> Tensor:
         """Scores some rows of `queries` against global ids, [column] or [row, column].
 
         Returns:
@@ -120,7 +212,7 @@ class Scorer:
         is_wide = scores.dtype == torch.float64 or not scores.is_floating_point()
         return scores.detach().to(torch.float64 if is_wide else torch.float32)
 
-    def finish_batch(self, queries: Queries, rows: Array, had_nan: Array) -> None:
+    def finish_batch(self, queries: RankingQueries, rows: Array, had_nan: Array) -> None:
         """Moves the bar on. Fails if any of `rows` had a NaN among its scores, or `score` takes heads for tails."""
         self._bar.update(len(rows))
         if had_nan.any():
@@ -140,11 +232,11 @@ class Scorer:
         if not self._must_go_on:
             raise error
         if self._error is None:
-            # Said now, since a worker whose `score` failed before its exchange is out of step whatever it does.
+            # Said now, since a rank whose `score` failed before its exchange is out of step whatever it does.
             logging.getLogger(__name__).error("%r; this rank goes on calling score until the others finish", error)
             self._error = error
 
-    def _batch(self, queries: Queries, rows: Array) -> SampleList:
+    def _batch(self, queries: RankingQueries, rows: Array) -> SampleList:
         """Every call gets new tensors, so `score` may change them."""
         options = self._options
         is_inverted = bool(options.inverse) and queries.side == "head"
@@ -153,10 +245,11 @@ class Scorer:
             "relation": queries.relation[rows].astype(np.int64) + is_inverted * self._graph.n_relation_type,
             **{name: values[rows] for name, values in queries.extra.items()},
         }
-        tensors = {name: on_device(fields[name], options.device) for name in options.fields if name in fields}
+        wanted = fields if options.fields is None else options.fields
+        tensors = {name: on_device(fields[name], options.device) for name in wanted if name in fields}
         return assemble(TailsToScore if is_inverted or queries.side == "tail" else HeadsToScore, tensors, {})
 
-    def _describe(self, queries: Queries, row: int) -> str:
+    def _describe(self, queries: RankingQueries, row: int) -> str:
         """Such as `('aspirin', 'treats', ?), in row 7`."""
         entity, relation = (
             str(ids[row]) if labels is None else repr(labels[int(ids[row])])
