@@ -7,6 +7,7 @@ import functools
 import inspect
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -79,7 +80,7 @@ def _modules_behind(score: Any) -> Iterator[nn.Module]:
         yield from (each for each in level if isinstance(each, nn.Module))
         found = {id(each): each for holder in level for each in _referred_to(holder) if id(each) not in seen}
         seen.update(found)
-        level = list(found.values())
+        level = [each for each in found.values() if type(each) not in weakref.ProxyTypes]  # A dead one would raise.
 
 
 def _referred_to(holder: Any) -> list[Any]:

@@ -141,10 +141,8 @@ class Evaluator:
             given = zip(map(self._given, sides), self._answers)
             self._rivals = [GivenRivals(ids, listed, answers, settings.chunk_size) for ids, answers in given]
         else:
-            known = zip(
-                find_known_answers(graph, self._queries, settings.filter, settings.match, listed), self._answers
-            )
-            self._rivals = [ListedRivals(listed, ids, answers, settings.chunk_size) for ids, answers in known]
+            known = find_known_answers(graph, self._queries, settings.filter, settings.match, listed)
+            self._rivals = [ListedRivals(listed, *each, settings.chunk_size) for each in zip(known, self._answers)]
         self._common: dict[str, Any] = {
             "graph or split": zlib.crc32(triples.data),
             "sides": sides,
@@ -175,11 +173,11 @@ class Evaluator:
                 higher, equal, n_nan = total.cpu().numpy()
                 scorer.finish_batch(queries, rows, n_nan > 0)
                 counts[i][:, rows] = higher, equal
-        places = {
+        by_side = {
             queries.side: 1.0 + higher + _WEIGHT_OF_A_TIE[self._ties] * equal
             for queries, (higher, equal) in zip(self._queries, ranks.sum(counts))
         }
-        return EvaluationResult(places, relations, self._graph.relation_dict, self._split)
+        return EvaluationResult(by_side, relations, self._graph.relation_dict, self._split)
 
     def __repr__(self) -> str:
         sides = " and ".join(f"{queries.side}s" for queries in self._queries)

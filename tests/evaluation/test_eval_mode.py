@@ -4,6 +4,7 @@ import copy
 import functools
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -154,6 +155,35 @@ def test_training_that_no_mode_turns_off_is_refused(name, layer, use):
     get = out_of_sight(Model(layer, use))
     with pytest.raises(ValueError, match=f"score calls {name} as in training"):
         ranks(lambda *call: get().score(*call))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_scripted_layer_is_put_in_eval_mode_and_a_frozen_one_has_no_mode(is_frozen):
+    model = with_dropout()
+    expected, model.layer = ranks(model), torch.jit.script(model.layer)
+    if is_frozen:
+        model.layer = torch.jit.freeze(model.layer.eval(), optimize_numerics=False)
+    np.testing.assert_array_equal(ranks(model), expected)
+    assert model.training
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="older versions export other operators, or none")
+def test_an_exported_layer_is_refused_if_it_was_exported_in_train_mode():
+    def exported(layer):
+        return torch.export.export(layer, (torch.ones(4, 8),), dynamic_shapes=({0: torch.export.Dim("rows")},)).module()
+
+    model = Model(nn.Dropout())
+    expected, model.layer = ranks(model), exported(nn.Dropout().eval())
+    np.testing.assert_array_equal(ranks(model), expected)
+    with pytest.raises(ValueError, match="calls dropout"):
+        ranks(Model(exported(nn.Dropout())))
+
+
+def test_a_dead_weak_proxy_within_reach_does_no_harm():
+    model, job = with_dropout(), types.SimpleNamespace(trainer=weakref.proxy(nn.Identity()))
+    assert_ranks_as_in_eval_mode(model, lambda *call: job and model(*call))
 
 
 def test_dropout_on_one_side_alone_is_refused():
