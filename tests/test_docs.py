@@ -41,6 +41,7 @@ def sampling_names():
 
 
 def inputs_names():
+    Path("ratings.csv").write_text("user_id,movieId,rating\n1,1,5\n")
     Path("links.csv").write_text("source,target,weight\naspirin,flu,0.5\n")
     array = np.array([[0, 0, 1], [1, 0, 2]] * 5)
     factory = pytest.importorskip("pykeen.triples").TriplesFactory.from_labeled_triples(array.astype(str))

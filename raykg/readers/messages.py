@@ -38,23 +38,23 @@ def blaming(name: str, line: int | None = None) -> Iterator[None]:
         raise content_error(name, str(error), line) from None
 
 
-def warn(name: str, doubt: str, line: int | None = None) -> None:
-    """Warns of a doubt about the file `name`, from the line of the user's program that asked for it to be read."""
+def _warn(name: str, left_out: str) -> None:
+    """Warns about the file `name`, from the line of the user's program that asked for it to be read."""
     frame, stacklevel = inspect.currentframe(), 1
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, stacklevel = frame.f_back, stacklevel + 1
-    warnings.warn(str(content_error(name, doubt, line)), stacklevel=stacklevel)
+    warnings.warn(str(content_error(name, left_out)), stacklevel=stacklevel)
 
 
 def warn_of_skipped(rows: Mapping[str, int], literals: Mapping[str, int], false_triples: Mapping[str, int]) -> None:
     """Warns of what was left out, given the counts by file."""
     for path, n in rows.items():
-        warn(path, f"skipped {n:,} bad {'row' if n == 1 else 'rows'}")
+        _warn(path, f"skipped {n:,} bad {'row' if n == 1 else 'rows'}")
     for path, n in literals.items():
         left_out = "1 triple with a literal" if n == 1 else f"{n:,} triples with literals"
-        warn(path, f"skipped {left_out}. To keep literals, pass keep_literals=True")
+        _warn(path, f"skipped {left_out}. To keep literals, pass keep_literals=True")
     for path, n in false_triples.items():
-        warn(path, f"skipped {n:,} {'triple' if n == 1 else 'triples'} marked as false")
+        _warn(path, f"skipped {n:,} {'triple' if n == 1 else 'triples'} marked as false")
 
 
 def label_problem(role: str, label: str | None) -> str | None:
