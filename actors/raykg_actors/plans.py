@@ -23,6 +23,8 @@ class Run(NamedTuple):
     shuffle: bool
     user_results: Mapping[str, NDArray[Any]] = {}
     """What the consumer worked out for these steps by running its user's code."""
+    filler_first: bool = False
+    """Whether an unshuffled window is sorted with its filler in front, as older saved positions count on."""
 
 
 class Rank(NamedTuple):

@@ -111,7 +111,8 @@ class Connection:
             position, length = feed.after(position, run.n_steps), min(2 * length, self._slot.capacity)
 
     def _run_at(self, position: Position, length: int) -> Run:
-        return Run(*position, min(length, len(self._feed.steps(position.step))), self._feed.shuffle)
+        n_steps = min(length, len(self._feed.steps(position.step)))
+        return Run(*position, n_steps, self._feed.shuffle, filler_first=self._feed.filler_first)
 
     def _next_runs(self, count: int, epoch: int) -> list[Run]:
         feed = self._feed

@@ -41,6 +41,8 @@ class Feed:
     merges_axes: bool = False
     """Whether the first two axes of each field are handed out as one."""
     timeout: float = 0.0
+    filler_first: bool = False
+    """As for a `Run`."""
 
     @classmethod
     def of(cls, plan: Plan, rank: Rank, **settings: Any) -> Feed:
@@ -56,7 +58,7 @@ class Feed:
 
     def for_plan(self, plan: Plan) -> Feed:
         """The same consumer's feed for another plan."""
-        names = "buffer_size", "buffer_bytes", "shuffle", "merges_axes", "timeout"
+        names = "buffer_size", "buffer_bytes", "shuffle", "merges_axes", "timeout", "filler_first"
         return self.of(plan, self.rank, **{name: getattr(self, name) for name in names})
 
     @property

@@ -253,7 +253,7 @@ class Loader:
         After a `break`, that position is in the middle of the epoch, while this loader goes on to the next epoch. To
         save the position that this loader goes on from, first call `set_epoch(loader.epoch)`.
         """
-        return states.dump(self._position, self._fingerprint)
+        return states.dump(self._position, self._fingerprint, self._stream.feed.filler_first)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration start at a saved position. The actors and the world size may have changed.
@@ -263,6 +263,9 @@ class Loader:
         """
         self._position = self._next_start = states.load(state, self._fingerprint, self._stream.feed.layout.n_steps)
         self._epochs_to_catch_up, self._most_steps_next = 2, None
+        stream, filler_first = self._stream, states.has_filler_first(state)
+        if filler_first != stream.feed.filler_first:
+            stream.switch(replace(stream.feed, filler_first=filler_first), stream.deployment)
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:

@@ -21,10 +21,20 @@ class Position(NamedTuple):
     step: int
 
 
-def dump(position: Position, fingerprint: Mapping[str, Any]) -> dict[str, Any]:
+def dump(position: Position, fingerprint: Mapping[str, Any], filler_first: bool = False) -> dict[str, Any]:
     """Returns the state that `Loader.state_dict` gives. It shares nothing with `fingerprint`."""
     versions = {"format_version": FORMAT_VERSION, "stream_version": STREAM_VERSION}
-    return {**versions, **position._asdict(), "fingerprint": copy.deepcopy(dict(fingerprint))}
+    order = {"filler_first": filler_first} if _sorts_unshuffled(fingerprint) else {}
+    return {**versions, **position._asdict(), **order, "fingerprint": copy.deepcopy(dict(fingerprint))}
+
+
+def has_filler_first(state: Mapping[str, Any]) -> bool:
+    """Release 0.2 sorted filler to the front of its window. Going on in another order would skip and repeat samples."""
+    return _sorts_unshuffled(state["fingerprint"]) and bool(state.get("filler_first", True))
+
+
+def _sorts_unshuffled(fingerprint: Mapping[str, Any]) -> bool:
+    return fingerprint.get("sampler") == "padded" and fingerprint["read_ahead"] > 1 and not fingerprint["shuffle"]
 
 
 def load(state: Mapping[str, Any], fingerprint: Mapping[str, Any], epoch_length: int) -> Position:

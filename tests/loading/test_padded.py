@@ -45,6 +45,21 @@ def test_unshuffled_filler_comes_last_in_a_sorted_window_too(read_ahead):
     assert (real == (np.arange(230) < 225)).all()
 
 
+@pytest.mark.parametrize("is_from_release_0_2", [False, True])
+def test_a_position_inside_the_last_unshuffled_window_goes_on_in_its_own_order(is_from_release_0_2):
+    def make():
+        return loader_of(pa.table({"x": [[1] * n for n in (3, 1, 2)] * 4}), False, "bess", 2, 1, read_ahead=2)
+
+    state, resumed, again = {**make().state_dict(), "step": 1}, make(), make()
+    if is_from_release_0_2:  # whose first step was filler and the shortest sample
+        del state["filler_first"]
+    resumed.load_state_dict(state)
+    again.load_state_dict(resumed.state_dict())
+    for loader in (resumed, again):
+        (step,) = one_epoch(loader)
+        assert step["x_mask"].sum(-1).tolist() == [[[2, 3] if is_from_release_0_2 else [3, 0]] * 4]
+
+
 def test_read_ahead_sorts_inside_its_window_and_shuffles_whole_steps():
     plain, sorted_ = one_epoch(loader_of()), one_epoch(loader_of(read_ahead=8))
     for first in range(0, len(plain), 8):

@@ -47,9 +47,7 @@ class ChooseSamples(PaddedStage):
         layout, run, alone = work.layout, work.run, range(work.shard, work.shard + 1)
         # The width is the longest on any shard, so this one repeats the others' choices.
         asked = alone if self.is_static else range(layout.n_shard)
-        steps = self.schedule.steps(
-            self.lengths, asked, run.epoch, run.shuffle, range(run.step, run.step + run.n_steps)
-        )
+        steps = self.schedule.steps(self.lengths, asked, run)
         rows = np.ascontiguousarray(steps.rows[:, asked.index(work.shard)]).reshape(-1, 1, layout.shard_bs)
         whole = self.schedule.lengths_of(self.lengths, alone, rows)[:, :, 0]
         if self.is_static:

@@ -11,6 +11,7 @@ from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
 from raykg.kernels.windows import cut_window, narrowed
+from raykg_actors.plans import Run
 
 NO_SAMPLE = -1
 _WINDOWS_KEPT = 4  # for the other shards of an actor, and for ranks that are a little apart
@@ -75,15 +76,17 @@ class Schedule:
         """The steps in an epoch, which the largest shard decides."""
         return -(-int(self.counts.max()) // self.per_step)
 
-    def steps(self, lengths: Array, shards: range, epoch: int, shuffle: bool, steps: range) -> Steps:
-        """The samples that `shards` serve at `steps`. Each window that they touch is sorted whole."""
+    def steps(self, lengths: Array, shards: range, run: Run) -> Steps:
+        """The samples that `shards` serve in a run. Each window that it touches is sorted whole."""
+        where = lengths, shards, run.epoch, run.shuffle, not (run.shuffle or run.filler_first)
+        steps = range(run.step, run.step + run.n_steps)
         if self.read_ahead == 1:  # sorting within one step would save no padding
-            return self._window(lengths, shards, epoch, shuffle, steps)
+            return self._window(*where, steps)
         parts, step = [], steps.start
         while step < steps.stop:
-            window = self._window_around(step, shuffle)
+            window = self._window_around(step, run.shuffle)
             wanted = slice(step - window.start, steps.stop - window.start)
-            parts.append([array[wanted] for array in self._window(lengths, shards, epoch, shuffle, window)])
+            parts.append([array[wanted] for array in self._window(*where, window)])
             step = window.stop
         return Steps(*map(np.concatenate, zip(*parts)))
 
@@ -107,7 +110,9 @@ class Schedule:
             self._windows.pop(old, None)
         return steps
 
-    def _arrange(self, table: Array, shards: range, epoch: int, shuffle: bool, steps: range) -> Steps:
+    def _arrange(
+        self, table: Array, shards: range, epoch: int, shuffle: bool, filler_last: bool, steps: range
+    ) -> Steps:
         first, count = steps.start * self.per_step, len(steps) * self.per_step
         if shuffle:
             key = derive_key("samples", self.seed, epoch)
@@ -119,7 +124,7 @@ class Schedule:
             # One key for all shards, so that their long steps fall together.
             turns = derive_key("window", self.seed, epoch) if shuffle else None
             total = self.lengths_of(table, shards, rows).sum(axis=0)
-            if not shuffle:  # Filler stays at the end.
+            if filler_last:
                 total[rows == NO_SAMPLE] = total.max() + 1
             places = cut_window(narrowed(total), self.per_step, turns, steps.start)
             rows = np.take_along_axis(rows, np.hstack(places), axis=1)
