@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykg.cli.terminal import count, shortened
+from raykg.graph import dates
 from raykg.graph.labels import MISSING
 from raykg.readers.interface import extra_column
 
 if TYPE_CHECKING:
     from raykg import KGDataset, Store
+    from raykg.graph.vocabulary import IdSpace
 
 
 def survey_columns(graph: KGDataset | Store) -> dict[str, dict[str, Any]]:
@@ -30,16 +33,14 @@ def survey_columns(graph: KGDataset | Store) -> dict[str, dict[str, Any]]:
                 n_missing[name] += len(values) - len(present)
                 if len(present) and not spaces[name]:
                     extremes[name] += [present.min().item(), present.max().item()]
-    for name, space in spaces.items():
-        for load in space.parts if space else ():
-            extremes[name] += _extremes(load())
+    ends = {name: _ends(space) if space else sorted(extremes[name]) or [None] for name, space in spaces.items()}
     return {
         name: {
             "dtype": graph.extra_dtypes[name].name,
             "labels": space.size if space else None,
             "missing": n_missing[name],
-            "lowest": _for_json(min(extremes[name], default=None)),
-            "highest": _for_json(max(extremes[name], default=None)),
+            "lowest": _for_json(ends[name][0]),
+            "highest": _for_json(ends[name][-1]),
         }
         for name, space in spaces.items()
     }
@@ -50,6 +51,18 @@ def describe_column(name: str, facts: Mapping[str, Any]) -> str:
     kind = facts["dtype"] if facts["labels"] is None else f"{facts['dtype']} ids of {count(facts['labels'], 'value')}"
     ends = "" if facts["lowest"] is None else f", {shortened(facts['lowest'], 30)} to {shortened(facts['highest'], 30)}"
     return f"{shortened(name, 30)}: {kind}{ends}" + (f", {facts['missing']:,} missing" if facts["missing"] else "")
+
+
+def _ends(space: IdSpace) -> list[Any]:
+    """Returns some labels in ascending order, from the lowest to the highest. Dates go by time."""
+    if space.parts[0]().type == pa.large_string():
+        parsed = dates.parse(load() for load in space.parts)
+        with contextlib.suppress(ValueError):  # They were kept as text, and could mean two things.
+            if parsed.stray is None and parsed.is_date.any():
+                order = np.lexsort(parsed.instants()[::-1])
+                ids = order[parsed.is_date[order]][[0, -1]].tolist()
+                return list(map(space.look_up(ids).get, ids))
+    return sorted(label for load in space.parts for label in _extremes(load())) or [None]
 
 
 def _extremes(labels: pa.Array) -> list[Any]:

@@ -107,12 +107,12 @@ def settle(
         return _TEXT
     deciding = filled or [each for each in summaries if each.type != pa.null()]
     kind = _common_type({each.type for each in deciding})
-    if n_missing and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
-        if not any(each.is_text for each in deciding):
-            raise ValueError(
-                f"{source!r}: the extra column {name!r} has {n_missing:,} missing values, which {kind} cannot hold. "
-                "Fill them in, or save the column as floats, in which they become NaN"
-            )
+    if n_missing and pa.types.is_boolean(kind):
+        raise ValueError(
+            f"{source!r}: the extra column {name!r} has {n_missing:,} missing values, which bool cannot hold. "
+            "Fill them in, or save the column as floats, in which they become NaN"
+        )
+    if n_missing and pa.types.is_integer(kind):
         kind = pa.float64()
 
     no_number = next(filter(None, (each.no_number for each in summaries)), None)

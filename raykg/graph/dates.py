@@ -23,7 +23,7 @@ from raykg.readers.messages import shorten
 DAY = 86_400  # in seconds
 
 _TEXT = pa.large_string()
-_NO_VALUE = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"], _TEXT)
+_NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"]
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 _DAYS_IN_400_YEARS = 146_097
 
@@ -173,7 +173,7 @@ class ParsedDates(NamedTuple):
 
 def is_missing(texts: pa.Array) -> pa.Array:
     """Returns bool [text]: true for null, and for the words with which programs write a missing number or date."""
-    return pc.is_in(pc.ascii_lower(pc.ascii_trim_whitespace(texts)).fill_null(""), _NO_VALUE)
+    return pc.is_in(pc.ascii_lower(pc.ascii_trim_whitespace(texts)).fill_null(""), pa.array(_NO_VALUE, _TEXT))
 
 
 def is_dated(kind: pa.DataType) -> bool:

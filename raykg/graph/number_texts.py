@@ -24,7 +24,7 @@ def plain_numbers(texts: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Ar
         [text]: each number with a decimal point and no marks between its thousands, and null for all else; and the
         words, as they were written.
     """
-    plain = pc.ascii_trim_whitespace(texts)
+    plain = pc.replace_substring(pc.ascii_trim_whitespace(texts), "\N{MINUS SIGN}", "-")
     if decimal is None:
         is_number = pc.match_substring_regex(plain, _PLAIN)
     else:

@@ -48,6 +48,11 @@ def as_extra(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         array = values if isinstance(values, (pa.Array, pa.ChunkedArray)) else pa.array(values, from_pandas=True)
     except (TypeError, OverflowError, pa.ArrowException) as error:
         examples = list({type(value): value for value in values if value is not None}.values())
+        if examples[1:] and all(type(value) in (str, int, float) for value in examples):
+            # As in a text file, so that "n/a" among numbers is a missing one. NaN is how pandas marks missing text.
+            return pa.array(
+                [None if value is None or value != value else str(value) for value in values], pa.large_string()
+            )
         found = f"it has {shorten(examples)}" if examples[1:] else error
         raise TypeError(f"the column {name!r} must hold values of one type, but {found}") from None
     return _decoded(array)

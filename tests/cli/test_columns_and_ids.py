@@ -35,6 +35,15 @@ def test_inspect_shows_the_columns(command):
     assert "Columns" not in command("inspect more.tsv")[1]
 
 
+def test_flags_say_how_to_read_dates_and_codes(command):
+    write_rows(Path("us.tsv"), [(*"arb", "1/2/14", "007"), (*"arb", "12/31/13", "7"), (*"arb", "-431-01-01", "7")])
+    line = "inspect us.tsv --extra=day=3,code=4"
+    assert "pass --text-columns 'code'" in command(line)[2]
+    assert "pass --date-format false" in command(f"{line} --text-columns=code")[2]
+    assert "3 values, -431-01-01 to 12/31/13" in command(f"{line} --text-columns=code --date-format=false")[1]
+    assert "3 values, -0431-01-01 to 2014-01-02" in command(f"{line} --text-columns=code --date-format=%m/%d/%y")[1]
+
+
 @pytest.mark.usefixtures("cluster")
 def test_inspect_says_the_same_of_a_store(command):
     assert re.search(

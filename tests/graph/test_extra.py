@@ -70,7 +70,11 @@ def test_a_name_that_batches_use_is_refused(name):
         ({"train": {"x": [1, 2]}}, ValueError, r"must have shape \[3\].* not \[2\]"),
         ({"train": {"x": np.ones((3, 2))}}, ValueError, r"must have shape \[3\].* not \[3, 2\]"),
         ({"train": {"x": np.ones(3, complex)}}, TypeError, "numbers, bools, text or dates"),
-        ({"train": {"x": [1, None, 3]}, "test": {"x": [1]}}, ValueError, "1 missing values, which int64 cannot hold"),
+        (
+            {"train": {"x": [True, None, True]}, "test": {"x": [True]}},
+            ValueError,
+            "1 missing values, which bool cannot hold",
+        ),
         ({"x": [1, 2, 3]}, ValueError, "a split of extra must be one of"),
         ({"train": [1, 2, 3]}, TypeError, "must be a dict"),
     ],

@@ -103,8 +103,19 @@ def test_a_bad_choice_is_refused(kept, extra, error):
 
 
 def test_json_values_of_two_types_are_shown(kept):
-    with pytest.raises(ValueError, match=r"g\.jsonl': the column 'when' .* one type, but it has \[0\.5, 'n/a'\]"):
-        kept("g.jsonl", json_lines([(*AB[0], 0.5), (*AB[1], "n/a")], NAMES), extra=["when"])
+    with pytest.raises(ValueError, match=r"g\.jsonl': the column 'when' .* one type, but it has \[True, 'n/a'\]"):
+        kept("g.jsonl", json_lines([(*AB[0], True), (*AB[1], "n/a")], NAMES), extra=["when"])
+
+
+@pytest.mark.parametrize("values", [[0.5, "n/a"], [2, None], [2, "NA"]])
+def test_json_numbers_may_be_missing(load, values):
+    dataset = load("g.jsonl", json_lines([(*AB[0], value) for value in values], NAMES), extra=["when"])
+    np.testing.assert_array_equal(dataset.extra["train"]["when"], [values[0], np.nan])
+
+
+def test_a_long_json_integer_among_floats_is_not_rounded(load):
+    with pytest.raises(ValueError, match="float64 would round"):
+        load("g.jsonl", json_lines([(*AB[0], 0.5), (*AB[1], 2**53 + 1)], NAMES), extra=["when"])
 
 
 @pytest.mark.parametrize(

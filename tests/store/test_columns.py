@@ -82,7 +82,7 @@ def test_a_dataset_in_memory_or_saved_keeps_everything(tmp_path, is_saved, monke
 
 
 def test_a_bad_column_is_refused_and_leaves_nothing(tmp_path):
-    table = pa.table({"head": ["a", "b"], "relation": ["r", "r"], "tail": ["b", "c"], "n": [1, None]})
+    table = pa.table({"head": ["a", "b"], "relation": ["r", "r"], "tail": ["b", "c"], "n": [True, None]})
     with pytest.raises(ValueError, match="cannot be called 'negative'"):
         raykg.prepare(table, tmp_path, 2, extra={"negative": "n"})
     with pytest.raises(ValueError, match="'n' has 1 missing values"):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from raykg.readers.files import Entry
@@ -82,6 +83,9 @@ class JsonLines(LinePiece):
             pyarrow.json.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior="ignore"),
         )
         table.validate(full=True)  # An escape can spell half of a surrogate pair, which is no UTF-8.
+        floats = (column for column in table.columns if column.type == pa.float64())
+        if any(pc.any(pc.greater_equal(pc.abs(column), 2.0**53)).as_py() for column in floats):
+            raise ValueError("a long integer may have been rounded")
         if self._lacks_split and table["split"].null_count < len(table):
             raise ValueError("some row has a split")
         return selected_table(self.selection, [table[key] for key in self.keys.values()]), 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ from raykg.readers.text.row_format import RowFormat, find_row_format
 
 # Bad rows are a feature of a file, and no accident, if there are this many and this share of them.
 _MANY_ROWS, _MANY_SHARE = 3, 0.05
+_NO_TEXT = re.compile(r"[-+.,:\d eE]*|NA|NaN|-?Inf|TRUE|FALSE")
 
 
 @dataclass(frozen=True)
@@ -163,16 +165,10 @@ def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quotin
     top = _top_rows(whole, dialect, options.header)
     if not top:
         return [EmptyPiece(file.path)]
-    if not quoting and options.format != "tsv":
-        # `format` is the triples' option, so a node table has no other way to say that it has quotes.
-        if options.roles == NODE_ROLES and _is_all_quoted(top[0]):
-            return open_delimited(file, options, delimiters, quoting=True)
-        if all(map(_is_all_quoted, top)):
-            raise file.error(
-                "every field is in quotes, but TSV has no quoting. Pass format='csv' to remove them, or format='tsv' "
-                "to keep them in the labels",
-                top[0].line,
-            )
+    # `format` is the triples' option, so a node table has no other way to say that it has quotes.
+    deciding = top[:1] if options.roles == NODE_ROLES else top
+    if not quoting and options.format != "tsv" and all(map(_is_quoted, deciding)):
+        return open_delimited(file, options, delimiters, quoting=True)
     selection, row_format = find_row_format(file, top, options)
     # A line end may be inside quotes, so only a reader that starts at the top knows where a quoted file's rows end.
     spans = [whole] if quoting else whole.split(row_format.n_skipped_lines)
@@ -194,5 +190,7 @@ def _top_rows(span: TextSpan, dialect: Dialect, header: bool | int | None) -> li
     return top
 
 
-def _is_all_quoted(row: Row) -> bool:
-    return len(row.fields) >= 2 and all(field[0] == field[-1] == '"' for field in row.fields if field)
+def _is_quoted(row: Row) -> bool:
+    """Whether all of a row's text is in quotes. R, and Python's csv on request, leave numbers and dates without."""
+    texts = [field for field in row.fields if not _NO_TEXT.fullmatch(field)]
+    return len(texts) >= 2 and all(len(field) > 1 and field[0] == field[-1] == '"' for field in texts)

@@ -112,7 +112,6 @@ def test_reads_as_the_clean_file(load, name, content, options):
         ("g.tsv", "\n\n", {}, "no training triples"),
         ("g.tsv", "head\trelation\ttail", {}, "no training triples"),
         ("g.tsv.gz", gzip.compress(b"a\tr\tb\n" * 999)[:-9], {}, "could not be read as gzip"),
-        ("g.tsv", '"a"\t"r"\t"b"\n', {}, "line 1: every field is in quotes.*format='csv'"),
         ("g.txt", "a r b\n", {}, "line 1: .*delimiter=' '"),
         ("g.txt", "a,r,b\n", {}, "line 1: .*delimiter=','"),
         ("g.csv", "Paris, TX, US;in;USA\n", {}, "both ',' and ';'.*delimiter="),
@@ -147,7 +146,7 @@ def test_reads_as_the_clean_file(load, name, content, options):
         ("g.csv", MANY + '"Weird Al" Yankovic,r,b\n', {}, "line 151: .*text follows a closing quote"),
         ("g.csv", MANY + 'a,r,"b" \n', {"skip_bad_rows": True}, "line 151: .*text follows a closing quote"),
         ("g.tsv", "# left\tlink\tright\na\tr\tb\n", {}, "line 1: .*comment"),
-        ("g.tsv", '"head"\t"relation"\t"tail"\n1\t2\t3\n', {}, "line 1: .*reads like column names"),
+        ("g.tsv", '"head"\t"relation"\t"tail"\na\tr\tb\n', {}, "line 1: .*reads like column names"),
         ("g.tsv", 'a\tr\tb\n"x\ty"\tr\tb\n', {}, "line 2: expected 3 fields.*format='csv'"),
         ("g.csv", "0,1,2\na,r,b\nc,r,d\n", {}, "line 1: .*header=True"),
         ("g.csv", "drug,effect,disease\na,r,b\ndrug,effect,disease\n" + MANY, {}, "line 1: .*header=True"),
@@ -274,6 +273,13 @@ def test_limits_of_a_label_and_a_line(load):
     assert len(str(caught.value)) < 500
     with pytest.raises(ValueError, match="line 201: this line is longer than the limit of 16 MiB"):
         load("g.tsv", "a\tr\tb\n" * 200 + "x" * 2 * MAX_LINE_BYTES)
+
+
+@pytest.mark.parametrize("weight", ['"0.5"', "0.5"])
+@pytest.mark.parametrize("header", ["", '"head"\t"relation"\t"tail"\t"weight"\n'])
+def test_tsv_with_all_its_text_in_quotes_loses_them(load, header, weight):
+    dataset = load("g.tsv", f'{header}"a"\t"r"\t"b ""c"""\t{weight}\n', extra={"weight": 3})
+    assert (labelled(dataset), dataset.extra["train"]["weight"].tolist()) == ([("a", "r", 'b "c"')], [0.5])
 
 
 def test_format_tsv_keeps_quotes_around_every_field(load):
