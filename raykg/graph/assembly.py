@@ -19,8 +19,6 @@ from raykg.graph.entity_types import EntityTypes
 from raykg.graph.numbering import encode
 from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
 from raykg.readers.interface import NODE_ROLES, ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped, extra_column
-from raykg.readers.node_tables import open_node_table
-from raykg.readers.options import Options
 from raykg.readers.pieces import open_input
 
 
@@ -62,11 +60,6 @@ def assemble(opened: Input, skipped: Skipped, options: ColumnOptions, old: Vocab
         if labels is not None:
             spaces[column] = IdSpace.of(len(labels), labels)
     return Contents.of(Vocabulary(spaces, constant(EntityTypes.of_ranges(type_offsets))), opened.extra, splits)
-
-
-def read_types(entity_types: Any) -> pa.Table:
-    """Reads a node table by itself, as the columns `label` and `type`."""
-    return _table(_read(open_node_table(entity_types, None, Options()), Skipped()), NODE_ROLES, pa.large_string())
 
 
 def _read(pieces: Iterable[Piece], skipped: Skipped) -> list[pa.RecordBatch]:

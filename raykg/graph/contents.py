@@ -97,7 +97,11 @@ class Contents:
         check_all_train(filled, any(map(self.by_split, CANDIDATE_COLUMNS)))
         rows = self.splits["train"]
         parts = deal(rows["triples"], lowest_draws([rows["triples"]], *self._counts, seed), shares, seed)
-        places = {split: np.flatnonzero(parts == part) for part, split in enumerate(PARTS)}
+        return self.dealt({split: np.flatnonzero(parts == part) for part, split in enumerate(PARTS)})
+
+    def dealt(self, places: Mapping[str, NDArray[np.int64]]) -> Contents:
+        """Replaces the splits with new ones, each of which has the rows of train at its `places`."""
+        rows = self.splits["train"]
         return replace(self, splits={split: {**_take(rows, its), ORIGINAL_IDS: its} for split, its in places.items()})
 
     def arguments(self) -> dict[str, Any]:

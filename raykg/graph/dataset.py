@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,19 +14,21 @@ from raykg import checks
 from raykg.caching import cached_property
 from raykg.graph import findings, growth, saved
 from raykg.graph.arguments import by_split, counted_labels, input_rows, named
-from raykg.graph.assembly import assemble, open_checked, read_types
+from raykg.graph.assembly import assemble, open_checked
 from raykg.graph.candidates import checked_candidates
 from raykg.graph.column_options import ColumnOptions
 from raykg.graph.contents import ORIGINAL_IDS, Contents
 from raykg.graph.entity_types import checked_types
 from raykg.graph.extra import checked_extra
 from raykg.graph.labels import Labels
-from raykg.graph.numbering import encode
-from raykg.graph.splitting import checked_shares, shuffled_rows, warn_of_unseen
+from raykg.graph.splitting import check_all_train, checked_shares, shuffled_rows, warn_of_unseen
 from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
 from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
-from raykg.readers.frames import triple_table
 from raykg.readers.interface import Skipped, extra_column
+from raykg.readers.libraries import is_a
+from raykg.readers.splits import SPLITS, checked_split_name
+
+_SHARES = (0.7, 0.15, 0.15)
 
 
 class KGDataset:
@@ -58,7 +61,8 @@ class KGDataset:
 
     Raises:
         TypeError: An argument is of the wrong kind, such as ids that are floats.
-        ValueError: An id is out of range, a shape is wrong, or a column has the name of one of a batch's fields.
+        ValueError: An id is out of range, a shape is wrong, a split is named as negatives, or a column has the name of
+            one of a batch's fields.
     """
 
     def __init__(
@@ -82,7 +86,7 @@ class KGDataset:
         self.n_relation_type = checks.integer("n_relation_type", n_relation_type, 1, checks.MAX_ID)
         limits = (self.n_entity, self.n_relation_type, self.n_entity)
         self.triples = {
-            split: checks.ids(f"triples[{split!r}]", values, ("triple", 3), limits)
+            checked_split_name(split): checks.ids(f"triples[{split!r}]", values, ("triple", 3), limits)
             for split, values in named("triples", triples).items()
         }
         if not self.triples:
@@ -228,7 +232,7 @@ class KGDataset:
     def from_triples(
         cls,
         data: ArrayLike,
-        split: Sequence[float] = (0.7, 0.15, 0.15),
+        split: Sequence[float] = _SHARES,
         seed: int = 1234,
         entity_dict: Iterable[str] | None = None,
         relation_dict: Iterable[str] | None = None,
@@ -250,18 +254,6 @@ class KGDataset:
         Raises:
             ValueError: An id is out of range, or the shares are wrong.
         """
-        return cls._shuffled(data, split, seed, entity_dict, relation_dict, type_offsets)
-
-    @classmethod
-    def _shuffled(
-        cls,
-        data: ArrayLike,
-        split: Sequence[float],
-        seed: int,
-        entity_dict: Iterable[str] | None,
-        relation_dict: Iterable[str] | None,
-        type_offsets: Mapping[str, int] | None,
-    ) -> KGDataset:
         entities = None if entity_dict is None else Labels(entity_dict, "entity_dict")
         relations = None if relation_dict is None else Labels(relation_dict, "relation_dict")
         entity_limit, relation_limit = (checks.MAX_ID if each is None else len(each) for each in (entities, relations))
@@ -270,7 +262,7 @@ class KGDataset:
         n_entity = int(ids[:, ::2].max()) + 1 if entities is None else len(entities)
         n_relation_type = int(ids[:, 1].max()) + 1 if relations is None else len(relations)
         triples = {part: ids[its_rows] for part, its_rows in rows.items()}
-        warn_of_unseen(triples, n_entity, n_relation_type, stacklevel=3)
+        warn_of_unseen(triples, n_entity, n_relation_type, stacklevel=2)
         return cls(n_entity, n_relation_type, triples, rows, entities, relations, type_offsets)
 
     @classmethod
@@ -281,10 +273,13 @@ class KGDataset:
         relation_column: Hashable,
         tail_column: Hashable,
         entity_types: Any = None,
-        split: Sequence[float] = (0.7, 0.15, 0.15),
+        split: Sequence[float] = _SHARES,
         seed: int = 1234,
+        **options: Any,
     ) -> KGDataset:
         """Takes labelled triples from pandas. Labels are text, so integers become their digits and get new ids.
+
+        Rows are read as by `read`: negated ones are left out, and a column named `split` replaces the random split.
 
         Args:
             df: A DataFrame, to split at random as `from_triples` does; or a dict of DataFrames, which are the splits.
@@ -295,18 +290,40 @@ class KGDataset:
                 contiguous range of ids, recorded in `type_offsets`.
             split: The shares of train, valid and test, for a single DataFrame.
             seed: For the split.
+            **options: The other options of `read`, such as `truth_column` and `extra`.
 
         Raises:
             ValueError: A column is missing, a label is empty, or an entity has no type.
         """
-        columns = (head_column, relation_column, tail_column)
-        types = None if entity_types is None else read_types(entity_types)
-        if not isinstance(df, Mapping):
-            triples, entities, relations, type_offsets = encode({"all": triple_table("df", df, columns)}, types)
-            return cls._shuffled(triples["all"], split, seed, entities, relations, type_offsets)
-        tables = {part: triple_table(f"df[{part!r}]", frame, columns) for part, frame in df.items()}
-        triples, entities, relations, type_offsets = encode(tables, types)
-        return cls(len(entities), len(relations), triples, None, entities, relations, type_offsets)
+        frames = dict(df) if isinstance(df, Mapping) else {"train": df}
+        for frame in frames.values():
+            if not is_a(frame, "pandas", "DataFrame"):
+                raise TypeError(f"df must be a pandas DataFrame or a dict of them, not {type(frame).__name__}")
+        labels = [label for frame in frames.values() for label in frame.columns]
+        columns = [
+            int(column) if isinstance(column, (int, np.integer)) and column not in labels else str(column)
+            for column in (head_column, relation_column, tail_column)
+        ]
+        # The keys stay the splits' names, although `read` calls `dev` valid, and needs a train.
+        parts = {name: SPLITS.get(checked_split_name(name).lower(), name) for name in frames}
+        if "train" not in parts.values():
+            parts.update(dict.fromkeys(list(parts)[:1], "train"))
+        source = {name if SPLITS.get(name.lower()) == part else part: frames[name] for name, part in parts.items()}
+        as_read = cls.read(source, columns=columns, entity_types=entity_types, **{"integers": "labels", **options})
+
+        contents = cls._contents(as_read)
+        if isinstance(df, Mapping):
+            by_name = {name: contents.splits[part] for name, part in parts.items()}
+            marked = {part: rows for part, rows in contents.splits.items() if part not in parts.values()}
+            contents = replace(contents, splits={**by_name, **marked})
+        elif list(as_read.splits) == ["train"] or not np.array_equal(split, _SHARES):
+            check_all_train(as_read.splits, has_candidates=False)
+            contents = contents.dealt(shuffled_rows(as_read.splits["train"], split, seed))
+            warn_of_unseen(contents.by_split("triples"), as_read.n_entity, as_read.n_relation_type, stacklevel=2)
+        dataset = cls(**contents.arguments())
+        dataset.skipped_rows, dataset.skipped_false = as_read.skipped_rows, as_read.skipped_false
+        dataset.skipped_unknown = as_read.skipped_unknown
+        return dataset
 
     @cached_property
     def entity_types(self) -> NDArray[np.int32] | None:
@@ -342,16 +359,7 @@ class KGDataset:
         Raises:
             FileExistsError: The folder holds other files, or a saved dataset.
         """
-        optional = {ORIGINAL_IDS: self.original_triple_ids, "neg_heads": self.neg_heads, "neg_tails": self.neg_tails}
-        splits = {
-            split: {
-                "triples": triples,
-                **{extra_column(name): values for name, values in self.extra[split].items()},
-                **{column: arrays[split] for column, arrays in optional.items() if arrays and split in arrays},
-            }
-            for split, triples in self.triples.items()
-        }
-        saved.save(Contents.of(self.vocabulary, list(self.extra_dtypes), splits), folder)
+        saved.save(self._contents(), folder)
 
     def read_triples(self, split: str) -> NDArray[np.int32]:
         """Returns `triples[split]`, as a `Store` would. An unknown split is a `ValueError`."""
@@ -402,6 +410,18 @@ class KGDataset:
 
     def __repr__(self) -> str:
         return f"<KGDataset: {summary(self)}>"
+
+    def _contents(self) -> Contents:
+        optional = {ORIGINAL_IDS: self.original_triple_ids, "neg_heads": self.neg_heads, "neg_tails": self.neg_tails}
+        splits = {
+            split: {
+                "triples": triples,
+                **{extra_column(name): values for name, values in self.extra[split].items()},
+                **{column: arrays[split] for column, arrays in optional.items() if arrays and split in arrays},
+            }
+            for split, triples in self.triples.items()
+        }
+        return Contents.of(self.vocabulary, list(self.extra_dtypes), splits)
 
     def _checked_rows(self, given: Mapping[str, ArrayLike] | None) -> dict[str, NDArray[np.int64]] | None:
         if given is None:

@@ -29,6 +29,7 @@ from raykg.graph.whole import CANDIDATE_COLUMNS
 from raykg.readers.files import is_path
 from raykg.readers.interface import ROLES, extra_column
 from raykg.readers.locations import redacted, resolve
+from raykg.readers.splits import holds_negatives, warn_of_negatives
 
 INDEX = "raykg-dataset.json"
 FORMAT, VERSION = "raykg-dataset", 1
@@ -164,6 +165,8 @@ class SavedDataset:
             raise ValueError(f"{name!r} is a dataset whose saving has not finished. Wait for that, or save it again")
         if not index.keys() >= {"ids", "extra", "splits", "type_offsets"}:
             raise ValueError(f"{f'{name}/{INDEX}'!r} lacks some of its keys. Copy or save the dataset again")
+        warn_of_negatives(name, index["splits"])
+        index["splits"] = {split: files for split, files in index["splits"].items() if not holds_negatives(split)}
         return cls(name, filesystem, path, index)
 
     @property

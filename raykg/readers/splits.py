@@ -10,6 +10,7 @@ from typing import Any, Dict, List
 
 from raykg.readers.files import Entry, all_files, is_path, matches, unpacked
 from raykg.readers.interface import PARTS
+from raykg.readers.messages import warn
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -65,6 +66,12 @@ def checked_split_name(name: Any) -> str:
             "these for facts, and raise the metrics. Leave it out, or if its triples are true, rename it"
         )
     return name
+
+
+def warn_of_negatives(name: str, splits: Iterable[str]) -> None:
+    """Says that the stored graph `name` opens without its splits of negatives, which release 0.2 let through."""
+    for split in filter(holds_negatives, splits):
+        warn(name, f"the split {split!r} is left out, since it is named as negatives, which would pass for facts")
 
 
 def holds_negatives(name: str) -> bool:

@@ -86,10 +86,14 @@ def _unread_files(folder: Entry, opened: Input) -> Iterator[Entry]:
 def _readings(file: Entry, options: Options) -> Iterator[Reading]:
     """The ways in which a file might hold triples: as the splits do, or as text with its columns in any usual order."""
     format = None
-    with contextlib.suppress(ValueError):
+    try:
         format = file_format_of(file)
         like_splits = replace(options, skip_bad_rows=True, extra=None, type_columns=None)
         yield partial(text_tables, tuple(FILE_FORMATS[format].open(file, like_splits)))
+    except ValueError:
+        pass
+    except ImportError as error:
+        raise file.error(f"this may have triples that no split has, but {error}. Or move it away") from None
     if format not in (None, "tsv", "csv"):
         return
     with contextlib.suppress(ValueError):
@@ -154,10 +158,11 @@ def _is_triples(top: pa.Table, graph: _Graph) -> bool:
         return False
     if relation.unique().to_pylist() == [EDGE_LABEL]:  # Two columns may be anything, unless the graph has two as well.
         return relations == 1 and min(heads, tails) > 0.5 and (heads_repeat or not are_integers)
-    if are_integers:  # One row of them is more likely to be counts.
+    has_integer_relations = _share(pc.match_substring_regex(relation, _INTEGER)) > 0.5
+    if are_integers and has_integer_relations:  # One row of them is more likely to be counts.
         return len(top) > 1 and relations > 0.9
     has_few_relations = 2 * len(relation.unique()) <= len(top)
-    if relations >= 0.5 and _share(pc.match_substring_regex(relation, _INTEGER)) < 0.5:
+    if relations >= 0.5 and not has_integer_relations:
         return has_few_relations or max(heads, tails) > 0  # Otherwise it is a table of the relations.
     if min(heads, tails) > 0.5:
         return relations >= 0.5 or _share(pc.match_substring_regex(relation, _NUMBER)) < 0.5  # or else, scores

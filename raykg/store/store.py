@@ -24,6 +24,7 @@ from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary
 from raykg.graph.whole import SIDES, TripleChunk, checked_columns, summary
 from raykg.readers.files import is_path
 from raykg.readers.interface import extra_column
+from raykg.readers.splits import holds_negatives, warn_of_negatives
 from raykg.store import unsharding
 from raykg.store.blocks import Blocks
 from raykg.store.files import StoreFiles
@@ -44,7 +45,10 @@ def open_store(path: str | os.PathLike[str]) -> Store:
         FileNotFoundError: There is no complete store at `path`.
         ValueError: A file is damaged, or from a newer raykg. The message names it.
     """
-    store = Store(StoreFiles.open(Folder.at(path)))
+    folder = Folder.at(path)
+    files = StoreFiles.open(folder)
+    warn_of_negatives(str(folder), files.manifest.splits)
+    store = Store(files)
     if store.nbytes <= _BYTES_VERIFIED_ON_OPENING:
         store.verify()
     return store
@@ -99,7 +103,8 @@ class Store:
     @property
     def splits(self) -> dict[str, int]:
         """The number of triples in each split."""
-        return {name: sum(map(sum, split.counts)) for name, split in self._files.manifest.splits.items()}
+        splits = self._files.manifest.splits
+        return {name: sum(map(sum, split.counts)) for name, split in splits.items() if not holds_negatives(name)}
 
     @cached_property
     def sharding(self) -> Sharding:

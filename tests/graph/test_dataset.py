@@ -121,6 +121,43 @@ def test_from_dataframe_keeps_given_splits():
     assert [labelled(dataset, part) for part in dataset.triples] == [["bsc", "arb"], [], ["dra"]]
 
 
+def test_from_dataframe_keeps_the_names_of_its_splits():
+    for names in ["val", "training"], ["first", "dev"]:
+        dataset = KGDataset.from_dataframe(dict(zip(names, [FRAME[:2], FRAME[2:]])), "h", "r", "t")
+        assert list(dataset.splits.items()) == list(zip(names, [2, 1]))
+
+
+def test_from_dataframe_follows_a_split_column():
+    frame = FRAME.assign(split=["train", "test", "train"])
+    dataset = KGDataset.from_dataframe(frame, "h", "r", "t")
+    assert {part: labelled(dataset, part) for part in dataset.triples} == {"train": ["bsc", "dra"], "test": ["arb"]}
+    with pytest.raises(ValueError, match="has test already"):
+        KGDataset.from_dataframe(frame, "h", "r", "t", split=(0.8, 0.1, 0.1))
+
+
+def test_from_dataframe_leaves_out_false_triples():
+    negated = KGDataset.from_dataframe(FRAME.assign(negated=[False, True, False]), "h", "r", "t", split=(1, 0, 0))
+    assert (labelled(negated), list(negated.skipped_false.values())) == (["bsc", "dra"], [1])
+    frame = FRAME.assign(label=[1, -1, 1], weight=[0.5, 1.5, 2.5])
+    with pytest.raises(ValueError, match="truth_column"):
+        KGDataset.from_dataframe(frame, "h", "r", "t")
+    dataset = KGDataset.from_dataframe(frame, "h", "r", "t", split=(1, 0, 0), truth_column="label", extra=["weight"])
+    assert (labelled(dataset), dataset.extra["train"]["weight"].tolist()) == (["bsc", "dra"], [0.5, 2.5])
+
+
+def test_a_split_of_negatives_is_refused():
+    with pytest.raises(ValueError, match="'test_negatives' is named as negatives"):
+        KGDataset(3, 2, {**TRIPLES, "test_negatives": [[1, 0, 2]]})
+
+
+def test_a_split_of_negatives_that_was_saved_is_left_out(tmp_path):
+    KGDataset(3, 2, {**TRIPLES, "other": [[1, 0, 2]]}).save(tmp_path)
+    (index,) = tmp_path.glob("*.json")
+    index.write_text(index.read_text().replace('"other":', '"test_negatives":'))
+    with pytest.warns(UserWarning, match="'test_negatives' is left out"):
+        assert KGDataset.read(tmp_path).splits == {"train": 2}
+
+
 def test_integers_in_a_dataframe_are_labels():
     dataset = KGDataset.from_dataframe(pd.DataFrame([[10, 5, 9]]), 0, 1, 2, {9: "x", 10: "x"})
     assert (dataset.entity_dict, dataset.relation_dict) == (["10", "9"], ["5"])
@@ -138,14 +175,14 @@ def test_types_get_contiguous_ids(kind):
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"df": FRAME.assign(t=["c", None, "a"])}, ValueError, "row 1 .*index 20.*tail is null"),
-        ({"df": FRAME.assign(h=[1, 2, None])}, ValueError, "row 2 .*head is null"),
-        ({"df": {"test": FRAME.assign(r=["", "r", "r"])}}, ValueError, r"df\['test'\], row 0 .*relation"),
-        ({"df": FRAME.assign(h=[1.0, 2.0, 3.0])}, TypeError, "head column"),
-        ({"df": FRAME.assign(h=["1", 1, "a"])}, TypeError, "head column"),
-        ({"df": FRAME[:0]}, ValueError, "no triples"),
+        ({"df": FRAME.assign(t=["c", None, "a"])}, ValueError, "row 2: the tail is null"),
+        ({"df": FRAME.assign(h=[1, 2, None])}, ValueError, "row 3: the head is null"),
+        ({"df": {"test": FRAME.assign(r=["", "r", "r"])}}, ValueError, "row 1: the relation is empty"),
+        ({"df": FRAME.assign(h=[1.0, 2.0, 3.0])}, ValueError, "head column"),
+        ({"df": FRAME.assign(h=["1", 1, "a"])}, ValueError, "head column"),
+        ({"df": FRAME[:0]}, ValueError, "no training triples"),
         ({"df": FRAME.to_numpy()}, TypeError, "DataFrame"),
-        ({"head_column": "head"}, ValueError, "head_column"),
+        ({"head_column": "head"}, ValueError, "must have each of columns=.'head'"),
         ({"head_column": 1}, ValueError, "three different columns"),
         ({"entity_types": {"a": "x", "b": "x", "c": "x", "d": None}}, ValueError, "no type .*'d'"),
         ({"entity_types": {}}, ValueError, "no type for 4 or more"),

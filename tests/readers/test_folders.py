@@ -5,6 +5,8 @@ import json
 import pytest
 
 from raykg.graph.dataset import KGDataset
+from raykg.store.prepare import prepare
+from raykg.store.store import open_store
 from readers.graphs import ROLES, delimited, json_lines, labelled, parquet, table
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -190,3 +192,19 @@ def test_a_path_in_a_dict_is_one_split(folder):
         KGDataset.read({"train": path / "a"})
     with pytest.raises(ValueError, match=r"held\.tsv': this is in the split 'test'"):
         KGDataset.read({"train": path / "b/*.tsv", "test": path / "b/held.tsv"})
+
+
+@pytest.mark.filterwarnings("default")
+def test_prepare_takes_the_same_names(cluster, folder, tmp_path, monkeypatch):
+    path = folder({"g/facts.txt": MORE, "g/train.txt": TRAIN, "g/test.json": json.dumps(TEST)}) / "g"
+    splits = {"train": [path / "facts.txt", path / "train.txt"], "test_hard": path / "test.json"}
+    assert prepare(splits, tmp_path / "store", 2).splits == {"train": 250, "test_hard": 50}
+    with pytest.raises(ValueError, match="named as negatives"):
+        prepare({**splits, "negatives": path / "test.json"}, tmp_path / "refused", 2)
+
+    # Release 0.2 could store such a split.
+    with monkeypatch.context() as patch:
+        patch.setattr("raykg.readers.splits.holds_negatives", lambda name: False)
+        prepare({**splits, "negatives": path / "test.json"}, tmp_path / "old", 2)
+    with pytest.warns(UserWarning, match="'negatives' is left out"):
+        assert open_store(tmp_path / "old").splits == {"train": 250, "test_hard": 50}
