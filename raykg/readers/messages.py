@@ -38,7 +38,7 @@ def blaming(name: str, line: int | None = None) -> Iterator[None]:
         raise content_error(name, str(error), line) from None
 
 
-def _warn(name: str, left_out: str) -> None:
+def warn(name: str, left_out: str) -> None:
     """Warns about the file `name`, from the line of the user's program that asked for it to be read."""
     frame, stacklevel = inspect.currentframe(), 1
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
@@ -49,12 +49,12 @@ def _warn(name: str, left_out: str) -> None:
 def warn_of_skipped(rows: Mapping[str, int], literals: Mapping[str, int], false_triples: Mapping[str, int]) -> None:
     """Warns of what was left out, given the counts by file."""
     for path, n in rows.items():
-        _warn(path, f"skipped {n:,} bad {'row' if n == 1 else 'rows'}")
+        warn(path, f"skipped {n:,} bad {'row' if n == 1 else 'rows'}")
     for path, n in literals.items():
         left_out = "1 triple with a literal" if n == 1 else f"{n:,} triples with literals"
-        _warn(path, f"skipped {left_out}. To keep literals, pass keep_literals=True")
+        warn(path, f"skipped {left_out}. To keep literals, pass keep_literals=True")
     for path, n in false_triples.items():
-        _warn(path, f"skipped {n:,} {'triple' if n == 1 else 'triples'} marked as false")
+        warn(path, f"skipped {n:,} {'triple' if n == 1 else 'triples'} marked as false")
 
 
 def label_problem(role: str, label: str | None) -> str | None:
