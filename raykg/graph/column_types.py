@@ -64,10 +64,12 @@ def _summarise_text(values: pa.Array, options: ColumnOptions) -> ColumnSummary:
     numbers, words = number_texts.plain_numbers(values, options.decimal)
     numbers = numbers.drop_null()
     counts = len(numbers) + len(words), len(values) - len(numbers) - len(words)
+    fits = bool(options.date_format) and dates.all_fit(numbers, str(options.date_format))
     if len(words):
         is_like = number_texts.are_like_numbers(words)
         example = words[max(pc.index(is_like, False).as_py(), 0)].as_py()
-        return ColumnSummary(_TEXT, True, *counts, len(numbers) + is_like.true_count, example)
+        n_like, fits = len(numbers) + is_like.true_count, fits and not is_like.true_count
+        return ColumnSummary(_TEXT, True, *counts, n_like, example, fits_date_format=fits)
     integers = numbers.filter(pc.ascii_is_decimal(pc.ascii_ltrim(numbers, "-")))
     long = integers.filter(pc.greater_equal(pc.abs(integers.cast(pa.float64())), float(_EXACT_IN_FLOAT64)))
     return ColumnSummary(
@@ -79,7 +81,7 @@ def _summarise_text(values: pa.Array, options: ColumnOptions) -> ColumnSummary:
         long[0].as_py() if len(long) else None,
         *number_texts.widths(integers),
         number_texts.may_be_too_precise(numbers),
-        bool(options.date_format) and dates.all_fit(numbers, str(options.date_format)),
+        fits,
     )
 
 

@@ -33,11 +33,15 @@ _MONTH = "|".join(_MONTH_NUMBERS)
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
 _ORDINAL = r"(?:st|nd|rd|th|\.)?"
 
-# Spellings that are rewritten first, since they do not have a day and then a time of day.
+# Rarer spellings, which are first rewritten as one of the usual.
 _REWRITTEN = {
     r'^"(.*)"(\^\^\S+)?$': r"\1",  # an RDF literal
     r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)": r"\1-\2-\3t\4:\5:\6",
-    r"^(\d{4})年(\d\d?)月(\d\d?)日": r"\1-\2-\3",
+    r"^(\d{4})[年_](\d\d?)[月_](\d\d?)日?": r"\1-\2-\3",
+    r"^(\d\d?)\. (\d\d?)\. (\d{4})": r"\1.\2.\3",
+    r"(st|nd|rd|th) of ": " ",
+    r"(-\d\dt\d\d)(z|[+-]|$)": r"\1:00\2",
+    r"(-\d\d-\d\d)([+-]\d\d:\d\d)$": r"\1t00:00\2",
     rf"^{_WEEKDAY}({_MONTH}) +(\d\d?) (\d\d:.*) (\d{{4}})$": r"\2 \1 \4 \3",  # as C's ctime writes it
 }
 _ANY_DAY = (
@@ -62,8 +66,8 @@ _UNAMBIGUOUS = [
     for pattern in (
         r"(?P<y>[+-][\d#]+|[\d#]{3,4}|\d\d?(?=-##))-(?P<m>\d\d?|##)-(?P<d>\d\d?|##)",
         r"(?P<y>\d{4})([/.])(?P<m>0?[1-9]|[1-3]\d)\2(?P<d>0?[1-9]|[1-3]\d)",
-        r"(?P<y>[+-]?\d{4})[-/](?P<m>0\d|1[0-2]|##)",
-        r"(?P<m>0[1-9]|1[0-2])/(?P<y>\d{4})",
+        r"(?P<y>[+-]?\d{4})[-/](?P<m>0?[1-9]|00|1[0-2]|##)",
+        r"(?P<m>0?[1-9]|1[0-2])[-/](?P<y>\d{4})",
         r"(?P<y>\d{4})\W*(?P<m>[a-z]+)\W*(?P<d>\d\d?)",
         rf"(?P<d>\d\d?){_ORDINAL}\W*(?P<m>{_MONTH})\W*(?P<y>\d{{3,4}})",
         rf"(?P<m>[a-z]+)\W+((?P<d>\d\d?){_ORDINAL}\W+)?(?P<y>\d{{4}})",

@@ -40,6 +40,10 @@ def test_all_spellings_of_a_day_share_an_id():
         "2 Mar 2014",
         "02-MAR-2014",
         "02mar2014",
+        "2nd of March 2014",
+        "2. 3. 2014",
+        "2014-03-02T00Z",
+        "2014-03-02+00:00",
         "March 2, 2014",
         "Mar. 2nd, 2014",
         "Sunday, 2 March 2014",
@@ -133,6 +137,7 @@ def test_a_format_settles_it():
     labels = ["2013-12-31", "2014-01-02", "2014-02-01"]
     assert column(["02/01/14", "NA", "01/02/14", "2013-12-31"], date_format="%m/%d/%y") == ([2, -1, 1, 0], labels)
     assert column(["20140201", "20131231", "20140102"], date_format="%Y%m%d") == ([2, 0, 1], labels)
+    assert column(["2014", "2013", "2013-5"], date_format="%Y")[0] == [2, 0, 1]
     assert read(["201432"], date_format="%Y%m%d").extra["train"]["when"].tolist() == [201432]
     with pytest.raises(ValueError, match="'25/03/2014' cannot"):
         read(["01/02/2014", "25/03/2014"], date_format="%m/%d/%Y")
