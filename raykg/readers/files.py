@@ -183,7 +183,8 @@ def locate(path: str) -> tuple[Entry, list[str]]:
     if info.type not in (fs.FileType.File, fs.FileType.Directory):
         raise FileNotFoundError(f"there is no file or folder at {redacted(path)!r}")
     found = folder = Entry(filesystem, inner.rstrip("/") or inner, not info.is_file, info.size or 0)
-    while folder.is_folder and ("=" in folder.name or folder.name == "data"):  # It may be a part of a table.
+    # The path may lead into a table. A bucket has nothing above it.
+    while folder.is_folder and folder.parent.path and ("=" in folder.name or folder.name == "data"):
         folder = folder.parent
         with contextlib.suppress(OSError):  # What is above the path need not be readable.
             markers = filesystem.get_file_info([f"{folder.path}/{name}" for name, _ in _VERSIONED_TABLES.values()])

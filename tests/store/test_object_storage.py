@@ -146,3 +146,10 @@ def test_files_that_are_too_large_for_one_copy_are_published(bucket, monkeypatch
     assert set(bucket.files("vectors")) == {"entities.parquet", "relations.parquet"}
     saved = pq.read_table("graphs/vectors/entities.parquet", filesystem=bucket.filesystem)
     assert saved["embedding"].to_pylist() == tables[0].tolist()
+
+
+@pytest.mark.parametrize("pattern", ["part-?.tsv", "part-[01].tsv"])
+def test_a_glob_may_come_before_the_options(bucket, pattern):
+    for number in 0, 1, 22:
+        bucket.put(f"parts/part-{number}.tsv", f"a\tr\te{number}\n".encode())
+    assert raykg.KGDataset.read(bucket.uri(f"parts/{pattern}")).entity_dict == ["a", "e0", "e1"]
