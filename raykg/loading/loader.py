@@ -197,6 +197,29 @@ class Loader:
         if not steps:  # a position from fewer ranks can leave no whole round
             self._position = Position(epoch + 1, 0)
 
+    def with_next(self) -> Iterator[tuple[SampleList, SampleList | None]]:
+        """Runs the next epoch as pairs of a batch and the one after it, or None, for code that prepares for that one.
+
+        The saved position follows the first of each pair, as it does in a plain loop.
+        """
+        batches = iter(self)
+        batch = next(batches, None)
+        while batch is not None:
+            position, following, failure = self._position, None, None
+            try:
+                following = next(batches, None)
+            except Exception as error:  # this batch is good; the error is the next one's
+                failure = error
+            finally:
+                further, self._position = self._position, position
+            yield batch, following
+            if failure:
+                raise failure
+            if following is not None:
+                self._check_open()
+                self._position = further
+            batch = following
+
     def _begin_epoch(self) -> None:
         self._check_open()
         if self._check_unchanged:

@@ -1,7 +1,17 @@
-"""Feeding trainers: Ray Train's workers, and an embedding table sharded over torch.distributed ranks."""
+"""Feeding trainers: Ray Train's workers, and entity tables in host memory or sharded over ranks."""
 
 from raykg.train.checkpoints import restore_position, save_position
 from raykg.train.embedding import Embeddings, ShardedEmbedding
+from raykg.train.growth import grow_rows
+from raykg.train.host_table import HostEmbedding
 from raykg.train.workers import prepare_loader
 
-__all__ = ["Embeddings", "ShardedEmbedding", "prepare_loader", "restore_position", "save_position"]
+__all__ = [
+    "Embeddings",
+    "HostEmbedding",
+    "ShardedEmbedding",
+    "grow_rows",
+    "prepare_loader",
+    "restore_position",
+    "save_position",
+]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -195,15 +196,44 @@ class ShardedEmbedding(nn.Module):
     def set_extra_state(self, state: Any) -> None:
         """Does nothing: the mark is checked before any row is copied."""
 
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], *arguments: Any, grow: bool = False, **options: Any
+    ) -> Any:
+        """As torch's. With `grow`, the state may be of a sharding that this table's extends.
+
+        New entities then keep their rows, and no rank sends another any. A state from release 0.2 does not say how many
+        entities it has, so its padding rows are copied too.
+        """
+        if not checks.flag("grow", grow):
+            return super().load_state_dict(state_dict, *arguments, **options)
+        rows = checks.instance("the state's weight", state_dict.get("weight"), Tensor)
+        n_entity, n_own = self._check_state(rows, state_dict.get("_extra_state"), grow), len(self.shards)
+        if rows.shape[1:] != self.weight.shape[1:] or len(rows) % n_own or len(rows) > len(self.weight):
+            raise ValueError(
+                f"the state's weight has shape {list(rows.shape)}, which cannot grow to the {n_own} shards of this "
+                f"table's {list(self.weight.shape)}"
+            )
+        for shard, old, new in zip(self.shards, rows.detach().chunk(n_own), self.weight.detach().chunk(n_own)):
+            n_old = int((self.sharding.shard_and_idx_to_entity[shard, : len(old)] < n_entity).sum())
+            new[:n_old] = old[:n_old]
+        loaded = {**state_dict, **self.state_dict()}  # torch still has to report any other keys, and run its hooks
+        return super().load_state_dict(loaded, *arguments, **options)
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
         rows, key = state_dict.get(f"{prefix}weight"), f"{prefix}_extra_state"
-        if isinstance(rows, Tensor) and key in state_dict:
-            states.check_mark(state_dict[key], self.sharding, self.shards)
-        elif isinstance(rows, Tensor) and self._ranks.size > 1:
-            self._begin_exchange()
-            states.check_rows_differ(rows, self._ranks, self.weight.device)
+        if isinstance(rows, Tensor):
+            self._check_state(rows, state_dict.get(key), grow=False)
         super()._load_from_state_dict({key: None, **state_dict}, prefix, *arguments, **options)
         self._remember_weight()  # `assign=True` makes a new one
+
+    def _check_state(self, rows: Tensor, mark: Tensor | None, grow: bool) -> int:
+        """Raises a ValueError for another rank's or sharding's rows. Returns the most entities that they can be for."""
+        if mark is not None:
+            return states.check_mark(mark, self.sharding, self.shards, grow)
+        if self._ranks.size > 1:
+            self._begin_exchange()
+            states.check_rows_differ(rows, self._ranks, self.weight.device)
+        return self.sharding.n_entity
 
     def gather_table(self, rows: Tensor | None = None) -> Tensor:
         """A copy of the whole table, [entity, dim], on every rank. All ranks must call it together.
@@ -217,19 +247,25 @@ class ShardedEmbedding(nn.Module):
             check_same_sharding(code for (code,) in codes)
         return self.sharding.unshard_table(self._ranks.all_gather(own).flatten(0, 1))
 
-    def load_table(self, table: Tensor | NDArray[Any], rows: Tensor | None = None) -> None:
+    def load_table(self, table: Tensor | NDArray[Any], rows: Tensor | None = None, *, grow: bool = False) -> None:
         """Copies this rank's share of a whole table, [entity, dim], into `weight`, or into `rows` if given.
 
-        Only that share is read, so `table` may be a memory map that is larger than memory.
+        Only that share is read, so `table` may be a memory map that is larger than memory. With `grow` it may be
+        shorter, and the further entities keep their rows.
         """
         target = self._checked_rows(rows)
         expected = [self.sharding.n_entity, *target.shape[1:]]
-        if list(table.shape) != expected:
-            raise ValueError(f"table must have shape {expected}, a row for each entity, not {list(table.shape)}")
+        is_shorter = table.ndim == target.ndim and list(table.shape[1:]) == expected[1:] and len(table) < expected[0]
+        if list(table.shape) != expected and not (checks.flag("grow", grow) and is_shorter):
+            remedy = "; if the graph has grown since, pass grow=True" * is_shorter
+            raise ValueError(
+                f"table must have shape {expected}, a row for each entity, not {list(table.shape)}{remedy}"
+            )
         check_in_id_order("table", table)
         for shard, own in zip(self.shards, target.chunk(len(self.shards))):
-            entities = self.sharding.shard_and_idx_to_entity[shard, : self.sharding.shard_counts[shard]]
-            own[: len(entities)] = torch.as_tensor(table[entities.astype(np.int64)]).detach()
+            entities = self.sharding.shard_and_idx_to_entity[shard].astype(np.int64)
+            places = np.flatnonzero(entities < len(table))
+            own[places, ...] = torch.as_tensor(table[entities[places], ...]).detach().to(own)
 
     def _checked_rows(self, rows: Tensor | None) -> Tensor:
         rows = self.weight if rows is None else checks.instance("rows", rows, Tensor)

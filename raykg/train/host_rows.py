@@ -1,0 +1,143 @@
+"""The memory of a table on the host: its rows and their optimizer's state, in huge pages or in a mapped file."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import math
+import mmap
+import os
+import weakref
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from raykg.kernels.kernel import Array
+from raykg.kernels.table_rows import all_below, gather_rows, request_pages, update_rows
+
+_VALUES_IN_A_STREAM = 1 << 20  # The first rows depend on it.
+_MOST_FREE_BUFFERS, _FEWEST_VALUES_REUSED, _MOST_VALUES_REUSED = 12, 1 << 14, 1 << 25
+
+
+class HostRows:
+    """Zeroed arrays that are read and updated by id. With `path`, they are a new file.
+
+    Attributes:
+        weight: float32 [entity, dim].
+        sums: float32 [entity, width]: the optimizer's state.
+    """
+
+    def __init__(self, n_entity: int, dim: int, width: int, path: str | os.PathLike[str] | None) -> None:
+        n_values = n_entity * (dim + width)
+        values = _floats_in_memory(n_values) if path is None else _floats_in_file(n_values, os.path.abspath(path))
+        self.weight = values[: n_entity * dim].reshape(n_entity, dim)
+        self.sums = values[n_entity * dim :].reshape(n_entity, width)
+        self._may_request_pages = path is not None and hasattr(mmap, "MADV_WILLNEED")
+        self._disk_reads = -1
+
+    def draw_normal(self, std: float, seed: int) -> None:
+        """Fills `weight`. Each run of rows has a stream of its own, so that any number of threads give the same."""
+        n_rows = max(_VALUES_IN_A_STREAM // self.weight.shape[1], 1)
+
+        def fill(first: int) -> None:
+            rows = self.weight[first : first + n_rows]
+            np.random.default_rng([seed, first]).standard_normal(dtype=np.float32, out=rows)
+            rows *= np.float32(std)
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            list(threads.map(fill, range(0, len(self.weight), n_rows)))
+
+    def prepare(self, fields: dict[str, Array]) -> None:
+        """Checks fields of int64 ids, and starts to read any of their rows that are only on disk."""
+        for name, ids in fields.items():
+            if not all_below(ids.ravel(), len(self.weight)):
+                outside = ids.min() if ids.min() < 0 else ids.max()
+                raise ValueError(f"{name} holds {outside}, but the table's ids run from 0 to {len(self.weight) - 1}")
+        if self._may_request_pages and self._has_read_from_disk():
+            for ids in fields.values():
+                for array in (self.weight, self.sums) if self.sums.size else (self.weight,):
+                    request_pages(array, ids.ravel())
+
+    def _has_read_from_disk(self) -> bool:
+        """Whether this process has since the last call. If not, a request for each row would only cost time."""
+        import resource  # Windows has none
+
+        usage, before = resource.getrusage(resource.RUSAGE_SELF), self._disk_reads
+        self._disk_reads = usage.ru_inblock + usage.ru_majflt
+        return self._disk_reads != before
+
+    def gather(self, ids: Array, out: Array) -> None:
+        """Copies the rows of checked int64 `ids` to contiguous `out` [*ids.shape, dim]."""
+        gather_rows(self.weight, ids.ravel(), out.reshape(ids.size, self.weight.shape[1]))
+
+    def update(self, ids: Array, gradients: list[torch.Tensor], optimizer: int, lr: float) -> None:
+        """Takes one step. The contiguous float32 `gradients` have a row for each of the checked `ids`, in turn."""
+        parts = np.array([(each.data_ptr(), each.numel() // self.weight.shape[1]) for each in gradients], np.int64)
+        update_rows(self.weight, self.sums, ids, parts, optimizer, lr)
+
+
+class Buffers:
+    """Lends arrays for gathered rows, and reuses the memory of those that nobody holds any more.
+
+    New memory for each batch would spend more time on page faults than the gather takes.
+    """
+
+    def __init__(self) -> None:
+        self._free: deque[Array] = deque(maxlen=_MOST_FREE_BUFFERS)
+
+    def lend(self, shape: tuple[int, ...]) -> torch.Tensor:
+        """A float32 tensor of that shape, with any values. Any thread may call it."""
+        size = math.prod(shape)
+        if not _FEWEST_VALUES_REUSED <= size <= _MOST_VALUES_REUSED:
+            return torch.from_numpy(np.empty(shape, np.float32))
+        memory = self._take(size)
+        lent = memory[:size].reshape(shape)
+        weakref.finalize(lent, self._free.append, memory).atexit = False  # The tensor's storage holds `lent`.
+        return torch.from_numpy(lent)
+
+    def _take(self, size: int) -> Array:
+        with contextlib.suppress(IndexError):  # Another thread has taken the last one.
+            for _ in range(len(self._free)):
+                memory = self._free.popleft()
+                if size <= len(memory) < 2 * size:
+                    return memory
+                self._free.append(memory)
+        return _floats_in_memory(size + size // 4)  # The next batch may have a few more ids.
+
+
+def _floats_in_memory(n_values: int) -> Array:
+    """Zeros that start on a page, so that a row spans no more cache lines than it must."""
+    memory = mmap.mmap(-1, 4 * n_values, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has huge pages, and it may be built without.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.float32)
+
+
+def _floats_in_file(n_values: int, path: str) -> Array:
+    """Zeros in a new file, which is removed when this process exits."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if os.path.lexists(path):
+        raise FileExistsError(
+            f"path must be a new file, but {path!r} exists. It is only working space: remove one that a killed run "
+            "left, and call load to go on from a save"
+        )
+    with open(path, "x+b") as file:
+        try:
+            if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process at some later write
+                os.posix_fallocate(file.fileno(), 0, 4 * n_values)
+            file.truncate(4 * n_values)
+            memory = mmap.mmap(file.fileno(), 0)
+        except OSError as error:
+            os.remove(path)
+            raise OSError(error.errno, f"cannot map {4 * n_values:,} bytes at {path!r}: {error.strerror}") from error
+        atexit.register(_remove_own_file, path, os.fstat(file.fileno()), os.getpid())
+    return np.frombuffer(memory, np.float32)
+
+
+def _remove_own_file(path: str, made: os.stat_result, process: int) -> None:
+    with contextlib.suppress(OSError):
+        found = os.stat(path)
+        if os.getpid() == process and os.path.samestat(found, made) and found.st_size == made.st_size:
+            os.remove(path)
