@@ -11,7 +11,7 @@ from raykg.batches.bess.filter import Filter
 from raykg.batches.bess.negatives import Negatives
 from raykg.batches.plan import Plan
 from raykg.cli.graphs import Graph, ShardedDataset
-from raykg.loading.feed import Feed
+from raykg.loading.feed import DEFAULT_BYTES, Feed
 from raykg_actors.plans import Rank
 
 if TYPE_CHECKING:
@@ -45,7 +45,8 @@ def memory(graph: Graph, sampler: ShardedBatchSampler, buffer_size: int, buffer_
     """
     plan = sampler.batch_plan("bess", None)
     feed = Feed.of(plan, Rank(), buffer_size=buffer_size, buffer_bytes=sys.maxsize)
-    slot, n_slots = replace(feed, buffer_bytes=max(buffer_bytes, feed.step_bytes)).lay_out_ring(sampler.n_shard)
+    feed = replace(feed, buffer_bytes=buffer_bytes if fits_in_ring(feed.step_bytes, buffer_bytes) else feed.step_bytes)
+    slot, n_slots = feed.lay_out_ring(sampler.n_shard)
     data = _shard_bytes(sampler, plan)
     driver = _DRIVER_PROCESS_BYTES
     if isinstance(graph, ShardedDataset):
@@ -55,6 +56,11 @@ def memory(graph: Graph, sampler: ShardedBatchSampler, buffer_size: int, buffer_
     shared = {"driver": driver, "ring": slot.nbytes * n_slots, "tables": _table_bytes(plan)}
     total = sum(shared.values()) + int(data.sum()) + _ACTOR_PROCESS_BYTES * sampler.n_shard
     return {"largest_actor": _ACTOR_PROCESS_BYTES + int(data.max()), **shared, "step": feed.step_bytes, "total": total}
+
+
+def fits_in_ring(step_bytes: int, buffer_bytes: int | None) -> bool:
+    """Whether a loader accepts a step of this size."""
+    return step_bytes <= (buffer_bytes or DEFAULT_BYTES)
 
 
 def _table_bytes(plan: Plan) -> int:

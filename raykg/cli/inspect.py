@@ -103,7 +103,9 @@ def _print_table(graph: Graph, facts: Mapping[str, Any]) -> None:
 
 
 def _ring_remarks(step_bytes: int) -> Iterator[str]:
-    if step_bytes > flags.values_of(RING_FLAGS)["buffer_bytes"]:
+    from raykg.cli.costs import fits_in_ring
+
+    if not fits_in_ring(step_bytes, flags.values_of(RING_FLAGS)["buffer_bytes"]):
         yield f"a step does not fit in the ring: a run needs --buffer-bytes {step_bytes}, or smaller batches"
 
 

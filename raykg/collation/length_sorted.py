@@ -85,6 +85,7 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
         self.epoch, self._first_step = 0, 0
         self._reached: Position | None = None  # by an iteration that has begun and not ended
         self._trainers_epoch: int | None = None
+        self._trainer_is_late = False  # whether it sets each epoch only once the workers have begun it
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next iteration run `epoch`. A loaded position in that same epoch is kept."""
@@ -103,7 +104,10 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, as JSON. It is the same on every rank."""
-        return dump(self._reached or Position(self.epoch, self._first_step), self._fingerprint())
+        position = self._reached or Position(self.epoch, self._first_step)
+        if self._trainer_is_late and position.step == len(self):  # It would take the empty rest for the next epoch.
+            position = Position(position.epoch + 1, 0)
+        return dump(position, self._fingerprint())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from `state`. Other lengths or settings are a ValueError."""
@@ -158,6 +162,7 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
         for step, samples in enumerate(itertools.islice(self._steps(epoch), first_step, None), first_step):
             self._reached = Position(epoch, step + 1)
             yield samples[rank::n_ranks].tolist()
+            self._trainer_is_late |= self._trainers_epoch is not None
             if self._trainers_epoch not in (None, epoch):
                 raise RuntimeError(
                     f"the trainer asked for epoch {self._trainers_epoch} after the DataLoader's workers had begun "

@@ -19,7 +19,7 @@ from raykg_actors.slots import SlotLayout
 # An actor call costs 0.5 to 3 ms of CPU. So it fills up to a quarter of the ring, and this much of each slot.
 _BYTES_PER_ACTOR = 20 << 20
 _BYTES_IN_PROCESS = 1 << 20  # enough to hide Python, and still in the cache when the consumer reads it
-_DEFAULT_BYTES = 1 << 30
+DEFAULT_BYTES = 1 << 30
 _SHARE_OF_A_CONTAINER = 8  # it also holds the model, Ray's object store, the actors and any other loader
 _STEPS_OF_USER_CODE = 8  # it runs in the consumer, which should not stall for long
 
@@ -48,7 +48,7 @@ class Feed:
     def of(cls, plan: Plan, rank: Rank, **settings: Any) -> Feed:
         """Raises a ValueError if one step does not fit in `buffer_bytes`."""
         feed = cls(plan.layout, plan.fields, plan.shown, plan.needs_every_shard, plan.user_code, rank, **settings)
-        most = feed.buffer_bytes or _DEFAULT_BYTES
+        most = feed.buffer_bytes or DEFAULT_BYTES
         if feed.step_bytes > most:
             raise ValueError(
                 f"one step takes {feed.step_bytes:,} bytes, more than buffer_bytes={most:,}. "
@@ -97,7 +97,7 @@ class Feed:
     def _default_bytes(self) -> int:
         """All ranks are taken to share this container, unless their launcher says how many do."""
         limit, n_ranks = memory_limit(), int(os.environ.get("LOCAL_WORLD_SIZE") or self.rank.world_size)
-        return _DEFAULT_BYTES if limit is None else min(limit // (_SHARE_OF_A_CONTAINER * n_ranks), _DEFAULT_BYTES)
+        return DEFAULT_BYTES if limit is None else min(limit // (_SHARE_OF_A_CONTAINER * n_ranks), DEFAULT_BYTES)
 
     @property
     def _user_bytes(self) -> int:

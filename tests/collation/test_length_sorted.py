@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import raykg
+from raykg_actors.plans import Rank
 
 LENGTHS = np.clip(np.random.default_rng(0).lognormal(3.5, 0.7, 50_000).astype(int), 1, 512)
 
@@ -132,8 +133,7 @@ def test_ranks_that_cannot_be_served_are_refused():
 
 def test_several_ranks_need_world_size_whenever_the_sampler_was_made(monkeypatch):
     early, sharing, whole = order_of(), order_of(world_size=2), list(order_of())
-    for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
-        monkeypatch.setattr(torch.distributed, name, lambda *_, value=value: value)
+    monkeypatch.setattr(f"{type(early).__module__}.distributed_rank", lambda: Rank(1, 2))
     for use in (order_of, early.__len__, early.__iter__):
         with pytest.raises(ValueError, match=r"world_size=2 .* world_size=1 under Accelerate"):
             use()
@@ -210,6 +210,18 @@ def test_lightning_resumes_and_predicts(tmp_path):
         fit(3, checkpoint, num_workers=1)
     (kept := tmp_path / "kept.ckpt").write_bytes(Path(checkpoint).read_bytes())
     assert fit(3, kept)[0] == fit(3, kept, num_workers=1, first_epoch=1)[0] == later
+
+
+def test_a_trainer_that_sets_the_epoch_late_resumes_after_an_epochs_last_batch():
+    """These are the calls that Lightning makes when a StatefulDataLoader has workers."""
+    order, resumed, undisturbed = order_of(), order_of(), order_of()
+    batches = iter(order)
+    next(batches)
+    order.sampler.set_epoch(0)
+    list(itertools.islice(batches, len(order) - 1))
+    resumed.load_state_dict(order.state_dict())
+    undisturbed.set_epoch(1)
+    assert list(resumed) == list(undisturbed)
 
 
 Pair = collections.namedtuple("Pair", "label tokens")
