@@ -73,6 +73,6 @@ $(IPU_VENV)/raykg.stamp: pyproject.toml constraints-ipu.txt
 	@touch $@
 
 # Numba's cache notices an edit to a kernel's own file, but not one to a function that it calls in another.
-$(KERNELS): $(shell find raykg/kernels raykg/batches -name '*.py')
+$(KERNELS): $(shell find raykg/kernels raykg/padded -name '*.py')
 	@find raykg benchmarks -name '*.nb[ic]' -delete
 	@mkdir -p $(@D) && touch $@

@@ -17,7 +17,7 @@ from benchmarks.harness.graphs import Size, dataset_of, skewed_graph
 from benchmarks.harness.scale import Scale
 from benchmarks.harness.subgraphs import BATCH_SIZE, FAN_OUTS, Subgraphs
 from benchmarks.harness.tables import Table, at_most, figure, speedup
-from raykg.kernels.adjacency import Adjacency
+from raykg.kernels.subgraphs import Adjacency
 
 SIZE = Size(n_entity=310_000, n_relation=535, n_triple=2_000_000)
 GROWTH = 10

@@ -11,8 +11,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 import raykg
-from raykg.batches.bess.layout import BessLayout, BessStage, BessWork
 from raykg.batches.stage import Field
+from raykg.bess.layout import BessLayout, BessStage, BessWork
 
 
 @dataclass(frozen=True, eq=False)

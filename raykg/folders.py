@@ -27,7 +27,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from raykg.readers.locations import resolve
+from raykg.locations import resolve
 
 CLAIM = re.compile(r"running-(?P<machine>[0-9a-f]{16}|unknown)-(?P<pid>\d+)-(?P<started>\d+)")
 
@@ -42,7 +42,7 @@ _BYTES_AT_A_TIME = 16 << 20
 _CANNOT_SYNC_FOLDERS = {errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP}
 
 
-class Seal(NamedTuple):
+class FileChecksum(NamedTuple):
     """What a file must be to count as intact."""
 
     size: int
@@ -127,7 +127,7 @@ class Folder:
             file.seek(start)
             return file.read_buffer(size)
 
-    def read_sealed(self, name: str, seal: Seal) -> pa.Buffer:
+    def read_sealed(self, name: str, seal: FileChecksum) -> pa.Buffer:
         """An intact file: mapped if it is local, and else fetched."""
         if self.uri is None:
             with _naming("read", self.describe(name)), pa.memory_map(self._path(name)) as file:
@@ -139,7 +139,7 @@ class Folder:
             raise self.damaged(name, "its checksum is not the manifest's")
         return content
 
-    def check_size(self, name: str, size: int | None, seal: Seal) -> None:
+    def check_size(self, name: str, size: int | None, seal: FileChecksum) -> None:
         """Raises a ValueError unless `size`, which is None for a missing file, is the sealed one."""
         if size != seal.size:
             raise self.damaged(name, "it is missing" if size is None else f"it has {size:,} bytes, not {seal.size:,}")
@@ -154,7 +154,7 @@ class Folder:
         with _naming("write", self.describe(name)), self._filesystem.open_output_stream(self._path(name), None) as file:
             yield file
 
-    def write_sealed(self, name: str, batch: pa.RecordBatch) -> Seal:
+    def write_sealed(self, name: str, batch: pa.RecordBatch) -> FileChecksum:
         """Writes an Arrow file, all the way to the disk."""
         with self.writing(name) as file:
             sink = _SealingSink(file)
@@ -386,8 +386,8 @@ class _SealingSink:
         self._hash.update(data)
 
     @property
-    def seal(self) -> Seal:
-        return Seal(self._size, self._hash.hexdigest())
+    def seal(self) -> FileChecksum:
+        return FileChecksum(self._size, self._hash.hexdigest())
 
 
 @contextlib.contextmanager

@@ -4,10 +4,6 @@ Each is an exact distribution over the whole graph. Draws are with replacement, 
 stream of its own.
 """
 
-from raykg.batches.plain.negatives.custom import Custom
-from raykg.batches.plain.negatives.in_batch import InBatch
-from raykg.batches.plain.negatives.pools import FromTable, SameRelation, SameType
-from raykg.batches.plain.negatives.uniform import Uniform
-from raykg.batches.plain.negatives.weighted import Weighted
+from raykg.plain.distributions import Custom, FromTable, InBatch, SameRelation, SameType, Uniform, Weighted
 
 __all__ = ["Custom", "FromTable", "InBatch", "SameRelation", "SameType", "Uniform", "Weighted"]

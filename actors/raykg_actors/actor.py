@@ -11,9 +11,8 @@ import numpy as np
 import ray
 
 from raykg_actors.heap import keep_freed_memory, returning_freed_memory
-from raykg_actors.host import Host, fill
 from raykg_actors.parcels import fetch
-from raykg_actors.plans import Assignment, Rank, Run, Worker
+from raykg_actors.plans import Assignment, Host, Rank, Run, Worker, fill
 from raykg_actors.ring import AttachedRing, RingAddress
 from raykg_actors.slots import Patch, SlotLayout
 

@@ -1,15 +1,40 @@
-"""The interface between a consumer and the hosts of its plan, and the form of it that needs no Ray."""
+"""The interface between a consumer and the hosts of its plan, its deadlines, and the form of it that needs no Ray."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import concurrent.futures
+import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
-from raykg_actors.deadline import Deadline
-from raykg_actors.host import Host, fill
-from raykg_actors.plans import Assignment, Rank, Run, Worker
+from raykg_actors.plans import Assignment, Host, Rank, Run, Worker, fill
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
+
+_CHECK_SECONDS = 0.1
+
+
+class Deadline:
+    """A time limit of `seconds` from now. `check_open` raises an error once the one who waits has been closed."""
+
+    def __init__(self, seconds: float, check_open: Callable[[], None]) -> None:
+        self._end, self.check_open = time.monotonic() + seconds, check_open
+
+    @property
+    def seconds_left(self) -> float:
+        """It is negative once the time is up."""
+        return self._end - time.monotonic()
+
+    def wait_for(self, future: concurrent.futures.Future[Any], check: Callable[[], None]) -> bool:
+        """Whether `future` was done in time. `check` is called now and then meanwhile, and may raise an error."""
+        while not future.done():
+            self.check_open()
+            check()
+            if self.seconds_left <= 0:
+                return False
+            concurrent.futures.wait([future], min(self.seconds_left, _CHECK_SECONDS))
+        return True
+
 
 SHARED_MEMORY, OBJECT_STORE = "shared memory", "object store"
 

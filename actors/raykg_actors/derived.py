@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Derived(Generic[T]):
+class SharedValue(Generic[T]):
     """`function(*arguments)`, worked out when it is first needed. An argument that is derived is worked out first.
 
     When a stage that holds one goes to actors, the value is built once and put in Ray's object store, so that all the
@@ -25,7 +25,7 @@ class Derived(Generic[T]):
         """The value, in this process."""
         if not self._value:
             self._value = [
-                self.function(*[each.get() if isinstance(each, Derived) else each for each in self.arguments])
+                self.function(*[each.get() if isinstance(each, SharedValue) else each for each in self.arguments])
             ]
         return self._value[0]
 

@@ -14,15 +14,12 @@ from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raykg_actors.actor import PartitionActor
-from raykg_actors.background import in_background
-from raykg_actors.calls import Call
-from raykg_actors.channels import SHARED_MEMORY
-from raykg_actors.deadline import Deadline
-from raykg_actors.member import Member
+from raykg_actors.calls import Call, PoolActor, in_background
+from raykg_actors.channels import SHARED_MEMORY, Deadline
 from raykg_actors.plans import Assignment, Rank, Run
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
-from raykg_actors.transport import ActorChannel, Team
+from raykg_actors.transport import ActorChannel, Replicas
 
 _START_SECONDS = 30.0
 _MOST_HELPERS = 2
@@ -42,7 +39,7 @@ class PortableWork(NamedTuple):
 class _Reply(NamedTuple):
     """A far actor's answer to one call, which may not have arrived yet."""
 
-    member: Member
+    member: PoolActor
     who: str
     reference: Any
     arrival: Future[Any]
@@ -63,7 +60,7 @@ def _key(run: Run) -> tuple[Any, ...]:
 class _Helpers:
     """Actors on this machine. They end with the last channel that holds this object, so they outlive a reconnection."""
 
-    def __init__(self, far: list[Member], node: str) -> None:
+    def __init__(self, far: list[PoolActor], node: str) -> None:
         options = {
             "num_cpus": 0,
             "max_restarts": -1,
@@ -71,16 +68,16 @@ class _Helpers:
             "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
         }
         actor_class = ray.remote(PartitionActor).options(**options)
-        self.members = [Member(-1 - i, actor_class.remote(), options) for i in range(min(len(far), _MOST_HELPERS))]
+        self.members = [PoolActor(-1 - i, actor_class.remote(), options) for i in range(min(len(far), _MOST_HELPERS))]
         weakref.finalize(self, in_background, partial(_stop, self.members), False).atexit = False
 
 
-def _stop(members: list[Member]) -> None:
+def _stop(members: list[PoolActor]) -> None:
     for member in members:
         member.stop()
 
 
-_helpers_by_first_far_actor: weakref.WeakValueDictionary[Member, _Helpers] = weakref.WeakValueDictionary()
+_helpers_by_first_far_actor: weakref.WeakValueDictionary[PoolActor, _Helpers] = weakref.WeakValueDictionary()
 
 
 class NearbyChannel(ActorChannel):
@@ -91,13 +88,19 @@ class NearbyChannel(ActorChannel):
     """
 
     def __init__(
-        self, teams: list[Team], portable: PortableWork, prefers_near: bool, rank: Rank, slot: SlotLayout, ring: Ring
+        self,
+        teams: list[Replicas],
+        portable: PortableWork,
+        prefers_near: bool,
+        rank: Rank,
+        slot: SlotLayout,
+        ring: Ring,
     ) -> None:
         super().__init__(teams, rank, slot, ring)
         self._portable, self._prefers_near = portable, prefers_near
         self._helpers: _Helpers | None = None
         # The far teams that helpers have relieved are not among `_teams`, since they are called less often.
-        self._relieved: list[Team] = []
+        self._relieved: list[Replicas] = []
         self._runs_per_bulk, self._bulk, self._bulk_turn = 0, _Bulk({}, []), 0
 
     def connect(self, deadline: Deadline) -> None:
@@ -114,16 +117,18 @@ class NearbyChannel(ActorChannel):
         sizes = {name: spec.nbytes for name, spec in self._slot.fields.items()}
         return sum(size for name, size in sizes.items() if name in self._portable.fields) / max(sum(sizes.values()), 1)
 
-    def _near(self, team: Team) -> list[Member]:
+    def _near(self, team: Replicas) -> list[PoolActor]:
         return [member for member in team.members if self._greetings[member].shares_memory]
 
-    def _take_over(self, far: list[Team], node: str, deadline: Deadline) -> None:
+    def _take_over(self, far: list[Replicas], node: str, deadline: Deadline) -> None:
         far_members = [member for team in far for member in team.members]
         self._helpers = _helpers_by_first_far_actor.get(far_members[0]) or _Helpers(far_members, node)
         _helpers_by_first_far_actor[far_members[0]] = self._helpers
         shards, fields = tuple(shard for team in far for shard in team.shards), self._portable.fields
         others = [name for name in self._slot.fields if name not in fields]
-        helpers = Team(self._helpers.members, self._portable.assignment, shards, "the actor on this machine", others)
+        helpers = Replicas(
+            self._helpers.members, self._portable.assignment, shards, "the actor on this machine", others
+        )
         if not self._can_serve(helpers, deadline):
             self._helpers = None
             return
@@ -135,7 +140,7 @@ class NearbyChannel(ActorChannel):
         else:
             self.transports = {member.number: SHARED_MEMORY for member in helpers.members}
 
-    def _can_serve(self, helpers: Team, deadline: Deadline) -> bool:
+    def _can_serve(self, helpers: Replicas, deadline: Deadline) -> bool:
         """It leaves the far actors half of the time. A whole graph may take longer to arrive than an actor to start."""
         try:
             start = Deadline(min(_START_SECONDS, deadline.seconds_left / 2), deadline.check_open)

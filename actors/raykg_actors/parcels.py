@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import io
+import logging
+import secrets
 import weakref
 from collections.abc import Callable
 from functools import partial
+from multiprocessing.context import get_spawning_popen, set_spawning_popen
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +16,8 @@ import ray
 import ray.cloudpickle
 
 from raykg_actors import by_value
-from raykg_actors.derived import Derived
+from raykg_actors.calls import PoolActor
+from raykg_actors.derived import SharedValue
 
 _LARGE_BYTES = 4096
 
@@ -36,13 +40,13 @@ class Packer:
         content, references = io.BytesIO(), []
 
         def leave_out(part: Any) -> tuple[bool, int] | None:
-            if isinstance(part, Derived):
+            if isinstance(part, SharedValue):
                 references.append(build(part))
             elif type(part) is np.ndarray and part.nbytes >= _LARGE_BYTES:
                 references.append(self._reference(part))
             else:
                 return None
-            return isinstance(part, Derived), len(references) - 1
+            return isinstance(part, SharedValue), len(references) - 1
 
         by_value.dump(value, content, ray.cloudpickle, leave_out)
         return ray.put(_Parcel(content.getvalue(), references))
@@ -76,10 +80,10 @@ def fetch(reference: Any, on_array: Callable[[Any, Any], None] = lambda array, r
     return _Unpickler(parcel, on_array).load_all() if isinstance(parcel, _Parcel) else parcel
 
 
-def build(derived: Derived[Any]) -> Any:
+def build(derived: SharedValue[Any]) -> Any:
     """A reference to the value. Ray runs a task again if the node that had its result is lost."""
     if derived.reference is None and derived.in_task:
-        inputs = [build(each) if isinstance(each, Derived) else each for each in derived.arguments]
+        inputs = [build(each) if isinstance(each, SharedValue) else each for each in derived.arguments]
         # Trainers may have reserved every CPU, and a placement group's bundles need not have room for anything else.
         task = ray.remote(_call).options(num_cpus=0, scheduling_strategy="SPREAD")
         derived.reference = task.remote(derived.function, *inputs)
@@ -101,9 +105,48 @@ class _Unpickler(by_value.Unpickler):
     def persistent_load(self, place: tuple[bool, int]) -> Any:
         is_derived, reference = place[0], self._references[place[1]]
         if is_derived:
-            derived = Derived(partial(ray.get, reference))
+            derived = SharedValue(partial(ray.get, reference))
             derived.reference = reference
             return derived
         array = ray.get(reference)
         self._on_array(array, reference)
         return array
+
+
+_PATIENCE_SECONDS = 300.0
+
+
+class ForSpawnedProcess:
+    """Unpickles as the result of `make()`, in a process that joins this one's Ray to get it.
+
+    The value waits at an actor. Ray would keep whatever a plain pickle refers to until this process ends.
+    """
+
+    def __init__(self, member: PoolActor, make: Callable[[], Any]) -> None:
+        member.check_callable()
+        popen, self._key = get_spawning_popen(), secrets.token_hex(8)
+        set_spawning_popen(None)  # so that the value's parts are pickled for Ray
+        try:
+            reference = ray.put(make())
+        finally:
+            set_spawning_popen(popen)
+        _answer(member, member.handle.deposit.remote(self._key, [reference]))
+        self._member = ray.cloudpickle.dumps(member)  # type: ignore[no-untyped-call]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _collected, (ray.get_runtime_context().gcs_address, self._member, self._key)
+
+
+def _collected(address: str, pickled_member: bytes, key: str) -> Any:
+    if not ray.is_initialized():
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    member = ray.cloudpickle.loads(pickled_member)
+    (reference,) = _answer(member, member.handle.withdraw.remote(key))
+    return ray.get(reference)
+
+
+def _answer(member: PoolActor, call: Any) -> Any:
+    try:
+        return ray.get(call, timeout=_PATIENCE_SECONDS)
+    except ray.exceptions.GetTimeoutError:
+        raise TimeoutError(f"an actor of the loader has not started. {member.placement_report()}") from None

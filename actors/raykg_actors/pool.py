@@ -10,15 +10,14 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from raykg_actors.actor import PartitionActor
-from raykg_actors.background import in_background
+from raykg_actors.calls import PoolActor, in_background
 from raykg_actors.channels import Channel, Deployment
-from raykg_actors.member import Member
 from raykg_actors.nearby import NearbyChannel, PortableWork
 from raykg_actors.parcels import Packer
 from raykg_actors.plans import Assignment, Rank, Worker
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
-from raykg_actors.transport import Team
+from raykg_actors.transport import Replicas
 
 _PROCESS_BYTES = 200 << 20  # Python, Ray and the kernels
 
@@ -80,7 +79,7 @@ class ActorPool:
         self.is_placed = any(each.keys() & _PLACING_OPTIONS for each in options)
         """Whether the user has said where the actors go."""
         chosen = [_with_defaults(*each, prefers_this_node) for each in zip(options, data_bytes)]
-        self.members = [Member(i, actor_class.options(**each).remote(), each) for i, each in enumerate(chosen)]
+        self.members = [PoolActor(i, actor_class.options(**each).remote(), each) for i, each in enumerate(chosen)]
 
     def store(self, partitions: Mapping[int, Any]) -> dict[int, Any]:
         """References to the partitions. They must be kept alive, for restarted actors to fetch again."""
@@ -110,22 +109,22 @@ class ActorDeployment(Deployment):
 
     def __init__(
         self,
-        members: list[Member],
+        members: list[PoolActor],
         holdings: Sequence[Collection[int]] | None,
         assignment: Assignment,
         portable: PortableWork,
     ) -> None:
         self._members, self._holdings, self._assignment, self._portable = members, holdings, assignment, portable
 
-    def _teams(self, shards: Iterable[int]) -> list[Team]:
+    def _teams(self, shards: Iterable[int]) -> list[Replicas]:
         if self._holdings is None:
-            return [Team(self._members, self._assignment, tuple(shards), "an actor of the loader")]
+            return [Replicas(self._members, self._assignment, tuple(shards), "an actor of the loader")]
         wanted = set(shards)
-        teams: dict[tuple[int, ...], Team] = {}
+        teams: dict[tuple[int, ...], Replicas] = {}
         for member, held in zip(self._members, self._holdings):
             if part := tuple(shard for shard in held if shard in wanted):
                 who = f"the actor for shard{'s' * (len(held) > 1)} {', '.join(map(str, held))}"
-                teams.setdefault(part, Team([], self._assignment, part, who)).members.append(member)
+                teams.setdefault(part, Replicas([], self._assignment, part, who)).members.append(member)
         return list(teams.values())
 
     def count_actors(self, shards: Iterable[int]) -> int:

@@ -15,11 +15,8 @@ from numpy.typing import NDArray
 from ray.exceptions import RayTaskError
 
 from raykg_actors.actor import Consumer, Greeting
-from raykg_actors.background import in_background
-from raykg_actors.calls import Call, Receiver
-from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, Channel, ChannelLostError
-from raykg_actors.deadline import Deadline
-from raykg_actors.member import Member
+from raykg_actors.calls import Call, PoolActor, Receiver, in_background
+from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, Channel, ChannelLostError, Deadline
 from raykg_actors.plans import Assignment, Rank, Run
 from raykg_actors.ring import Ring
 from raykg_actors.slots import Patch, SlotLayout
@@ -34,10 +31,10 @@ _SILENCE_ADVICE = (
 )
 
 
-class Team(NamedTuple):
+class Replicas(NamedTuple):
     """Actors that take turns at writing the same part of the slots."""
 
-    members: list[Member]
+    members: list[PoolActor]
     assignment: Assignment
     shards: tuple[int, ...]
     who: str
@@ -49,11 +46,11 @@ class Team(NamedTuple):
 class ActorChannel(Channel):
     """Each of `teams` writes its part of every slot of `ring`."""
 
-    def __init__(self, teams: list[Team], rank: Rank, slot: SlotLayout, ring: Ring) -> None:
+    def __init__(self, teams: list[Replicas], rank: Rank, slot: SlotLayout, ring: Ring) -> None:
         self._teams, self._slot, self._ring = teams, slot, ring
         self._consumer = Consumer(secrets.token_hex(8), rank, slot, ring.address)
-        self._greeted: list[Member] = []
-        self._greetings: dict[Member, Greeting] = {}
+        self._greeted: list[PoolActor] = []
+        self._greetings: dict[PoolActor, Greeting] = {}
         self._receiver: Receiver | None = None
         self._turn = 0
         self.transports: dict[int, str] = {}
@@ -64,17 +61,17 @@ class ActorChannel(Channel):
         for member, greeting in self._greetings.items():
             self.transports[member.number] = SHARED_MEMORY if greeting.shares_memory else OBJECT_STORE
 
-    def _greet_all(self, teams: list[Team], deadline: Deadline) -> None:
+    def _greet_all(self, teams: list[Replicas], deadline: Deadline) -> None:
         self._greeted += [member for team in teams for member in team.members]
         calls = [(self._greet(member, team), team) for team in teams for member in team.members]
         for call, team in calls:
             self._greetings[call.member] = self._await_greeting(call, team, deadline)
 
-    def _greet(self, member: Member, team: Team) -> Call:
+    def _greet(self, member: PoolActor, team: Replicas) -> Call:
         member.check_callable()
         return Call(member, team.who, member.handle.connect.remote(self._consumer, team.assignment, team.shards))
 
-    def _await_greeting(self, call: Call, team: Team, deadline: Deadline) -> Greeting:
+    def _await_greeting(self, call: Call, team: Replicas, deadline: Deadline) -> Greeting:
         deaths = 0
         while True:
             try:
@@ -106,7 +103,7 @@ class ActorChannel(Channel):
         self._turn += 1
         return calls
 
-    def _ask(self, team: Team, member: Member, order: Any) -> Any:
+    def _ask(self, team: Replicas, member: PoolActor, order: Any) -> Any:
         self.n_calls += 1
         return member.handle.fill.remote(self._consumer.session, order, team.skipped)
 
@@ -142,7 +139,7 @@ class ActorChannel(Channel):
     def _disconnect(self) -> None:
         if self._receiver:
             self._receiver.close()
-        for member in filter(Member.is_callable, self._greeted):
+        for member in filter(PoolActor.is_callable, self._greeted):
             member.handle.disconnect.remote(self._consumer.session)
 
 

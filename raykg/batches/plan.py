@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from raykg.batches.layout import Layout
-from raykg.batches.stage import Field, Stage, Work
+from raykg.batches.stage import Field, Layout, Stage, Work
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
 from raykg_actors.plans import Rank, Run

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Callable, List, Mapping, NamedTuple, Prot
 import numpy as np
 from numpy.typing import NDArray
 
-from raykg.graph.hashing import hash_triples
 from raykg.graph.partition import global_ids
+from raykg.ids.hashing import hash_triples
 
 if TYPE_CHECKING:
     from raykg.graph.dataset import KGDataset
@@ -72,7 +72,7 @@ class ShardedReader:
         return np.where(rows == local, self._table[shard, rows], -1)
 
 
-class Census:
+class EpochCheck:
     """Compares batches with a split of the dataset, and with its inverses if they are served, as multisets."""
 
     def __init__(self, dataset: KGDataset, part: str, inverse: bool, read: Reader) -> None:

@@ -7,15 +7,14 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from raykg.batches.bess.filter import Filter
-from raykg.batches.bess.negatives import Negatives
 from raykg.batches.plan import Plan
+from raykg.bess.negatives import Filter, Negatives
 from raykg.cli.graphs import Graph, ShardedDataset
 from raykg.loading.feed import DEFAULT_BYTES, Feed
 from raykg_actors.plans import Rank
 
 if TYPE_CHECKING:
-    from raykg.samplers.batch import ShardedBatchSampler
+    from raykg.bess.batch_samplers import ShardedBatchSampler
 
 _ACTOR_PROCESS_BYTES = 200 << 20  # Python, Ray and the kernels
 _DRIVER_PROCESS_BYTES = 350 << 20  # the same, and torch

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykg.cli.terminal import count, shortened
-from raykg.graph import dates
-from raykg.graph.labels import MISSING
+from raykg.ids import dates
+from raykg.ids.labels import MISSING
 from raykg.readers.interface import extra_column
 
 if TYPE_CHECKING:
     from raykg import KGDataset, Store
-    from raykg.graph.vocabulary import IdSpace
+    from raykg.ids.vocabulary import IdSpace
 
 
 def survey_columns(graph: KGDataset | Store) -> dict[str, dict[str, Any]]:

@@ -63,7 +63,7 @@ def whole(graph: Graph | KGDataset) -> KGDataset | Store:
 
 def display_name(data: str | None) -> str:
     """Returns what to call DATA in a report, without any key that its URI holds."""
-    from raykg.readers.locations import redacted
+    from raykg.locations import redacted
 
     return "generated" if data is None else redacted(data)
 

@@ -49,7 +49,7 @@ def _gather(graph: Graph, split: str) -> dict[str, Any]:
     from raykg.cli import costs
     from raykg.cli.extra_columns import survey_columns
     from raykg.cli.survey import survey
-    from raykg.graph.vocabulary import ENTITIES
+    from raykg.ids.vocabulary import ENTITIES
 
     sampler = build_sampler(graph)
     found = survey({name: graph.triples(name) for name in graph.splits}, graph.n_relation_type, split)

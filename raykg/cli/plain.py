@@ -13,7 +13,7 @@ from raykg.cli.sampling import SAMPLER_FLAGS, check_sampler_flags
 
 if TYPE_CHECKING:
     from raykg import KGDataset, Store
-    from raykg.batches.plain.negatives.distribution import Distribution
+    from raykg.plain.distributions import Distribution
 
 _CORRUPTIONS = {"t": "tail", "h": "head", "ht": "both"}
 _FOR_SHARDS = ("n_shard", "partition_mode", "sampler", "shard_bs", "batches_per_step", "local_sampling", "layout")

@@ -150,8 +150,8 @@ READER_FLAGS = [
 
 def read_dataset(data: str | None, **more: Any) -> raykg.KGDataset:
     """The files at `data`, read as the running command's flags say; or without `data`, the generated graph."""
-    from raykg.graph.growth import warn_of_unknown
-    from raykg.readers.messages import warn_of_skipped
+    from raykg.ingest.growth import warn_of_unknown
+    from raykg.readers.interface import warn_of_skipped
     from raykg.store.store import opened_if_store
 
     if data is None:

@@ -109,27 +109,27 @@ def run(data: str | None, plain: bool, num_actors: int | None, **given: Any) -> 
 
 
 def _plain_job(graph: KGDataset | Store) -> _Job:
-    from raykg.cli.census import Census, HashCensus, read_plain
+    from raykg.cli.census import EpochCheck, HashCensus, read_plain
 
     arguments = triple_loader_arguments(graph)
 
     def make_check() -> Check:
         if isinstance(graph, raykg.KGDataset):
-            return Census(graph, arguments["split"], arguments["inverse"], read_plain)
+            return EpochCheck(graph, arguments["split"], arguments["inverse"], read_plain)
         return HashCensus.of_split(graph, arguments["split"], arguments["inverse"])
 
     return _Job(partial(raykg.TripleLoader, graph, **arguments), make_check, f"{arguments['batch_size']:,} at a time")
 
 
 def _sharded_job(graph: Graph, split: str, layout: str) -> _Job:
-    from raykg.cli.census import Census, HashCensus, ShardedReader
+    from raykg.cli.census import EpochCheck, HashCensus, ShardedReader
 
     sampler = build_sampler(graph)
     triples, is_rigid = sampler.partitioned_triple_set, isinstance(sampler, raykg.RigidShardedBatchSampler)
 
     def make_check() -> Check:
         if isinstance(graph, ShardedDataset):
-            return Census(graph.dataset, split, triples.inverse_triples, ShardedReader(triples, layout))
+            return EpochCheck(graph.dataset, split, triples.inverse_triples, ShardedReader(triples, layout))
         return HashCensus.of_shards(triples, layout)
 
     open_loader = partial(raykg.Loader, sampler, layout=layout)

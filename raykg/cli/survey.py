@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from raykg.graph.findings import audit
 from raykg.graph.partition import HEAD, RELATION, TAIL, Partition
 from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.ingest.audit import audit
 
 _N_HUBS = 5
 
 
-class Survey(NamedTuple):
+class GraphStats(NamedTuple):
     """What `raykg inspect` counts, for one shard or for the whole graph."""
 
     findings: dict[str, Counter[str]]
@@ -30,9 +30,9 @@ class Survey(NamedTuple):
     """The highest degrees, each with its entity."""
 
 
-def survey(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: str) -> Survey:
+def survey(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: str) -> GraphStats:
     """Counts over every shard. `sets` are the splits, as `ht_shardpair`, and degrees are those in the `chosen` one."""
-    whole = Survey({name: Counter() for name in sets}, {name: set() for name in sets}, Counter(), [])
+    whole = GraphStats({name: Counter() for name in sets}, {name: set() for name in sets}, Counter(), [])
     for part in sets[chosen].by_shard.map(partial(_survey_shard, sets, n_relation, chosen)):
         for name in sets:
             whole.findings[name].update(part.findings[name])
@@ -44,7 +44,7 @@ def survey(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: st
     return whole
 
 
-def _survey_shard(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: str, shard: int) -> Survey:
+def _survey_shard(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: str, shard: int) -> GraphStats:
     sharding = sets[chosen].sharding
     entities, size = sharding.shard_and_idx_to_entity, int(sharding.shard_counts[shard])
     partitions: dict[str, Partition] = {name: triples.by_shard.partition(shard) for name, triples in sets.items()}
@@ -64,7 +64,7 @@ def _survey_shard(sets: Mapping[str, PartitionedTripleSet], n_relation: int, cho
     degree: Any = degrees[chosen]
     histogram = Counter(dict(zip(*(values.tolist() for values in np.unique(degree, return_counts=True)))))
     hubs = np.argsort(-degree, kind="stable")[:_N_HUBS]
-    return Survey(findings, relations, histogram, list(zip(degree[hubs].tolist(), entities[shard, hubs].tolist())))
+    return GraphStats(findings, relations, histogram, list(zip(degree[hubs].tolist(), entities[shard, hubs].tolist())))
 
 
 def _opposite_blocks(partition: Partition, entities: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -33,7 +33,7 @@ from raykg.evaluation.scoring import (
 )
 from raykg.kernels.kernel import Array, kernel
 from raykg.ranks import Ranks
-from raykg.store.opening import open_graph
+from raykg.store.store import open_graph
 
 _SIDES = ("tail", "head")
 _WEIGHT_OF_A_TIE = {"optimistic": 0.0, "realistic": 0.5, "pessimistic": 1.0}

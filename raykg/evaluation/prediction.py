@@ -24,10 +24,10 @@ from raykg.evaluation.scoring import (
     on_device,
     ranks_in,
 )
-from raykg.graph.labels import MISSING, Labels
 from raykg.graph.whole import WholeGraph
+from raykg.ids.labels import MISSING, Labels
 from raykg.kernels.kernel import Array
-from raykg.store.opening import open_graph
+from raykg.store.store import open_graph
 
 
 def predict(

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg.graph.labels import Labels
+from raykg.ids.labels import Labels
 from raykg.kernels.kernel import Array
 
 _USUAL_HITS = (1, 3, 10)

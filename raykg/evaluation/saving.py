@@ -15,9 +15,9 @@ import torch
 from numpy.typing import NDArray
 
 from raykg.folders import Folder, sole_writer
-from raykg.graph.labels import Labels
-from raykg.graph.shard_order import check_in_id_order
-from raykg.store.opening import open_graph
+from raykg.ids.labels import Labels
+from raykg.ids.sharding import check_in_id_order
+from raykg.store.store import open_graph
 
 Table = Union[torch.Tensor, NDArray[Any]]
 

@@ -12,20 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
 from raykg.caching import cached_property
-from raykg.graph import findings, growth, saved
-from raykg.graph.arguments import by_split, counted_labels, input_rows, named
-from raykg.graph.assembly import assemble, open_checked
-from raykg.graph.candidates import checked_candidates
-from raykg.graph.column_options import ColumnOptions
-from raykg.graph.contents import ORIGINAL_IDS, Contents
-from raykg.graph.entity_types import checked_types
-from raykg.graph.extra import checked_extra
-from raykg.graph.labels import Labels
-from raykg.graph.splitting import check_all_train, checked_shares, shuffled_rows, warn_of_unseen
-from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
+from raykg.graph import saved
 from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
+from raykg.ids.arguments import by_split, checked_candidates, counted_labels, input_rows, named
+from raykg.ids.columns import ColumnOptions
+from raykg.ids.labels import Labels
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, checked_types, constant
+from raykg.ingest import audit, growth
+from raykg.ingest.extra import checked_extra
+from raykg.ingest.in_memory import ORIGINAL_IDS, Contents, assemble, open_checked
+from raykg.ingest.splitting import check_all_train, checked_shares, shuffled_rows, warn_of_unseen
 from raykg.readers.interface import Skipped, extra_column
-from raykg.readers.libraries import is_a
+from raykg.readers.memory import is_a
 from raykg.readers.splits import SPLITS, checked_split_name
 
 _SHARES = (0.7, 0.15, 0.15)
@@ -397,7 +395,7 @@ class KGDataset:
         triples that train has too, whatever their extra columns; and `mirror_in_train`, those that train has with head
         and tail swapped.
         """
-        found = findings.audit(self.triples, self.n_entity, self.n_relation_type)
+        found = audit.audit(self.triples, self.n_entity, self.n_relation_type)
         for split, counts in found.items():
             if counts["duplicates"] and self.extra_dtypes:
                 counts["duplicates"] = self.count_duplicates(split)
@@ -406,7 +404,7 @@ class KGDataset:
     def count_duplicates(self, split: str) -> int:
         """Counts a split's triples that repeat an earlier one, extra columns included."""
         triples, columns = self.read_triples(split), list(self.extra[split].values())
-        return len(triples) - len(findings.first_rows(triples, self.n_entity, self.n_relation_type, columns))
+        return len(triples) - len(audit.first_rows(triples, self.n_entity, self.n_relation_type, columns))
 
     def __repr__(self) -> str:
         return f"<KGDataset: {summary(self)}>"

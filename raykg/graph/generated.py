@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.graph.dataset import KGDataset
-from raykg.graph.splitting import shuffled_rows
+from raykg.ingest.splitting import shuffled_rows
 
 Ids = NDArray[np.int64]
 

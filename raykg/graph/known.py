@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg.graph.digest import digest
 from raykg.graph.partition import LOCAL_COLUMNS, RELATION, Partition
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import ShardedTriples, TriplesInMemory
+from raykg.ids.digest import digest
 
 
 class KnownTriples:

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from raykg import checks
 from raykg.caching import cached_property
 from raykg.checks import frozen
-from raykg.graph.balance import check_seed
-from raykg.graph.candidates import check_invertible, checked_candidates, with_inverses
 from raykg.graph.dataset import KGDataset
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL
-from raykg.graph.sharding import Sharding
 from raykg.graph.shards import ShardedTriples, TriplesInMemory
+from raykg.ids.arguments import check_invertible, checked_candidates, with_inverses
+from raykg.ids.balance import check_seed
+from raykg.ids.sharding import Sharding
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -20,15 +20,14 @@ from pyarrow import fs
 
 from raykg import checks
 from raykg.folders import Draft, Folder, sole_writer
-from raykg.graph.arrow_arrays import Columns, to_batch, to_numpy
-from raykg.graph.contents import ORIGINAL_IDS, Contents
-from raykg.graph.entity_types import EntityTypes, checked_types
-from raykg.graph.labels import MISSING
-from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary
-from raykg.graph.whole import CANDIDATE_COLUMNS
+from raykg.ids.arguments import CANDIDATE_COLUMNS
+from raykg.ids.arrays import Columns, to_batch, to_numpy
+from raykg.ids.labels import MISSING
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary, checked_types
+from raykg.ingest.in_memory import ORIGINAL_IDS, Contents
+from raykg.locations import redacted, resolve
 from raykg.readers.files import is_path
 from raykg.readers.interface import ROLES, extra_column
-from raykg.readers.locations import redacted, resolve
 from raykg.readers.splits import holds_negatives, warn_of_negatives
 
 INDEX = "raykg-dataset.json"

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from raykg.caching import cached_property
 from raykg.checks import MAX_ID, frozen
-from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, RELATION, TAIL, Partition, PartitionInMemory, global_ids
-from raykg.graph.sharding import Sharding
+from raykg.ids.digest import digest
+from raykg.ids.sharding import Sharding
 
 T = TypeVar("T")
 

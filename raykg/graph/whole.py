@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from raykg import checks
 
 if TYPE_CHECKING:  # Labels bring pyarrow, which actors can do without.
-    from raykg.graph.labels import Labels
+    from raykg.ids.labels import Labels
 
 SIDES = ("head", "tail")
-CANDIDATE_COLUMNS = ("neg_heads", "neg_tails")
 TRIPLES_AT_A_TIME = 1 << 18
 
 # Some triples, int32 [triple, 3] in global ids, and their values in some extra columns, each [triple].

@@ -1,9 +1,12 @@
-"""Drawing the negatives of the BESS layouts, and laying them out in global ids."""
+"""Drawing negatives: uniformly, from given candidates, or in proportion to weights by Walker's alias method."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from raykg.checks import frozen
 from raykg.kernels.kernel import Array, kernel, prefetch
 from raykg.kernels.streams import draw, new_scratch
 
@@ -43,3 +46,108 @@ def gather_lanes(local: Array, sources: Array, entities: Array, out: Array, shar
                     prefetch(upcoming + line)
                 for k in range(n_negative):
                     out[batch, shard, row, lane, k] = table[np.uint32(local[batch, lane, row, k])]
+
+
+NO_CANDIDATE = -1
+
+
+def spread(candidates: Array, shard_of: Array, index_of: Array, n_shard: int, width: int) -> tuple[Array, Array]:
+    """Global ids [..., candidate] as local ids [..., shard, width] in their given order, and which are no padding."""
+    shape = (*candidates.shape[:-1], n_shard, width)
+    ids, usable = np.zeros(shape, np.int32), np.zeros(shape, np.bool_)
+    rows = frozen(candidates.reshape(-1, candidates.shape[-1]))
+    _spread(rows, shard_of, index_of, ids.reshape(-1, n_shard, width), usable.reshape(-1, n_shard, width))
+    return ids, usable
+
+
+@kernel
+def _spread(candidates: Array, shard_of: Array, index_of: Array, ids: Array, usable: Array) -> None:
+    filled = np.empty(ids.shape[1], np.int64)
+    for row in range(len(candidates)):
+        filled[:] = 0
+        for entity in candidates[row]:
+            if entity != NO_CANDIDATE:
+                shard = shard_of[entity]
+                ids[row, shard, filled[shard]], usable[row, shard, filled[shard]] = index_of[entity], True
+                filled[shard] += 1
+
+
+def order_by_shard(candidates: Array, shard_of: Array) -> Array:
+    """int32, in the shape of `candidates`: the stable order that sorts each row by shard."""
+    return np.argsort(shard_of[candidates].astype(np.uint16), kind="stable").astype(np.int32)
+
+
+@kernel
+def longest_run(candidates: Array, shard_of: Array, n_shard: int) -> int:
+    """The most candidates that any row has on one shard."""
+    longest, found = 0, np.empty(n_shard, np.int64)
+    for row in range(len(candidates)):
+        found[:] = 0
+        for entity in candidates[row]:
+            found[shard_of[entity]] += 1
+            longest = max(longest, found[shard_of[entity]])
+    return longest
+
+
+COIN_SIDES = 1 << 30
+
+
+@kernel
+def swap_for_aliases(ids: Array, coins: Array, aliases: Array, first_source: int) -> None:
+    """Turns uniform `ids`, [batch, source shard, ...], into weighted ones, given an alias table for each shard."""
+    for batch in range(ids.shape[0]):
+        for s in range(ids.shape[1]):
+            table = aliases[first_source + s]
+            for t in range(ids.shape[2]):
+                drawn, coin = np.ascontiguousarray(ids[batch, s, t]).reshape(-1), coins[batch, s, t].reshape(-1)
+                for i in range(len(drawn)):
+                    entity = np.uint32(drawn[i])
+                    threshold, alias = table[entity, 0], table[entity, 1]
+                    drawn[i] = drawn[i] if coin[i] < threshold else alias
+
+
+def checked_weights(name: str, values: Any, n_entity: int) -> Array:
+    """A float64 copy of a weight for each entity."""
+    weights = np.asarray(values)
+    if weights.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold numbers, not {weights.dtype}")
+    if weights.shape != (n_entity,):
+        raise ValueError(f"{name} must have shape [{n_entity}], not {list(weights.shape)}")
+    weights = weights.astype(np.float64)
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if len(bad):
+        raise ValueError(f"{name} must be finite and not negative, but entity {bad[0]} has {weights[bad[0]]}")
+    if not weights.any():
+        raise ValueError(f"{name} are all zero, so there is nothing to draw")
+    return weights
+
+
+def alias_table(weights: Array) -> Array:
+    """int32 [entity, 2]: the coin below which a uniformly drawn entity is kept, and the one that replaces it if not."""
+    table = np.zeros((len(weights), 2), np.int32)
+    if weights.any():
+        share = weights / weights.max()
+        _pair_up(share * (len(share) / share.sum()), table)
+    return table
+
+
+@kernel
+def _pair_up(share: Array, table: Array) -> None:
+    """Tops up each entity whose `share` is below the mean, 1, from one that is above it."""
+    heaviest = np.argmax(share)
+    for entity in range(len(share)):
+        # What stands if rounding leaves the entity unpaired. A weight of zero must never be drawn, even then.
+        table[entity, 0], table[entity, 1] = COIN_SIDES if share[entity] > 0 else 0, heaviest
+    light, heavy = np.empty(len(share), np.int32), np.flatnonzero(share >= 1)
+    n_light, n_heavy = 0, len(heavy)
+    for entity in range(len(share)):
+        if share[entity] < 1:
+            light[n_light], n_light = entity, n_light + 1
+    while n_light and n_heavy:
+        taker, giver = light[n_light - 1], heavy[n_heavy - 1]
+        table[taker, 0], table[taker, 1] = round(share[taker] * COIN_SIDES), giver
+        share[giver] -= 1 - share[taker]
+        if share[giver] < 1:
+            light[n_light - 1], n_heavy = giver, n_heavy - 1
+        else:
+            n_light -= 1

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from raykg.batches.layout import Layout
 from raykg.batches.plan import ConsumerCode, Plan
-from raykg.batches.stage import Field
-from raykg.loading.memory_limit import memory_limit
+from raykg.batches.stage import Field, Layout
 from raykg.loading.state import Position
 from raykg_actors.plans import Rank
 from raykg_actors.ring import in_whole_pages
@@ -108,3 +107,26 @@ class Feed:
     def step_bytes(self) -> int:
         """The room that one step takes in the ring."""
         return SlotLayout(self.layout.arrays(self.made, self.rank), 1).nbytes
+
+
+def memory_limit(root: Path = Path("/")) -> int | None:
+    """The lowest limit, in bytes, of this process's cgroup and of those above it. None if there is none."""
+    limits = (_read(file).strip() for file in _limit_files(root))
+    return min((int(limit) for limit in limits if limit.isdigit()), default=None)
+
+
+def _limit_files(root: Path) -> Iterator[Path]:
+    """A container may have its own group mounted as the top one, and then only the last of a group's files exists."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        folders = [Path(group.lstrip("/")), *Path(group.lstrip("/")).parents]
+        yield from (root / "sys/fs/cgroup" / folder / "memory.max" for folder in folders if not controllers)  # v2
+        if "memory" in controllers.split(","):  # v1
+            yield from (root / "sys/fs/cgroup/memory" / folder / "memory.limit_in_bytes" for folder in folders)
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""

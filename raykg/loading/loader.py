@@ -10,17 +10,16 @@ from typing import Any, ClassVar, Protocol, SupportsIndex, TypeVar
 import torch
 
 from raykg import checks
-from raykg.batches.layout import Layout
 from raykg.batches.plan import Plan
+from raykg.batches.stage import Layout
 from raykg.caching import cached_property
 from raykg.collation.sample_list import SampleList, step_batch
-from raykg.loading import ipu
+from raykg.loading import devices
 from raykg.loading import state as states
 from raykg.loading.devices import DeviceStream, checked_device
 from raykg.loading.feed import Feed
 from raykg.loading.frameworks import EpochSetter, StepDataset, StepSampler, only_step
-from raykg.loading.pool import ActorOptions, PartitionPool
-from raykg.loading.release import Release
+from raykg.loading.pool import ActorOptions, PartitionPool, Release
 from raykg.loading.state import Position
 from raykg.loading.stream import StepStream
 from raykg.ranks import distributed_rank, is_distributed
@@ -112,7 +111,7 @@ class Loader:
         if options is not None:
             if (rank, world_size) != (0, 1):
                 raise ValueError("options give the rank and the world size; leave rank and world_size out")
-            rank, world_size = ipu.checked_rank(options, plan.layout.n_shard, plan.layout.batches_per_step)
+            rank, world_size = devices.checked_rank(options, plan.layout.n_shard, plan.layout.batches_per_step)
         feed = Feed.of(
             plan,
             _checked_rank(rank, world_size, plan.layout),

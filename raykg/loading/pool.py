@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import weakref
 from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any, Callable, Mapping, SupportsIndex, Tuple, Union
 
 from raykg import checks
 from raykg.batches.plan import Plan, ShardSource
 from raykg.caching import cached_property
-from raykg.graph.books import build_partition_book
-from raykg.loading.release import Release
+from raykg.ids.books import build_partition_book
 from raykg.local_ray import ensure_ray
-from raykg.store.opening import open_graph
+from raykg.store.store import open_graph
 from raykg_actors.channels import Deployment, LocalDeployment
 from raykg_actors.forks import ray_was_inherited
 from raykg_actors.plans import Assignment
 
 if TYPE_CHECKING:
     from raykg_actors.pool import ActorPool
+
 
 ActorOptions = Union[Mapping[str, Any], Callable[[Tuple[int, ...]], Mapping[str, Any]]]
 
@@ -131,7 +133,7 @@ class PartitionPool:
         if get_spawning_popen() is None or self._actors is None or self.is_inherited or self._closed:
             return None
 
-        from raykg_actors.spawning import ForSpawnedProcess
+        from raykg_actors.parcels import ForSpawnedProcess
 
         return _blank, (type(owner),), ForSpawnedProcess(self._actors.members[0], owner.__getstate__)
 
@@ -235,3 +237,35 @@ def _deal(shards: range, num_actors: int) -> list[tuple[int, ...]]:
         return [(shards[actor % len(shards)],) for actor in range(num_actors)]
     book = build_partition_book(len(shards), 0, num_actors)
     return [tuple(shards[place] for place in book.ids_on(actor)) for actor in range(num_actors)]
+
+
+class Release:
+    """Calls `release(wait)` when this is called, when `owner` is collected, or at exit. A forked child never does.
+
+    `wait` is false under garbage collection, which can happen on any thread, even one that Ray needs for its answer.
+    """
+
+    def __init__(self, owner: object, release: Callable[[bool], None]) -> None:
+        self._release, self._process = release, os.getpid()
+        self._finalizer = weakref.finalize(owner, self._run, False)
+        self._finalizer.atexit = False
+        # Registered anew, so that it runs before the handler by which Ray, started earlier, shuts down.
+        atexit.unregister(_release_all)
+        atexit.register(_release_all)
+        _PENDING.add(self)
+
+    def __call__(self, wait: bool = True) -> None:
+        if self._finalizer.detach():
+            self._run(wait)
+
+    def _run(self, wait: bool) -> None:
+        if os.getpid() == self._process:
+            self._release(wait)
+
+
+_PENDING: weakref.WeakSet[Release] = weakref.WeakSet()
+
+
+def _release_all() -> None:
+    for release in list(_PENDING):
+        release()

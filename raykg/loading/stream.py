@@ -1,23 +1,185 @@
-"""Turning filled slots into a stream of steps, across any number of failed connections."""
+"""Keeping a ring full, and turning its slots into a stream of steps, across any number of failed connections.
+
+A slot is free, in flight, or lent. A lent slot comes back when the last view of it is dropped. The ring never lends
+its last few slots: a consumer that holds on to batches gets copies, so there is always somewhere to write.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
 import time
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, ContextManager
+from typing import Any, ContextManager, NamedTuple
 
 import numpy as np
 import torch
 
 from raykg.kernels.kernel import Array
-from raykg.loading.connection import Connection
 from raykg.loading.feed import Feed
 from raykg.loading.monitor import Monitor
 from raykg.loading.state import Position
-from raykg_actors.channels import ChannelLostError, Deployment
-from raykg_actors.deadline import Deadline
+from raykg_actors.channels import ChannelLostError, Deadline, Deployment
 from raykg_actors.plans import Run
+from raykg_actors.ring import Ring
+
+
+class _Order(NamedTuple):
+    slot: int
+    run: Run
+    ticket: Any
+
+
+class Connection:
+    """One ring and the calls that fill it. After any failure it is closed whole, and another takes over."""
+
+    def __init__(self, feed: Feed, deployment: Deployment, totals: dict[str, float]) -> None:
+        self._feed, self._totals = feed, totals
+        self._n_actors = n_actors = deployment.count_actors(feed.writers)
+        self._slot, n_slots = feed.lay_out_ring(n_actors)
+        self._ring = Ring(n_slots, self._slot.nbytes, shared=n_actors > 0)
+        self.channel = deployment.channel(feed.writers, feed.rank, self._slot, self._ring)
+        self._free = list(range(n_slots))
+        self._orders: deque[_Order] = deque()
+        self._lent: dict[int, weakref.ref[Array]] = {}
+        self._copied: list[int] = []  # the slot, if any, whose steps the consumer is getting as copies
+        self._inherited: dict[int, Array] = {}  # slots that stay lent, since a forked child may still read them
+        self._next, self._run_length = Position(-1, 0), 1
+        self.is_stale = False
+        """Whether what has been ordered must be ordered again."""
+        self._locks = contextlib.ExitStack()
+        self._owner: int | None = os.getpid()
+        if n_actors:
+            _SHARING.add(self)
+
+    def keep_lent_slots(self) -> None:
+        """Never reuses the slots that are lent now. A child that is forked next shares their memory."""
+        leases = {slot: lease() for slot, lease in self._lent.copy().items()}
+        self._inherited.update({slot: memory for slot, memory in leases.items() if memory is not None})
+
+    def lock_ring(self, locked: Callable[[Array], ContextManager[Any]]) -> None:
+        """Enters `locked` with the ring's memory, until the connection is closed."""
+        self._locks.enter_context(locked(self._ring.all_slots()))
+
+    def take(self, position: Position, deadline: Deadline) -> tuple[dict[str, Array], Run, bool]:
+        """The slot's arrays for a run that starts at `position`, the run, and whether the consumer may keep them."""
+        if len(self._inherited) > self._ring.n_slots // 4:
+            raise ChannelLostError("forked children have inherited too many of the ring's slots")
+        for slot in [slot for slot, lease in self._lent.items() if lease() is None]:
+            del self._lent[slot]
+            self._free.append(slot)
+        if self._copied:
+            self._free.append(self._copied.pop())
+        if self.is_stale or position != (self._orders[0].run[:2] if self._orders else self._next):
+            self._seek(position, deadline)
+        self._order(position.epoch)
+        slot, run, ticket = self._orders.popleft()
+        memory = self._ring.slot(slot)
+        arrays = self._slot.carve(memory, run.n_steps)
+        may_keep = len(self._lent) < self._ring.n_slots - max(self._ring.n_slots // 4, 1)
+        if may_keep:
+            self._lent[slot] = weakref.ref(memory)
+        else:
+            self._copied.append(slot)
+        self.channel.collect(ticket, slot, deadline)
+        return arrays, run, may_keep
+
+    def _seek(self, position: Position, deadline: Deadline) -> None:
+        for slot, _, ticket in self._orders:
+            self.channel.abandon(ticket, deadline)
+            self._free.append(slot)
+        self._orders.clear()
+        # Runs start short and double, so that the first batch comes soon.
+        self._next, self._run_length, self.is_stale = position, 1, False
+
+    def _order(self, epoch: int) -> None:
+        """Puts free slots in flight: one alone if the consumer is waiting for it, and then in growing groups."""
+        while self._n_actors or not self._orders:
+            size = max(min(len(self._orders), self._ring.n_slots // 4), 1)
+            runs = self._next_runs(size, epoch) if len(self._free) >= size else []
+            if not runs:
+                return
+            slots = {self._free.pop(): run for run in runs}
+            n_calls = self.channel.n_calls
+            ticket = self.channel.submit(slots, self._upcoming() if self._orders else ())
+            self._orders.extend(_Order(slot, run, ticket) for slot, run in slots.items())
+            self._totals["calls"] += self.channel.n_calls - n_calls
+
+    def _upcoming(self) -> Iterator[Run]:
+        """What `_next_runs` will give if the consumer does not seek. A user's code is not run to find that out."""
+        feed, position, length = self._feed, self._next, self._run_length
+        while feed.user_code is None:
+            yield (run := self._run_at(position, length))
+            position, length = feed.after(position, run.n_steps), min(2 * length, self._slot.capacity)
+
+    def _run_at(self, position: Position, length: int) -> Run:
+        n_steps = min(length, len(self._feed.steps(position.step)))
+        return Run(*position, n_steps, self._feed.shuffle, filler_first=self._feed.filler_first)
+
+    def _next_runs(self, count: int, epoch: int) -> list[Run]:
+        feed = self._feed
+        runs: list[Run] = []
+        while len(runs) < count and feed.may_prefetch(self._next, epoch):
+            run = self._run_at(self._next, self._run_length)
+            try:
+                runs.append(run._replace(user_results=feed.user_code(run)) if feed.user_code else run)
+            except Exception:
+                if not _fails_again(feed, run):  # so it came from a signal handler, say, and waiting would lose it
+                    raise
+                # The steps before the faulty one are good, so the error waits until the consumer gets there.
+                if run.n_steps > 1:
+                    self._run_length = 1
+                    continue
+                if self._orders or runs:
+                    break
+                raise
+            self._next = feed.after(self._next, run.n_steps)
+            self._run_length = min(2 * self._run_length, self._slot.capacity)
+        return runs
+
+    def stats(self) -> dict[str, Any]:
+        """The entries of `Loader.stats()` that describe the ring."""
+        return {
+            "ring_slots": self._ring.n_slots,
+            "ring_bytes": self._ring.n_slots * self._ring.slot_bytes,
+            "ring_filled": self.channel.count_ready(order.ticket for order in self._orders),
+            "transports": dict(self.channel.transports),
+        }
+
+    def close(self, wait: bool) -> None:
+        """Only once, and never in a forked child, which would wipe the ring that it shares with its parent."""
+        owner, self._owner = self._owner, None
+        if owner != os.getpid():
+            return
+        try:
+            self.channel.close(wait)
+            self._locks.close()
+        finally:
+            self._ring.close([slot for slot, lease in self._lent.items() if lease() is not None])
+
+
+_SHARING: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for connection in list(_SHARING):
+        connection.keep_lent_slots()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
+
+
+def _fails_again(feed: Feed, run: Run) -> bool:
+    try:
+        if feed.user_code:
+            feed.user_code(run)
+    except Exception:
+        return True
+    return False
 
 
 class StepStream:

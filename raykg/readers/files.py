@@ -16,8 +16,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from raykg.readers.locations import redacted, resolve
-from raykg.readers.messages import content_error
+from raykg.locations import redacted, resolve
+from raykg.readers.interface import content_error
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
 _CODECS.update({".gzip": "gzip", ".zstd": "zstd"})

@@ -12,13 +12,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg.checks import MAX_ID
-from raykg.readers.column_names import numbered
-from raykg.readers.interface import BATCH_ROWS, ROLES, Ids, Piece, Skipped
-from raykg.readers.messages import Blame, blame_rows, blaming, content_error, shorten
+from raykg.readers.interface import (
+    BATCH_ROWS,
+    ROLES,
+    Ids,
+    Piece,
+    RowError,
+    Skipped,
+    blame_rows,
+    blaming,
+    content_error,
+    shorten,
+)
 from raykg.readers.options import Options
-from raykg.readers.rows import RowPiece
-from raykg.readers.selection import MARKS, Selection, select
-from raykg.readers.tables import as_extra, as_mark
+from raykg.readers.selection import MARKS, Selection, numbered, select
+from raykg.readers.tables import RowPiece, as_extra, as_mark
 
 Limits = Sequence[int]
 
@@ -35,7 +43,7 @@ def check_count(count: Any, what: str) -> int:
     return count
 
 
-def checked_ids(what: str, ids: NDArray[Any], ends: Any, blame: Blame) -> NDArray[np.int32]:
+def checked_ids(what: str, ids: NDArray[Any], ends: Any, blame: RowError) -> NDArray[np.int32]:
     """Integer [row] or [row, candidate] as int32. `ends` is what they must stay below: one number, or one a row."""
     if ids.size and ids.dtype.kind not in "iu":
         raise blame(f"the {what} must be an integer id, not {ids.dtype}", 0)
@@ -47,12 +55,12 @@ def checked_ids(what: str, ids: NDArray[Any], ends: Any, blame: Blame) -> NDArra
     return ids.astype(np.int32)
 
 
-def id_table(columns: Sequence[NDArray[Any]], ends: Limits, blame: Blame) -> pa.Table:
+def id_table(columns: Sequence[NDArray[Any]], ends: Limits, blame: RowError) -> pa.Table:
     """Heads, relations and tails, each integer [row], as a table of int32."""
     return pa.table([checked_ids(role, ids, end, blame) for role, ids, end in zip(ROLES, columns, ends)], ROLES)
 
 
-def labels_by_id(ids: NDArray[Any], labels: pa.ChunkedArray, blame: Blame) -> pa.LargeStringArray:
+def labels_by_id(ids: NDArray[Any], labels: pa.ChunkedArray, blame: RowError) -> pa.LargeStringArray:
     """Puts labels in order of id. Each id from 0 to below their number must be there once."""
     order = np.argsort(checked_ids("id", ids, len(ids), blame), kind="stable")
     repeats = order[1:][np.diff(ids[order]) == 0]
@@ -84,7 +92,7 @@ class IdRows(RowPiece):
     rows: range
     load: Callable[[range], Sequence[NDArray[Any]]]
 
-    def _traced_rows(self) -> Iterator[tuple[pa.Table, Blame]]:
+    def _traced_rows(self) -> Iterator[tuple[pa.Table, RowError]]:
         for start in range(0, len(self.rows), BATCH_ROWS):
             rows = self.rows[start : start + BATCH_ROWS]
             columns, blame, table = self.load(rows), blame_rows(self.name, rows.start), {}

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.graph.partition import other_end, sizes_around
-from raykg.store.files import StoreFiles
-from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file, shared_candidates_file
+from raykg.store.manifest import CANDIDATES, StoredSplit, StoreFiles, shard_file, shared_candidates_file
 from raykg.store.sharding import StoredSharding
 
 _SWAPPED = {"neg_heads": "neg_tails", "neg_tails": "neg_heads"}

@@ -1,15 +1,25 @@
-"""The JSON file that makes a folder a store, and the names of the files that it lists. See docs/store.md."""
+"""The JSON file that makes a folder a store, and reading the files that it lists. See docs/store.md."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import re
+import weakref
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from raykg.folders import Draft, Folder, Seal
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raykg.caching import cached_property
+from raykg.checks import frozen
+from raykg.folders import Draft, FileChecksum, Folder
 from raykg.graph.partition import HEAD, TAIL
+from raykg.ids.arrays import to_numpy
 from raykg.readers.interface import extra_column
 
 FORMAT, VERSIONS = "raykg-store", (1, 2)
@@ -79,7 +89,7 @@ class Manifest(NamedTuple):
     entity_type_counts: list[list[int]] | None
     sharding_digest: str
     splits: dict[str, StoredSplit]
-    files: dict[str, Seal]
+    files: dict[str, FileChecksum]
     extra: dict[str, StoredColumn] | None = None
     """Since version 2: the extra columns, if there are any."""
     type_names: list[str] | None = None
@@ -131,7 +141,7 @@ class Manifest(NamedTuple):
         version, _ = content.pop("version"), content.pop("format")
         try:
             splits = {name: StoredSplit(**split) for name, split in content.pop("splits").items()}
-            files = {name: Seal(**seal) for name, seal in content.pop("files").items()}
+            files = {name: FileChecksum(**seal) for name, seal in content.pop("files").items()}
             if content.get("extra"):
                 content["extra"] = {name: StoredColumn(**column) for name, column in content["extra"].items()}
             manifest = cls(**content, splits=splits, files=files)
@@ -165,3 +175,78 @@ def _parse(folder: Folder) -> dict[str, Any]:
 
 def _checksum(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, separators=(",", ":")).encode()).hexdigest()
+
+
+# An array that is in use in this process is neither fetched nor checked again.
+_in_use: weakref.WeakValueDictionary[tuple[Folder, str], NDArray[Any]] = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class StoreFiles:
+    """It pickles to the store's location and its manifest's checksum, so a store that was replaced is noticed."""
+
+    folder: Folder
+    checksum: str
+
+    @classmethod
+    def open(cls, folder: Folder) -> StoreFiles:
+        """Reads the manifest, and checks that every file has its size."""
+        manifest = Manifest.read(folder)
+        manifest.check_sizes(folder)
+        files = cls(folder, manifest.checksum)
+        vars(files)["manifest"] = manifest
+        return files
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """The manifest, which each process reads for itself."""
+        return _manifest_again(self.folder, self.checksum)
+
+    @property
+    def _data(self) -> Folder:
+        return self.folder / self.manifest.data_folder
+
+    def verify(self) -> None:
+        """Checks every file's checksum."""
+        for name, seal in self.manifest.files.items():
+            self._data.read_sealed(name, seal)
+
+    def column(self, name: str) -> pa.Array:
+        """Reads a file, checks it, and returns its one column."""
+        if name not in self.manifest.files:
+            raise self.folder.damaged(MANIFEST, f"it does not list {name!r}")
+        return read_column(self._data, name, self.manifest.files[name])
+
+    def array(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+        """A file's column, read-only."""
+        key = self._data, name
+        owner = _in_use.get(key)
+        if owner is None:
+            array = to_numpy(self.column(name))
+            if array.shape != shape:
+                raise self._data.damaged(name, f"its shape is {list(array.shape)}, not the manifest's {list(shape)}")
+            # Views keep only the array that owns the memory alive, not the ones in between.
+            _in_use[key] = owner = array.base if isinstance(array.base, np.ndarray) else array
+        return frozen(owner.reshape(shape))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"folder": self.folder, "checksum": self.checksum}
+
+
+def read_column(data: Folder, name: str, seal: FileChecksum) -> pa.Array:
+    """The one column of a file's one record batch."""
+    return pa.ipc.open_file(data.read_sealed(name, seal)).get_batch(0).column(0)
+
+
+@functools.lru_cache(maxsize=8)
+def _manifest_again(folder: Folder, checksum: str) -> Manifest:
+    try:
+        manifest = Manifest.read(folder)
+    except FileNotFoundError as error:
+        raise FileNotFoundError(
+            f"{folder.describe(MANIFEST)} has gone, or this machine cannot see it. On a cluster, a store must be on "
+            "object storage or on a filesystem that every node has at the same path"
+        ) from error
+    if manifest.checksum != checksum:
+        raise ValueError(f"{folder.describe(MANIFEST)} has changed since the store was opened; open it again")
+    return manifest

@@ -9,20 +9,18 @@ from typing import Any
 
 from raykg import checks
 from raykg.folders import Folder
-from raykg.graph import growth
-from raykg.graph.assembly import open_checked
-from raykg.graph.column_options import ColumnOptions
 from raykg.graph.dataset import KGDataset
 from raykg.graph.saved import SavedDataset, open_vocabulary
-from raykg.graph.sharding import Sharding
-from raykg.graph.splitting import check_all_train, checked_shares
-from raykg.graph.vocabulary import Vocabulary
+from raykg.ids.columns import ColumnOptions
+from raykg.ids.sharding import Sharding
+from raykg.ids.vocabulary import Vocabulary
+from raykg.ingest import growth
+from raykg.ingest.in_memory import open_checked
+from raykg.ingest.splitting import check_all_train, checked_shares
 from raykg.local_ray import ensure_ray
 from raykg.readers.files import is_path
-from raykg.readers.interface import Input, Piece, Skipped, extra_column
-from raykg.readers.messages import warn_of_skipped
-from raykg.store.files import StoreFiles
-from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest, StoredColumn
+from raykg.readers.interface import Input, Piece, Skipped, extra_column, warn_of_skipped
+from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest, StoredColumn, StoreFiles
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.datasets import dataset_input, saved_input
 from raykg.store.preparing.dates import read_dates

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from raykg.caching import cached_property
 from raykg.checks import frozen
-from raykg.graph.sharding import Sharding
-from raykg.store.files import StoreFiles
-from raykg.store.manifest import sharding_file
+from raykg.ids.sharding import Sharding
+from raykg.store.manifest import StoreFiles, sharding_file
 
 
 class StoredSharding(Sharding):

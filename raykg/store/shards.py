@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from raykg.checks import frozen
-from raykg.graph.digest import digest
 from raykg.graph.partition import HEAD, TAIL, Partition, other_end
 from raykg.graph.shards import ForeignTriples, ShardedTriples
+from raykg.ids.digest import digest
 from raykg.store import tasks
 from raykg.store.blocks import Blocks
 from raykg.store.lazy_rows import LazyRows, Unread

@@ -1,34 +1,34 @@
-"""An open store."""
+"""An open store, and the graph that a `graph` argument is or names."""
 
 from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from raykg import checks
 from raykg.caching import cached_property
+from raykg.checks import frozen
 from raykg.folders import Folder
-from raykg.graph.candidates import check_invertible
-from raykg.graph.entity_types import EntityTypes
-from raykg.graph.labels import Labels
-from raykg.graph.partition import LOCAL_COLUMNS
+from raykg.graph.dataset import KGDataset
+from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.graph.sharding import Sharding
-from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary
-from raykg.graph.whole import SIDES, TripleChunk, checked_columns, summary
+from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
+from raykg.ids.arguments import check_invertible
+from raykg.ids.labels import Labels
+from raykg.ids.sharding import Sharding
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary
+from raykg.ingest.audit import first_rows
 from raykg.readers.files import is_path
 from raykg.readers.interface import extra_column
 from raykg.readers.splits import holds_negatives, warn_of_negatives
-from raykg.store import unsharding
 from raykg.store.blocks import Blocks
-from raykg.store.files import StoreFiles
-from raykg.store.manifest import DATA_FOLDER, MANIFEST, TYPES_FILE, label_file
+from raykg.store.manifest import DATA_FOLDER, MANIFEST, TYPES_FILE, StoreFiles, label_file
 from raykg.store.sharding import StoredSharding
 from raykg.store.triples import StoredTripleSet
 
@@ -168,7 +168,7 @@ class Store:
 
     def count_duplicates(self, split: str) -> int:
         """Counts a split's triples that repeat an earlier one, extra columns included, reading one shard at a time."""
-        return unsharding.count_duplicates(self._blocks(split), self._stored_names(list(self.extra_dtypes)).values())
+        return count_duplicates(self._blocks(split), self._stored_names(list(self.extra_dtypes)).values())
 
     def read_triples(self, split: str) -> NDArray[np.int32]:
         """Loads a whole split into this process, in little more memory than the result and one shard's files.
@@ -179,7 +179,7 @@ class Store:
         Returns:
             Read-only int32 [triple, 3] in global ids and in input order, as `KGDataset.triples[split]` is.
         """
-        return unsharding.read_triples(self._blocks(split))
+        return read_triples(self._blocks(split))
 
     def read_column(self, split: str, name: str) -> NDArray[Any]:
         """Loads an extra column into this process.
@@ -192,7 +192,7 @@ class Store:
             A read-only array [triple] in input order, as `KGDataset.extra[split][name]` is.
         """
         (column,) = self._stored_names([name]).values()
-        return unsharding.read_rows(self._blocks(split), column, (), self.extra_dtypes[name])
+        return read_rows(self._blocks(split), column, (), self.extra_dtypes[name])
 
     def read_candidates(self, split: str, side: str) -> NDArray[np.int32] | None:
         """Loads the entities that a split's true heads or tails are ranked against.
@@ -204,7 +204,7 @@ class Store:
         Returns:
             Read-only int32 [1 or triple, candidate] in global ids and in input order, or None if there are none.
         """
-        return unsharding.read_candidates(self._blocks(split), f"neg_{checks.choice('side', side, SIDES)}s")
+        return read_candidates(self._blocks(split), f"neg_{checks.choice('side', side, SIDES)}s")
 
     def iter_triples(self, split: str, columns: Sequence[str] = ()) -> Iterator[TripleChunk]:
         """Goes through a split in chunks, with one shard's files open at a time, so not in input order.
@@ -216,7 +216,7 @@ class Store:
         Returns:
             An iterator of pairs: int32 [triple, 3] in global ids, and a dict with an array [triple] for each column.
         """
-        return unsharding.iter_triples(self._blocks(split), self._stored_names(columns))
+        return iter_triples(self._blocks(split), self._stored_names(columns))
 
     def triples(
         self, split: str, partition_mode: str = "ht_shardpair", add_inverse_triples: bool = False
@@ -257,3 +257,88 @@ def _load_types(files: StoreFiles) -> EntityTypes | None:
     if manifest.type_names is None:
         return EntityTypes.of_ranges(manifest.type_offsets)
     return EntityTypes(manifest.type_names, None, files.array(TYPES_FILE, (manifest.n_entity,)))
+
+
+def iter_triples(blocks: Blocks, columns: Mapping[str, str]) -> Iterator[TripleChunk]:
+    """Yields the triples shard by shard, in chunks. `columns` maps the names to yield to those that `blocks` knows."""
+    entities = blocks.sharding.shard_and_idx_to_entity
+    for shard, table in enumerate(entities):
+        stored = blocks.around("triples", shard, HEAD)
+        values = {name: blocks.around(column, shard, HEAD) for name, column in columns.items()}
+        block_ends = blocks.sizes(shard, HEAD).cumsum()
+        for run in _runs(len(stored)):
+            triples = stored[run].copy()
+            sizes = np.diff(block_ends.clip(run.start, run.stop), prepend=run.start)
+            triples[:, HEAD] = table.take(triples[:, HEAD])
+            triples[:, TAIL] = entities.take(np.repeat(np.arange(len(sizes)) * len(table), sizes) + triples[:, TAIL])
+            yield frozen(triples), {name: frozen(column[run]) for name, column in values.items()}
+
+
+def read_triples(blocks: Blocks) -> NDArray[np.int32]:
+    """Returns int32 [triple, 3]."""
+    whole = np.empty((blocks.counts.sum(), 3), np.int32)
+    for triples, columns in iter_triples(blocks, {"position": "position"}):
+        _scatter(triples, columns["position"], whole)
+    return frozen(whole)
+
+
+def read_rows(blocks: Blocks, column: str, row_shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Returns a stored column as [triple, *row_shape]."""
+    whole = np.empty((blocks.counts.sum(), *row_shape), dtype)
+    for shard in range(len(blocks.counts)):
+        values, positions = (blocks.around(name, shard, HEAD) for name in (column, "position"))
+        for run in _runs(len(values)):
+            _scatter(values[run], positions[run], whole)
+    return frozen(whole)
+
+
+def read_candidates(blocks: Blocks, column: str) -> NDArray[np.int32] | None:
+    """Returns "neg_heads" or "neg_tails" as int32 [1 or triple, candidate], or None if the split has none."""
+    width = blocks.split.candidates.get(column)
+    return blocks.shared_candidates(column) if width is None else read_rows(blocks, column, (width,), np.int32)
+
+
+def count_duplicates(blocks: Blocks, columns: Collection[str]) -> int:
+    """Counts the triples that repeat an earlier one in these stored columns too. A triple's copies share its block."""
+    n_duplicate, n_relation = 0, blocks.files.manifest.n_relation_type
+    for shard in range(len(blocks.counts)):
+        cuts = blocks.sizes(shard, HEAD).cumsum()[:-1]
+        arrays = (np.split(blocks.around(column, shard, HEAD), cuts) for column in ("triples", *columns))
+        for triples, *values in zip(*arrays):
+            n_duplicate += len(triples) - len(first_rows(triples, blocks.sharding.n_entity, n_relation, values))
+    return n_duplicate
+
+
+def _runs(n_row: int) -> Iterator[slice]:
+    return (slice(start, start + TRIPLES_AT_A_TIME) for start in range(0, n_row, TRIPLES_AT_A_TIME))
+
+
+def _scatter(rows: NDArray[Any], positions: NDArray[Any], whole: NDArray[Any]) -> None:
+    """`whole[positions] = rows`, which NumPy does several times faster if each row is a single item."""
+    item = np.dtype((np.void, rows[:1].nbytes))
+    whole.reshape(-1).view(item)[positions] = rows.reshape(-1).view(item)
+
+
+def open_graph(graph: Any, name: str = "graph") -> KGDataset | Store:
+    """Returns the dataset or the store that `graph` is or names. Either is a `WholeGraph`.
+
+    Args:
+        graph: A `KGDataset` or a `Store`, which is returned as it is; a store's path; or what `KGDataset.read` takes
+            as a path: a saved dataset, a file, a folder, a glob, or a dict with one for each split.
+        name: What to call the argument in an error.
+
+    Raises:
+        TypeError: `graph` is none of these.
+        FileNotFoundError: Nothing is at the path.
+        ValueError: The files are bad.
+    """
+    if isinstance(graph, (KGDataset, Store)):
+        return graph
+    if is_path(graph):
+        return open_store(graph) if looks_like_store(os.fsdecode(graph)) else KGDataset.read(graph)
+    if isinstance(graph, Mapping) and graph and all(map(is_path, graph.values())):
+        return KGDataset.read(graph)
+    raise TypeError(
+        f"{name} must be a KGDataset, a Store, or the path of a store or of files of triples, not "
+        f"{type(graph).__name__}. KGDataset.read makes a dataset of an array or a table"
+    )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from raykg import checks
 from raykg.collation.sample_list import SampleList, origin_of, recent_local_ids
-from raykg.graph.sharding import Sharding
+from raykg.ids.sharding import Sharding
 from raykg.ranks import Ranks
 
 _WHOLE_STEP = -1

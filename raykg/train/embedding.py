@@ -14,8 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from raykg import checks
 from raykg.collation.sample_list import SampleList
-from raykg.graph.shard_order import check_in_id_order, remember_weight
-from raykg.graph.sharding import Sharding
+from raykg.ids.sharding import Sharding, check_in_id_order, remember_weight
 from raykg.ranks import Ranks, before_exchange
 from raykg.train import states
 from raykg.train.batches import check_in_step, check_origin, check_same_sharding, local_ids, sharding_code

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from raykg import checks
-from raykg.graph.shard_order import check_in_id_order
+from raykg.ids.sharding import check_in_id_order
 
 
 def grow_rows(old: Tensor, new: Tensor, inverse: bool = False) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from raykg import checks
-from raykg.graph.sharding import Sharding
+from raykg.ids.sharding import Sharding
 from raykg.ranks import Ranks
 from raykg.train.batches import check_global, check_same_sharding, sharding_code
 

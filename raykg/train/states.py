@@ -7,8 +7,8 @@ import hashlib
 import torch
 from torch import Tensor
 
-from raykg.graph.digest import digest
-from raykg.graph.sharding import Sharding
+from raykg.ids.digest import digest
+from raykg.ids.sharding import Sharding
 from raykg.ranks import Ranks
 
 _VALUES_AT_A_TIME = 1 << 22

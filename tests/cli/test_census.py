@@ -3,7 +3,7 @@ import pytest
 
 import raykg
 from helpers import in_process, one_epoch, random_triples, rigid_sampler
-from raykg.cli.census import Census, ShardedReader, pack
+from raykg.cli.census import EpochCheck, ShardedReader, pack
 
 
 def census_and_epoch(mode="ht_shardpair", layout="bess", inverse=False):
@@ -13,7 +13,7 @@ def census_and_epoch(mode="ht_shardpair", layout="bess", inverse=False):
     sharding = raykg.Sharding.create(201, 4, seed=0)
     triples = raykg.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding, mode, inverse)
     with in_process(rigid_sampler(triples), layout=layout) as loader:
-        return Census(dataset, "train", inverse, ShardedReader(triples, layout)), one_epoch(loader)
+        return EpochCheck(dataset, "train", inverse, ShardedReader(triples, layout)), one_epoch(loader)
 
 
 def first_real(batch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import raykg
-from raykg.graph.labels import Labels
+from raykg.ids.labels import Labels
 
 RANKS = {"tail": np.array([1, 2, 4.0]), "head": np.array([1.5, 10, 20])}
 RELATIONS = np.array([2, 0, 2], np.int32)

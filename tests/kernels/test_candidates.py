@@ -7,7 +7,7 @@ import pytest
 
 import raykg
 from raykg.checks import frozen
-from raykg.kernels.candidates import NO_CANDIDATE, longest_run, order_by_shard, spread
+from raykg.kernels.negatives import NO_CANDIDATE, longest_run, order_by_shard, spread
 
 
 @pytest.fixture(params=[1, 3, 300], ids="{} shards".format)

@@ -6,8 +6,7 @@ import pytest
 import raykg
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.shards import query_keys_of
-from raykg.kernels.answers import Answers
-from raykg.kernels.known import KnownIndex
+from raykg.kernels.answers import Answers, KnownIndex
 
 N_SHARD = 3
 

@@ -5,7 +5,7 @@ import pytest
 import raykg
 from helpers import partitioned, rigid_sampler, uniform_negatives
 from raykg.loading import feed
-from raykg.loading.memory_limit import memory_limit
+from raykg.loading.feed import memory_limit
 
 V1 = "5:cpu,cpuacct:/pod/app\n4:memory:/pod/app\n0::/\n"
 

@@ -14,7 +14,7 @@ import torch.distributed as dist
 import raykg
 from forking import in_forked_child
 from helpers import OBJECT_STORE, assert_same_steps, copied, in_process, kill, one_epoch, rigid_sampler
-from raykg.graph.digest import digest
+from raykg.ids.digest import digest
 from raykg.negatives import Custom, FromTable, InBatch, SameRelation, SameType, Uniform, Weighted
 from whole_graphs import joined, loader, skewed_graph
 
@@ -91,7 +91,7 @@ def test_the_object_store_carries_the_same_bytes(cluster, expected):
 
 def test_a_store_gives_the_same_bytes_and_states_and_stays_out_of_the_driver(store, pool, expected, monkeypatch):
     assert_same_steps(one_epoch(loader(store, **EVERYTHING)), expected)
-    monkeypatch.setattr("raykg.store.unsharding.read_triples", None)
+    monkeypatch.setattr("raykg.store.store.read_triples", None)
     served, asked = raykg.TripleLoader(store, pool=pool, **EVERYTHING), queries(store, pool=pool)
     assert served.state_dict() == loader(GRAPH, **EVERYTHING).state_dict()
     assert_same_steps(one_epoch(served), expected)

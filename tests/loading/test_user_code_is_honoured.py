@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import raykg
 from helpers import assert_same_steps, in_process, one_epoch, partitioned, rigid_sampler, uniform_negatives
-from raykg.batches.bess.layout import BessStage
+from raykg.bess.layout import BessStage
 
 TRIPLES = partitioned()
 FIRST_ROWS = np.broadcast_to(TRIPLES.triple_offsets[..., None], (2, 4, 4, 16))

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from raykg.readers.inputs import open_input
 from raykg.readers.interface import extra_column
-from raykg.readers.pieces import open_input
 from readers.graphs import AB, ROLES, arrow, delimited, json_lines, npy, parquet, table
 
 DATED = [(*AB[0], "2014-01-02"), (*AB[1], "")]

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from raykg.graph.dataset import KGDataset
+from raykg.readers.inputs import open_input
 from raykg.readers.interface import Skipped
-from raykg.readers.pieces import open_input
 from readers import graphs
 from readers.graphs import ROLES, delimited, labelled, table
 

@@ -15,8 +15,8 @@ import ray
 
 import raykg
 from helpers import assert_same_steps, copied, in_process, one_epoch, rank_slices, rigid_sampler
-from raykg.store.files import StoreFiles
 from raykg.store.lazy_rows import LazyRows
+from raykg.store.manifest import StoreFiles
 from samples import triple_text
 from stores import MODES, assert_holds, assert_same_arrays, assert_same_set, grown_dataset, in_memory
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import raykg
-from raykg.store.opening import open_graph
+from raykg.store.store import open_graph
 from stores import assert_reads_alike, write_rows
 
 
 def test_a_store_reads_as_its_dataset(store, dataset, monkeypatch):
-    monkeypatch.setattr("raykg.store.unsharding.TRIPLES_AT_A_TIME", 37)  # so that chunks end inside blocks
+    monkeypatch.setattr("raykg.store.store.TRIPLES_AT_A_TIME", 37)  # so that chunks end inside blocks
     monkeypatch.setattr("raykg.graph.dataset.TRIPLES_AT_A_TIME", 37)
     assert_reads_alike(store, dataset)
     assert dataset.entity_types.tolist() == [0] * 2 + [1] * 28 + [2] * 31

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from raykg.readers.files import Entry
 from raykg.readers.ids import Limits, check_count, id_table, labels_by_id, limits
-from raykg.readers.interface import ROLES, Ids, Piece, Skipped
-from raykg.readers.messages import TO_SKIP, blaming, shorten
+from raykg.readers.interface import ROLES, TO_SKIP, Ids, Piece, Skipped, blaming, shorten
 from raykg.readers.options import WHITESPACE, Options
 from raykg.readers.tables import first_bad_row
 from raykg.readers.text.blocks import TextSpan

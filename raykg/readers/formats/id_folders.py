@@ -1,15 +1,145 @@
-"""The folders of OpenKE, LibKGE and DGL-KE, which have splits beside maps that give each label its id."""
+"""The folders of OpenKE, LibKGE and DGL-KE, which have splits beside maps that give each label an id."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raykg.readers.files import Entry
 from raykg.readers.formats.id_files import IdMap, ids_of, open_id_triples
-from raykg.readers.formats.mapped import open_mapped
-from raykg.readers.interface import ROLES, Ids, Input
-from raykg.readers.options import Options
-from raykg.readers.splits import named_splits
+from raykg.readers.ids import LabelsAsIds, are_integers, limits
+from raykg.readers.interface import ROLES, Ids, Input, Piece, Skipped, content_error, shorten
+from raykg.readers.misreading import refuse_false_triples
+from raykg.readers.options import WHITESPACE, Options
+from raykg.readers.selection import numbered, roles_by_name
+from raykg.readers.splits import find_splits, follow_split_column, named_splits
+from raykg.readers.tables import check_agreement, row_pieces, sample_of
+from raykg.readers.text.blocks import TextSpan
+from raykg.readers.text.delimited import open_csv, open_delimited
+from raykg.readers.text.dialect import Row, doubt_about_header, likely_delimiter
+
+# Each order has the positions of the head, the relation and the tail.
+_USUAL, _RELATION_LAST = (0, 1, 2), (0, 2, 1)
+_ORDERS = (_USUAL, _RELATION_LAST, (1, 0, 2))
+
+
+def open_mapped(root: Entry, options: Options, entities: IdMap, relations: IdMap) -> Input:
+    """The splits in the folder `root`, with the ids of the two maps."""
+    if not root.is_folder:
+        raise root.error("this gives labels their ids, and has no triples. Pass its folder")
+    files, ids = find_splits(root, []), ids_of(entities, relations)
+    options = replace(options, format="tsv")  # The maps decide what a label is, so quotes need no guessing.
+
+    are_ids = options.integers == "ids"
+    top = next(iter(row_pieces(_open_file(files["train"][0], options))), None) if files["train"] else None
+    if top and (sample := sample_of(top)):
+        orders = [_USUAL] if options.columns or top.selection.by_name or top.selection.fixed else list(_ORDERS)
+        are_ids, order = _reading(top.name, sample, orders, options, entities, relations)
+        options = options if order == _USUAL else replace(options, columns=order)
+
+    splits = {part: [piece for file in each for piece in _open_file(file, options)] for part, each in files.items()}
+    check_agreement(root.path, [piece for pieces in splits.values() for piece in pieces], options)
+    refuse_false_triples(splits)
+    splits = follow_split_column(splits)
+    for pieces in splits.values():
+        pieces[:] = [
+            LabelsAsIds(piece.name, piece.n_bytes, piece, limits(ids))
+            if are_ids
+            else LookedUp(piece.name, piece.n_bytes, piece, entities, relations)
+            for piece in pieces
+        ]
+    return Input(root.path, splits, ids)
+
+
+@dataclass(frozen=True)
+class LookedUp(Piece):
+    """The triples of `source`, with the ids that the maps give their labels."""
+
+    source: Piece
+    entities: IdMap
+    relations: IdMap
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        entities, relations = _distinct_labels(self.entities), _distinct_labels(self.relations)
+        maps = ((self.entities, entities), (self.relations, relations), (self.entities, entities))
+        # Each look-up hashes its whole map anew, which pays only for at least as many rows.
+        for table in _at_least(len(entities), self.source.batches(skipped)):
+            ids = [pc.index_in(table[role], labels) for role, (_, labels) in zip(ROLES, maps)]
+            for role, found, (id_map, _) in zip(ROLES, ids, maps):
+                if found.null_count:
+                    label = table[role].filter(found.is_null())[0].as_py()
+                    problem = f"the {role} {shorten(label)} is not in {id_map.span.file.name}"
+                    advice = "Add it there, or if this row is a header, pass header=True"
+                    if pc.index(entities if role == "relation" else relations, label).as_py() >= 0:
+                        advice = "It is in the other map, so check that all files have their columns in one order"
+                    raise self.source.error_about(role, label, f"{problem}. {advice}")
+            yield pa.table([*ids, *table.columns[3:]], table.column_names)
+
+
+def _open_file(file: Entry, options: Options) -> list[Piece]:
+    line = next(filter(str.strip, TextSpan(file, options.encoding).top_lines()), "")
+    is_csv, delimiter = file.plain_name.endswith(".csv"), options.delimiter or likely_delimiter(line)
+    if options.header is None:
+        # Only known names make a header. Any other is caught later, since the maps lack its labels.
+        names = [name.strip('" ') for name in line.split(None if delimiter == WHITESPACE else delimiter)]
+        if is_csv and names == numbered(len(ROLES)):
+            raise file.error(doubt_about_header(Row(1, 1, tuple(names)), "pandas writes it for unnamed columns"), 1)
+        has_header = options.names_columns or options.extra_by_name or roles_by_name(names, options)
+        options = replace(options, header=bool(has_header))
+    return open_csv(file, options) if is_csv else open_delimited(file, replace(options, delimiter=delimiter))
+
+
+def _reading(
+    name: str, sample: pa.Table, orders: list[tuple[int, int, int]], options: Options, entities: IdMap, relations: IdMap
+) -> tuple[bool, tuple[int, int, int]]:
+    """Whether the file `name` holds ids, and which of `orders` its columns have, judged by a `sample` of it."""
+    columns, relation_labels = sample.columns, relations()
+    n_known = {order: pc.sum(pc.is_in(columns[order[1]], relation_labels)).as_py() for order in orders}
+    as_labels = max(orders, key=n_known.__getitem__)
+    if options.integers == "labels" or not are_integers(sample):
+        return options.integers == "ids", as_labels
+
+    highest, ends = [pc.max(column.cast(pa.int64())).as_py() for column in columns], limits(ids_of(entities, relations))
+    as_ids = [order for order in orders if all(highest[at] < end for at, end in zip(order, ends))]
+    if not options.integers and n_known[as_labels] == len(sample):
+        head, relation, tail = (columns[at] for at in as_labels)
+        both_ends = pa.chunked_array(head.chunks + tail.chunks)
+        found = [pc.index_in(both_ends, entities()), pc.index_in(relation, relation_labels)]
+        if not found[0].null_count:
+            if as_ids and [each.cast(pa.large_string()) for each in found] != [both_ends, relation]:
+                problem = "its integers fit the maps both as ids and as labels"
+                raise content_error(name, f"{problem}. Say which they are with integers='ids' or integers='labels'")
+            return False, as_labels
+    # DGL-KE's dictionaries go with the usual order. OpenKE's maps are found with either.
+    is_usual = _USUAL in as_ids and (_RELATION_LAST not in as_ids or entities.span.file.plain_name.endswith(".dict"))
+    if len(as_ids) > 1 and not is_usual:
+        problem = f"its ids fit the maps with the relation in column {as_ids[0][1]} and in column {as_ids[1][1]}"
+        raise content_error(name, f"{problem}. Say which it is with columns={as_ids[0]} or columns={as_ids[1]}")
+    return True, next(iter(as_ids), _USUAL)
+
+
+def _distinct_labels(id_map: IdMap) -> pa.LargeStringArray:
+    labels = id_map()
+    counts = pc.value_counts(labels)
+    if len(counts) < len(labels):
+        label = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
+        raise id_map.span.file.error(f"the label {shorten(label)} has more than one id")
+    return labels
+
+
+def _at_least(n_row: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= n_row:
+            yield pa.Table.from_batches(held)
+            held = []
+    if held:
+        yield pa.Table.from_batches(held)
+
 
 OPENKE_SPLITS = ("train2id.txt", "triple2id.txt", "valid2id.txt", "test2id.txt")
 OPENKE_MAPS = ("entity2id.txt", "relation2id.txt")

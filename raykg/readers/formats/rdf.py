@@ -22,8 +22,7 @@ from raykg.readers.interface import ROLES, Piece, Skipped
 from raykg.readers.options import Options
 from raykg.readers.selection import Selection
 from raykg.readers.tables import first_bad_row, selected_table
-from raykg.readers.text.blocks import TextSpan
-from raykg.readers.text.lines import LinePiece
+from raykg.readers.text.blocks import LinePiece, TextSpan
 
 _SELECTION = Selection(ROLES, {role: at for at, role in enumerate(ROLES)})
 _BATCH_ROWS = 1 << 16

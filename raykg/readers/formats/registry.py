@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from raykg.readers.files import Entry, glob
-from raykg.readers.formats import arrow, id_folders, json_arrays, npy, ogb, parquet, wikikg90m
+from raykg.readers.formats import columnar, id_folders, json, npy, ogb
 from raykg.readers.formats.rdf import open_rdf_document, open_rdf_lines
 from raykg.readers.interface import Input, Piece
 from raykg.readers.options import TABLE_OPTIONS, TEXT_OPTIONS, Options
@@ -37,9 +37,9 @@ _MAPPED_OPTIONS = tuple(option for option in TEXT_OPTIONS if option != "type_col
 FILE_FORMATS = {
     "tsv": FileFormat((".tsv", ".txt", ".tab", ".sif", ".kg", ".edges", ".edgelist"), open_delimited, TEXT_OPTIONS),
     "csv": FileFormat((".csv",), open_csv, TEXT_OPTIONS),
-    "parquet": FileFormat((".parquet", ".pq"), parquet.open_parquet, TABLE_OPTIONS),
-    "arrow": FileFormat((".arrow", ".arrows", ".feather", ".ipc"), arrow.open_arrow, TABLE_OPTIONS),
-    "jsonl": FileFormat((".jsonl", ".ndjson", ".json"), json_arrays.open_json, (*TABLE_OPTIONS, "encoding")),
+    "parquet": FileFormat((".parquet", ".pq"), columnar.open_parquet, TABLE_OPTIONS),
+    "arrow": FileFormat((".arrow", ".arrows", ".feather", ".ipc"), columnar.open_arrow, TABLE_OPTIONS),
+    "jsonl": FileFormat((".jsonl", ".ndjson", ".json"), json.open_json, (*TABLE_OPTIONS, "encoding")),
     "ntriples": FileFormat((".nt",), partial(open_rdf_lines, syntax="N_TRIPLES"), _RDF_OPTIONS),
     "nquads": FileFormat((".nq",), partial(open_rdf_lines, syntax="N_QUADS"), _RDF_OPTIONS),
     "turtle": FileFormat((".ttl",), partial(open_rdf_document, syntax="TURTLE"), ("keep_literals",)),
@@ -52,7 +52,7 @@ FOLDER_FORMATS = {
     "dglke": FolderFormat(id_folders.DGLKE_MAPS, id_folders.open_dglke, _MAPPED_OPTIONS),
     "libkge": FolderFormat(("*.del",), id_folders.open_libkge, ("encoding",)),
     "ogb": FolderFormat(("split/*/train.pt", "split/*/split_dict.pt"), ogb.open_ogb),
-    "wikikg90mv2": FolderFormat(("processed/train_hrt.npy", "train_hrt.npy"), wikikg90m.open_wikikg90m),
+    "wikikg90mv2": FolderFormat(("processed/train_hrt.npy", "train_hrt.npy"), ogb.open_wikikg90m),
 }
 FORMATS = (*FILE_FORMATS, *FOLDER_FORMATS)
 

@@ -1,4 +1,4 @@
-"""Cuts text files into blocks of whole lines. A parser takes one block at a time, and a block knows its first line."""
+"""Cuts text files into blocks of whole lines, and reads formats that have one record on each line."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import contextlib
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ import pyarrow as pa
 
 from raykg.readers import interface
 from raykg.readers.files import Entry
-from raykg.readers.messages import Blame
+from raykg.readers.interface import TO_SKIP, RowError, Skipped, blaming, label_problem, shorten
+from raykg.readers.tables import RowPiece, first_bad_row, selected_table
 
 BLOCK_CHARS = 8 << 20
 MAX_LINE_BYTES = 16 << 20
@@ -115,8 +117,8 @@ class TextSpan:
                     n_before += count_lines(chunk.encode("latin-1"))
         return self.file.error(problem, n_before + line)
 
-    def blame(self, lines: Any) -> Blame:
-        """A `Blame` for rows that start on these `lines` of the span."""
+    def blame(self, lines: Any) -> RowError:
+        """A `RowError` for rows that start on these `lines` of the span."""
         return lambda problem, row: self.error(problem, int(lines[row]))
 
     @contextlib.contextmanager
@@ -158,3 +160,60 @@ def _next_line(source: pa.NativeFile, offset: int) -> int:
         if found := _LINE_END.search(source.read_at(_PROBE_BYTES + 1, position)):
             return position + found.end()
     return int(source.size())
+
+
+@dataclass(frozen=True)
+class LinePiece(RowPiece):
+    """Parses a block at once, and if anything is wrong with it, a line at a time to find out where."""
+
+    span: TextSpan
+
+    def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
+        """The rows, and the number of literals left out. Raises ValueError if the block needs a closer look."""
+        rows, n_literals = self._parse_line(data)
+        return self._table(rows), n_literals
+
+    @abstractmethod
+    def _parse_line(self, line: bytes) -> tuple[Sequence[Sequence[Any]], int]:
+        """The same for one line. Raises ValueError, with the reason, if the line is bad."""
+
+    def _rows(self, skipped: Skipped) -> Iterator[pa.Table]:
+        for block in self.span.blocks():
+            try:
+                table, n_literals = self._parse_block(block.data)
+                is_clean = first_bad_row(table.select(list(self.selection.labels))) is None
+            except ValueError:
+                is_clean = False
+            if not is_clean:
+                table, _ = self._line_by_line(block, skipped)
+            elif n_literals:
+                skipped.literals[self.name] += n_literals
+            yield table
+
+    def _traced_rows(self) -> Iterator[tuple[pa.Table, RowError]]:
+        return (self._line_by_line(block, Skipped()) for block in self.span.blocks())
+
+    def _line_by_line(self, block: TextBlock, skipped: Skipped) -> tuple[pa.Table, RowError]:
+        good: list[Sequence[Any]] = []
+        numbers, roles = [], list(self.selection.labels)
+        for number, line in enumerate(block.data.splitlines(), block.line):
+            try:
+                rows, n_literals = self._parse_line(line) if line.strip() else ([], 0)
+                for row in rows:
+                    if problem := next(filter(None, map(label_problem, roles, row)), None):
+                        raise ValueError(problem)
+            except ValueError as error:
+                if not self.options.skip_bad_rows:
+                    raise self.span.error(f"{error}: {shorten(line.decode())}. {TO_SKIP}", number) from None
+                skipped.rows[self.name] += 1
+                continue
+            good += rows
+            numbers += [number] * len(rows)
+            if n_literals:
+                skipped.literals[self.name] += n_literals
+        return self._table(good), self.span.blame(numbers)
+
+    def _table(self, rows: Sequence[Sequence[Any]]) -> pa.Table:
+        columns = [[row[at] for row in rows] for at in range(len(self.selection.positions))]
+        with blaming(self.name):
+            return selected_table(self.selection, columns)

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import Columns
-from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary
+from raykg.ids.arrays import Columns
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, Vocabulary
 from raykg.readers.interface import Input, Piece, Skipped, extra_column
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace

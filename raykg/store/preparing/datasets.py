@@ -9,11 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from raykg.graph.arrow_arrays import Columns
 from raykg.graph.dataset import KGDataset
 from raykg.graph.saved import SavedDataset
-from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary, constant
-from raykg.graph.whole import CANDIDATE_COLUMNS
+from raykg.ids.arguments import CANDIDATE_COLUMNS
+from raykg.ids.arrays import Columns
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, Vocabulary, constant
 from raykg.readers.interface import ROLES, Ids, Input, Piece, Skipped, extra_column, row_runs
 
 

@@ -1,4 +1,4 @@
-"""Numbers a graph's dates by instant, by the rules in `raykg.graph.date_columns`.
+"""Numbers a graph's dates by instant, by the rules in `raykg.ingest.date_columns`.
 
 One task reads each column's distinct values, a part at a time, and holds a few integers for each.
 """
@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from raykg.folders import Folder
-from raykg.graph.column_options import ColumnOptions
-from raykg.graph.date_columns import by_instant, dated_columns, with_spaces
-from raykg.graph.vocabulary import IdSpace, Vocabulary
+from raykg.ids.columns import ColumnOptions
+from raykg.ids.vocabulary import IdSpace, Vocabulary
+from raykg.ingest.date_columns import by_instant, dated_columns, with_spaces
 from raykg.readers.interface import extra_column
 from raykg.store.preparing.chunks import ChunkedGraph, regrouped
 from raykg.store.preparing.parcels import Parcel

@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import to_batch, to_numpy
-from raykg.graph.hashing import bits, hash_triples, mix, spread
+from raykg.ids.arrays import to_batch, to_numpy
+from raykg.ids.hashing import bits, hash_triples, mix, spread
 from raykg.readers.interface import extra_column
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.exchange import Question, Replies, answer, cut

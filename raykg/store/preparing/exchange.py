@@ -16,8 +16,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import to_batch
-from raykg.graph.numbering import ranks
+from raykg.ids.arrays import to_batch
+from raykg.ids.numbering import ranks
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace
 

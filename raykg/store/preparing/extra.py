@@ -1,4 +1,4 @@
-"""Turns the extra columns of an input into numbers, chunk by chunk, by the rules in `raykg.graph.column_types`."""
+"""Turns the extra columns of an input into numbers, chunk by chunk, by the rules in `raykg.ids.columns`."""
 
 from __future__ import annotations
 
@@ -12,13 +12,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.folders import Folder
-from raykg.graph import column_types
-from raykg.graph.arrow_arrays import Columns, to_batch
-from raykg.graph.column_options import ColumnOptions
-from raykg.graph.column_types import ColumnSummary, converted, dtype_of, is_labelled, settle, summarise
-from raykg.graph.hashing import bits, mix, spread
-from raykg.graph.labels import MISSING
-from raykg.graph.vocabulary import IdSpace, Vocabulary
+from raykg.ids import columns as column_types
+from raykg.ids.arrays import Columns, to_batch
+from raykg.ids.columns import ColumnOptions, ColumnSummary, converted, dtype_of, is_labelled, settle, summarise
+from raykg.ids.hashing import bits, mix, spread
+from raykg.ids.labels import MISSING
+from raykg.ids.vocabulary import IdSpace, Vocabulary
 from raykg.readers.interface import Input, extra_column
 from raykg.store.preparing import numbering
 from raykg.store.preparing.exchange import Question, answer, cut

@@ -10,10 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import to_batch
-from raykg.graph.hashing import mix, spread
 from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.shards import query_keys_of
+from raykg.ids.arrays import to_batch
+from raykg.ids.hashing import mix, spread
 from raykg.store.preparing.exchange import Question, Replies, answer, cut
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace

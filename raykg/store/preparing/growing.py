@@ -1,4 +1,4 @@
-"""Gives a graph the ids of an earlier one, by the rules in `raykg.graph.growth`.
+"""Gives a graph the ids of an earlier one, by the rules in `raykg.ingest.growth`.
 
 An exchange matches the labels, so no process holds them all. One task then holds a few integers for each id.
 """
@@ -16,11 +16,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg.folders import Folder
-from raykg.graph import growth
-from raykg.graph.arrow_arrays import to_batch
-from raykg.graph.entity_types import EntityTypes
-from raykg.graph.labels import MISSING
-from raykg.graph.vocabulary import ENTITIES, IdSpace, Vocabulary
+from raykg.ids.arrays import to_batch
+from raykg.ids.labels import MISSING
+from raykg.ids.vocabulary import ENTITIES, EntityTypes, IdSpace, Vocabulary
+from raykg.ingest import growth
 from raykg.store.preparing.chunks import ChunkedGraph, regrouped
 from raykg.store.preparing.exchange import Question, Replies, answer
 from raykg.store.preparing.numbering import cut_by_hash

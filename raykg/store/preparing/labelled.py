@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from raykg.folders import Folder
-from raykg.graph.column_options import ColumnOptions
-from raykg.graph.entity_types import EntityTypes
-from raykg.graph.vocabulary import ENTITIES, RELATIONS, Vocabulary, constant
+from raykg.ids.columns import ColumnOptions
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, Vocabulary, constant
 from raykg.readers.interface import NODE_ROLES, Input, Skipped
 from raykg.store.preparing import numbering
 from raykg.store.preparing.chunks import ChunkedGraph, read_pieces, read_splits, regrouped

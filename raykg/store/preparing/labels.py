@@ -7,14 +7,14 @@ from functools import partial
 
 import pyarrow as pa
 
-from raykg.folders import Folder, Seal
-from raykg.graph.arrow_arrays import to_batch
+from raykg.folders import FileChecksum, Folder
+from raykg.ids.arrays import to_batch
 from raykg.store.manifest import label_file, stored_names
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.workspace import Workspace
 
 
-def write_labels(work: Workspace, graph: ChunkedGraph) -> dict[str, Seal]:
+def write_labels(work: Workspace, graph: ChunkedGraph) -> dict[str, FileChecksum]:
     """Copies each part of the vocabulary, and each shared row of candidates, to a file of the store."""
     stems = stored_names(graph.extra)
     batches: dict[str, Callable[[], pa.RecordBatch]] = {
@@ -30,6 +30,6 @@ def _as_batch(load: Callable[[], pa.Array]) -> pa.RecordBatch:
     return to_batch({"label": load()})
 
 
-def _write(data: Folder, file: tuple[str, Callable[[], pa.RecordBatch]]) -> Seal:
+def _write(data: Folder, file: tuple[str, Callable[[], pa.RecordBatch]]) -> FileChecksum:
     name, load = file
     return data.write_sealed(name, load())

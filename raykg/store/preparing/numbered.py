@@ -11,12 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import Columns, to_batch
-from raykg.graph.candidates import checked_candidates
-from raykg.graph.column_options import ColumnOptions
-from raykg.graph.entity_types import EntityTypes
 from raykg.graph.partition import RELATION
-from raykg.graph.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
+from raykg.ids.arguments import checked_candidates
+from raykg.ids.arrays import Columns, to_batch
+from raykg.ids.columns import ColumnOptions
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary, constant
 from raykg.readers.interface import ROLES, Ids, Input, Skipped
 from raykg.store.manifest import shared_candidates_file
 from raykg.store.preparing.chunks import ChunkedGraph, in_chunks, read_splits, regrouped

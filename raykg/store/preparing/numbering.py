@@ -1,4 +1,4 @@
-"""Numbering more labels than one process can hold, by the rule in `raykg.readers.pieces`.
+"""Numbering more labels than one process can hold, by the rule in `raykg.readers.inputs`.
 
 Two exchanges do it. The first slices labels by hash, which brings equal ones together whatever they look like. The
 second slices the distinct labels by range, so that sorting each range sorts them all.
@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import to_batch
-from raykg.graph.hashing import hash_values, spread
-from raykg.graph.numbering import ranks, sort_order, types_of
-from raykg.graph.vocabulary import IdSpace
+from raykg.ids.arrays import to_batch
+from raykg.ids.hashing import hash_values, spread
+from raykg.ids.numbering import ranks, sort_order, types_of
+from raykg.ids.vocabulary import IdSpace
 from raykg.readers.interface import NODE_ROLES
 from raykg.store.preparing.exchange import Question, Replies, cut, gathered, reply, slice_groups
 from raykg.store.preparing.parcels import Parcel

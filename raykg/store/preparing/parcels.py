@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import Columns, from_batch, to_batch
+from raykg.ids.arrays import Columns, from_batch, to_batch
 
 
 @dataclass(frozen=True, eq=False)

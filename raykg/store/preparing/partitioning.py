@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg.folders import Folder, Seal
-from raykg.graph.arrow_arrays import Columns, to_batch
-from raykg.graph.digest import digest
+from raykg.folders import FileChecksum, Folder
 from raykg.graph.partition import HEAD, TAIL, sizes_around
+from raykg.ids.arrays import Columns, to_batch
+from raykg.ids.digest import digest
 from raykg.store.manifest import CANDIDATES, StoredSplit, shard_file, stored_names
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.exchange import Replies, runs
@@ -28,7 +28,7 @@ _SIDES = (HEAD, TAIL)
 
 def write_split(
     work: Workspace, graph: ChunkedGraph, name: str, sharding: WrittenSharding
-) -> tuple[StoredSplit, dict[str, Seal]]:
+) -> tuple[StoredSplit, dict[str, FileChecksum]]:
     """Gives what the manifest says of the split, and its files."""
     n_shard, asked, folder = len(sharding.shard_counts), work.scratch(), work.scratch()
     chunks = graph.splits[name] or [Parcel.of(asked, graph.no_rows)]
@@ -97,7 +97,7 @@ def _by_shard(columns: Columns, near: NDArray[np.int32], far: NDArray[np.int32],
 
 def _write_shard(
     data: Folder, split: str, parcels: Sequence[Parcel], counts: NDArray[np.int64], where: tuple[int, int]
-) -> tuple[dict[str, Seal], str]:
+) -> tuple[dict[str, FileChecksum], str]:
     side, shard = where
     sizes = sizes_around(counts, shard, side)
     next_rows, columns = sizes.cumsum() - sizes, {}

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from raykg.folders import Folder, Seal
-from raykg.graph import balance
-from raykg.graph.arrow_arrays import to_batch, to_numpy
-from raykg.graph.entity_types import EntityTypes
-from raykg.graph.sharding import TABLES, Sharding
-from raykg.store.files import read_column
-from raykg.store.manifest import TYPES_FILE, sharding_file
+from raykg.folders import FileChecksum, Folder
+from raykg.ids import balance
+from raykg.ids.arrays import to_batch, to_numpy
+from raykg.ids.sharding import TABLES, Sharding
+from raykg.ids.vocabulary import EntityTypes
+from raykg.store.manifest import TYPES_FILE, read_column, sharding_file
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.parcels import Parcel
 from raykg.store.preparing.workspace import Workspace
@@ -24,7 +23,7 @@ class WrittenSharding(NamedTuple):
     """What the manifest says of the sharding and the types, and where their files are."""
 
     data: Folder
-    files: dict[str, Seal]
+    files: dict[str, FileChecksum]
     shard_counts: list[int]
     entity_type_counts: list[list[int]] | None
     digest: str

@@ -1,4 +1,4 @@
-"""Splits the chunks of train at random, by the rule in `raykg.graph.splitting`."""
+"""Splits the chunks of train at random, by the rule in `raykg.ingest.splitting`."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from raykg.folders import Folder
-from raykg.graph.arrow_arrays import from_batch, to_batch
-from raykg.graph.splitting import deal, lowest_draws
+from raykg.ids.arrays import from_batch, to_batch
+from raykg.ingest.splitting import deal, lowest_draws
 from raykg.readers.interface import PARTS
 from raykg.store.preparing.chunks import ChunkedGraph
 from raykg.store.preparing.parcels import Parcel

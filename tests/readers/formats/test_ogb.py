@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from raykg.graph.dataset import KGDataset
-from raykg.readers.pieces import open_input
+from raykg.readers.inputs import open_input
 from readers.graphs import gzipped, npy, torch_file
 
 

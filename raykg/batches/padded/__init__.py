@@ -1,1 +1,0 @@
-"""Variable-length samples: their sources, sorting by length, and padding. Nothing here imports torch or Ray."""

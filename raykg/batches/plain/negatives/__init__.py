@@ -1,1 +1,0 @@
-"""The distributions that plain batches draw negatives from, and the stages that join and filter them."""

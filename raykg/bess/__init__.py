@@ -1,0 +1,1 @@
+"""BESS batches: sharded triples and negatives, with their samplers, layout and stages."""

@@ -1,0 +1,1 @@
+"""What ids stand for: labels, types, the values of columns, and the sharding."""

@@ -1,0 +1,1 @@
+"""Turns an input into triples of ids. Nothing here imports Ray."""

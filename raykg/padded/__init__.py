@@ -1,0 +1,1 @@
+"""Variable-length samples: their sources, sorting by length, and padding."""

@@ -1,0 +1,144 @@
+"""The known answers to the rows that a plain loader serves, and the stage that gives them for k-vs-all training.
+
+A triple has two queries. *Forwards* it asks for its tail, and *backwards* for its head. Asking for the tail of its
+inverse is asking backwards too, so inverses need no entries of their own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from raykg import checks
+from raykg.batches.stage import Field
+from raykg.checks import frozen
+from raykg.graph.partition import HEAD, RELATION, TAIL
+from raykg.graph.shards import query_keys
+from raykg.kernels.answers import Answers, first_rows
+from raykg.kernels.kernel import Array
+from raykg.kernels.positives import gather_rows, pair_up_answers
+from raykg.plain.layout import PlainLayout, PlainStage, PlainWork
+from raykg.plain.rows import Rows, Split, derive
+from raykg_actors.derived import SharedValue
+
+T = TypeVar("T")
+
+FORWARDS, BACKWARDS = 0, 1
+
+
+class Question(NamedTuple):
+    """Which queries to look up, and where."""
+
+    asked: Split
+    directions: tuple[int, ...]
+    known: Sequence[Split]
+    match: Sequence[str]
+    """The extra columns that an answer's triple must share with the query's."""
+
+    def answered(self, finish: Callable[[Answers, Array], T]) -> SharedValue[T]:
+        """`finish` of the known answers, and of the keys of the asked triples, in one direction after the other."""
+        for splits in ([self.asked], self.known):
+            n_queries = len(self.directions) * sum(split.n_triple for split in splits)
+            checks.integer("the number of triples to index, counted once for each side", n_queries, 0, checks.MAX_ID)
+        splits = [self.asked, *self.known]
+        arrays = [array for each in splits for array in (each.triples, *(each.columns[name] for name in self.match))]
+        return derive(_answer, finish, self.directions, len(splits), *arrays)
+
+
+def _answer(finish: Callable[[Answers, Array], T], directions: tuple[int, ...], n_splits: int, *arrays: Array) -> T:
+    per_split = len(arrays) // n_splits
+    triples, *columns = (arrays[place::per_split] for place in range(per_split))
+    contexts = [each[:, RELATION] for each in triples]
+    for column in columns:
+        contexts = _numbered_pairs(contexts, column)
+
+    def keys(splits: range) -> Array:
+        out, first = np.empty(len(directions) * sum(len(triples[split]) for split in splits), np.int64), 0
+        for direction in directions:
+            for split in splits:
+                part, first = out[first : first + len(triples[split])], first + len(triples[split])
+                part[:] = query_keys(triples[split][:, TAIL if direction else HEAD], contexts[split])
+                part |= direction << 31
+        return out
+
+    values = [each[:, HEAD if direction else TAIL] for direction in directions for each in triples[1:]]
+    return finish(Answers.of(keys(range(1, n_splits)), np.concatenate(values)), keys(range(1)))
+
+
+def _numbered_pairs(contexts: Sequence[Array], column: Sequence[Array]) -> list[Array]:
+    """For each split, a small number for each triple's pair of context and value."""
+    values = np.unique(np.concatenate(column), return_inverse=True)[1]
+    numbers = np.unique(np.concatenate(contexts).astype(np.int64) << 32 | values, return_inverse=True)[1]
+    return np.split(numbers, np.cumsum([len(each) for each in contexts])[:-1])
+
+
+_N_PAIRS = "_n_pairs"
+
+
+class QueryTable(NamedTuple):
+    """The distinct queries, in the order in which the served rows first have them."""
+
+    rows: Array
+    """int32 [query]: the first served row with each."""
+    lists: Array
+    """int32 [query]: which list of answers it has, or NO_QUERY."""
+    starts: Array
+    answers: Array
+
+    def sizes(self, queries: Array | slice) -> Array:
+        lists = self.lists[queries]
+        return np.where(lists < 0, 0, self.starts[lists + 1] - self.starts[lists])
+
+    def measure(self, batch_size: int) -> tuple[int, int]:
+        """How many queries there are, and the most answers that one batch of them can have."""
+        return len(self.rows), int(np.sort(self.sizes(slice(None)))[-batch_size:].sum())
+
+
+def query_table(served: Rows, side: str, known: Sequence[Split], match: Sequence[str]) -> SharedValue[QueryTable]:
+    """The distinct queries of the served rows, with the answers that the `known` splits give them."""
+    directions = (FORWARDS, BACKWARDS) if side == "tail" else (BACKWARDS, FORWARDS)
+    return Question(served.split, directions[: 1 + served.inverse], known, match).answered(_table)
+
+
+def _table(answers: Answers, keys: Array) -> QueryTable:
+    rows = first_rows(keys)
+    return QueryTable(rows, answers.find(keys[rows]), answers.starts, answers.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Queries(PlainStage):
+    """Its layout's rows are the queries of `table`."""
+
+    table: SharedValue[QueryTable]
+    most_pairs: int
+    side: str
+    triples: SharedValue[Array]
+    n_relation: int
+    columns: dict[str, tuple[str, SharedValue[Array]]]
+    """The dtype and the values of each column that is part of a query."""
+
+    def fields(self, layout: PlainLayout) -> dict[str, Field]:
+        return {
+            **{name: layout.per_row(layout.id_dtype) for name in ("entity", "relation")},
+            **{name: layout.per_row(dtype) for name, (dtype, _) in self.columns.items()},
+            "answer_index": Field((2, self.most_pairs), layout.id_dtype, length_field=_N_PAIRS),
+            _N_PAIRS: Field((), "int64", is_hidden=True),
+        }
+
+    def fill(self, work: PlainWork) -> None:
+        table = self.table.get()
+        rows = table.rows[work.rows]
+        head, relation, tail = np.empty((3, rows.size), np.int32)
+        gather_rows(frozen(self.triples.get()), rows.reshape(-1), self.n_relation, head, relation, tail)
+        work.put("entity", (head if self.side == "tail" else tail).reshape(rows.shape))
+        work.put("relation", relation.reshape(rows.shape))
+        for name, (_, values) in self.columns.items():
+            work.put(name, values.get().take(rows, mode="wrap"))
+        n_pairs = table.sizes(work.rows).sum(axis=1)
+        work.put(_N_PAIRS, n_pairs)
+        for batch, queries in enumerate(work.rows if "answer_index" in work else ()):
+            pairs = work.claim_varying("answer_index", batch, n_pairs[batch])
+            pair_up_answers(pairs, table.lists[queries], frozen(table.starts), frozen(table.answers))

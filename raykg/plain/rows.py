@@ -1,0 +1,165 @@
+"""The rows that a plain loader serves, and facts about them, as arrays that are built once and mapped once a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from raykg import checks
+from raykg.caching import cached_property
+from raykg.graph.partition import HEAD, RELATION, TAIL
+from raykg.graph.whole import WholeGraph
+from raykg.ids.digest import digest
+from raykg.kernels.answers import Answers
+from raykg.kernels.kernel import Array
+from raykg.local_ray import ensure_ray
+from raykg.plain.layout import PlainLayout
+from raykg_actors.derived import SharedValue
+from raykg_actors.forks import ray_was_inherited
+
+T = TypeVar("T")
+
+
+class Split(NamedTuple):
+    """One split's arrays, which are read only if a stage needs them."""
+
+    n_triple: int
+    triples: SharedValue[Array]
+    columns: dict[str, SharedValue[Array]]
+
+
+class SharedGraph:
+    """With `uses_tasks`, Ray tasks read the graph and build its indexes, so that this process never holds them."""
+
+    def __init__(self, graph: WholeGraph, uses_tasks: bool) -> None:
+        self.graph, self.uses_tasks = graph, uses_tasks
+        self._splits: dict[str, Split] = {}
+
+    def split(self, name: str, argument: str = "split") -> Split:
+        graph, in_task = self.graph, self.uses_tasks
+        if checks.choice(argument, name, graph.splits) not in self._splits:
+            columns = {each: SharedValue(graph.read_column, name, each, in_task=in_task) for each in graph.extra_dtypes}
+            self._splits[name] = Split(
+                graph.splits[name], SharedValue(graph.read_triples, name, in_task=in_task), columns
+            )
+        return self._splits[name]
+
+    def splits(self, names: str | Iterable[str], argument: str) -> list[Split]:
+        """`names` is one split's name, several, or "all"."""
+        if isinstance(names, str):
+            names = self.graph.splits if names == "all" and "all" not in self.graph.splits else [names]
+        elif not isinstance(names, (list, tuple, set, frozenset)) or not all(isinstance(name, str) for name in names):
+            raise TypeError(
+                f"{argument} must name splits of the graph, as 'train', ['train', 'valid'] and 'all' do, "
+                f"not be a {type(names).__name__}"
+            )
+        if not names:
+            raise ValueError(f"{argument} must name at least one split, or be None")
+        return [self.split(name, argument) for name in sorted(set(names))]
+
+    def entity_types(self) -> SharedValue[Array] | None:
+        if self.graph.type_dict is None:
+            return None
+        return SharedValue(getattr, self.graph, "entity_types", in_task=self.uses_tasks)
+
+
+def derive(function: Callable[..., T], *arguments: Any) -> SharedValue[T]:
+    """A value that is built in a task if the graph's arrays among its `arguments` are."""
+    return SharedValue(function, *arguments, in_task=any(getattr(each, "in_task", False) for each in arguments))
+
+
+def compute(function: Callable[..., T], *arguments: Any) -> T:
+    """The same, for a small value that this process needs now."""
+    derived = derive(function, *arguments)
+    if not derived.in_task or ray_was_inherited():
+        return derived.get()
+
+    ensure_ray()
+    import ray
+
+    from raykg_actors.parcels import build
+
+    value: T = ray.get(build(derived))
+    return value
+
+
+def digest_of(splits: Sequence[Split], columns: Sequence[str] = ()) -> str:
+    """A hash of the splits' triples and of some of their columns. It is the same for a dataset and its stores."""
+    arrays = [array for split in splits for array in (split.triples, *(split.columns[name] for name in columns))]
+    return digest(np.array([compute(digest, array) for array in arrays], "S"))
+
+
+_ROWS_AT_A_TIME = 1 << 24
+
+
+class Pools(NamedTuple):
+    """Pool p has the entities `members[starts[p] : starts[p + 1]]`."""
+
+    starts: Array
+    """int64"""
+    members: Array
+    """int32"""
+
+
+class Rows:
+    """A split's T triples and, with `inverse`, the inverse of each: row T + i is (t, r + n_relation, h)."""
+
+    def __init__(self, shared: SharedGraph, split: str, inverse: bool) -> None:
+        graph = shared.graph
+        self.split, self.inverse = shared.split(split), checks.flag("inverse", inverse)
+        if not self.split.n_triple:
+            raise ValueError(f"the split {split!r} has no triples")
+        copies = 1 + self.inverse
+        self.n_rows = checks.integer("the number of rows served", copies * self.split.n_triple, 1, checks.MAX_ID)
+        self.n_entity, self.n_relation = graph.n_entity, graph.n_relation_type
+        checks.integer("the number of relations, with any inverses", copies * self.n_relation, 0, checks.MAX_ID)
+        self.dtypes = {name: dtype.name for name, dtype in graph.extra_dtypes.items()}
+        self.entity_types = shared.entity_types()
+
+    def settings(self, layout: PlainLayout) -> dict[str, Any]:
+        """What every plain loader's fingerprint has."""
+        order = {name: getattr(layout, name) for name in ("batch_size", "drop_last", "seed")}
+        return {"n_entity": self.n_entity, "n_relation_type": self.n_relation, "inverse": self.inverse, **order}
+
+    @cached_property
+    def degrees(self) -> SharedValue[Array]:
+        """int64 [2, entity]: how often each is a head, and how often a tail, in the split."""
+        return derive(_degrees, self.split.triples, self.n_entity)
+
+    @cached_property
+    def relation_pools(self) -> SharedValue[Pools]:
+        """Pool 2r has the distinct tails of relation r in the split, and pool 2r + 1 its distinct heads."""
+        return derive(_relation_pools, self.split.triples, self.n_relation)
+
+
+def relation_pool(relation: Array, is_head: Array | bool, n_relation: int) -> Array:
+    """Which of `relation_pools` has that side of each relation. The heads of an inverse are the original's tails."""
+    is_inverse = relation >= n_relation
+    return np.asarray(2 * (relation.astype(np.int64) - n_relation * is_inverse) + (is_inverse ^ is_head))
+
+
+def _degrees(triples: Array, n_entity: int) -> Array:
+    degrees = np.zeros((2, n_entity), np.int64)
+    for first in range(0, len(triples), _ROWS_AT_A_TIME):  # since bincount copies its input as int64
+        for counts, end in zip(degrees, (HEAD, TAIL)):
+            counts += np.bincount(triples[first : first + _ROWS_AT_A_TIME, end], minlength=n_entity)
+    return degrees
+
+
+def _relation_pools(triples: Array, n_relation: int) -> Pools:
+    # Grouping by entity spreads the sorting evenly, however skewed the relations are.
+    pools, members = [], []
+    for is_head, end in enumerate((TAIL, HEAD)):
+        pairs = Answers.of(triples[:, end].astype(np.int64) << 32, np.ascontiguousarray(triples[:, RELATION]))
+        members.append(np.repeat((pairs.keys >> 32).astype(np.int32), np.diff(pairs.starts)))
+        pools.append((2 * pairs.values.astype(np.int64) + is_head).astype(np.min_scalar_type(2 * n_relation)))
+    return group_into_pools(np.concatenate(pools), 2 * n_relation, np.concatenate(members))
+
+
+def group_into_pools(pools: Array, n_pools: int, members: Array | None = None) -> Pools:
+    """Puts each of `members`, or each number from 0 on, into the pool that `pools` names for it, in their order."""
+    order = np.argsort(pools.astype(np.min_scalar_type(n_pools)), kind="stable")  # by radix, up to 16 bits
+    starts = np.concatenate([[0], np.bincount(pools.astype(np.int64), minlength=n_pools).cumsum()])
+    return Pools(starts, order.astype(np.int32) if members is None else members[order])

@@ -1,0 +1,178 @@
+"""The loader of flat batches of triples, for one whole embedding table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from raykg import checks
+from raykg.graph.whole import checked_columns
+from raykg.loading.feed import Feed
+from raykg.loading.pool import PartitionPool
+from raykg.plain.layout import PlainStage
+from raykg.plain.negatives import CORRUPTIONS, KnownAnswers
+from raykg.plain.neighbors import Neighborhoods
+from raykg.plain.plain_loader import PlainLoader, plain_layout, shared_graph
+from raykg.plain.recipe import DataDigests, TripleRecipe
+from raykg.plain.rows import Rows
+from raykg.plain.triples import Column, RowNumbers, Triples
+from raykg.plain.triples import subsampling_weights as weight_column
+from raykg_actors.channels import Deployment
+
+
+class TripleLoader(PlainLoader):
+    """Serves a split's triples as flat batches of global ids, with negatives. It is a `Loader`.
+
+    An epoch has every triple once. Batch j depends only on the data, the settings, the seed, the epoch and j, so any
+    actors give the same bytes, and so do any number of ranks until the last round. With B rows, a batch's fields are:
+
+    | Field                                      | Shape          | Present                                     |
+    |--------------------------------------------|----------------|---------------------------------------------|
+    | `head`, `relation`, `tail`, extra columns  | [B]            | Always                                      |
+    | `triple_idx`, `triple_weight`              | [B]            | `return_triple_idx`, `subsampling_weights`  |
+    | `corrupt_head`                             | [B]            | With negatives: true if they replace a head |
+    | `negative`, `shared_negative`              | [B, K], [K']   | With negatives of that kind                 |
+    | `negative_mask`, `shared_negative_mask`    | [B, K], [B, K']| With `filter`; the second also with InBatch |
+    | `negative_log_prob`, `shared_negative_log_prob` | As the ids | `log_prob`                                 |
+
+    Args:
+        graph: A `KGDataset`, a `Store`, or the path of a store or of files of triples.
+        split: The split to serve.
+        batch_size: Rows in a batch, for one rank.
+        negatives: A count of uniform negatives for each row, a distribution from `raykg.negatives`, or a list of them.
+        corrupt: The end that negatives replace: "tail", "head", "both" (a fair coin for each row), or "bernoulli"
+            (more often the head, the more tails a relation has for each head).
+        filter: The splits whose triples are known: a name, a list of names, or "all". A negative's mask is false if
+            it makes a known triple or the row's own. Filtering changes no draw.
+        match: Extra columns, such as ["time"], in which a known triple must also equal the row.
+        inverse: Also serve (t, r + n_relation_type, h) for each (h, r, t). The inverse of row i of T is row T + i.
+        log_prob: Add the natural log of each negative's chance under its own distribution.
+        subsampling_weights: Add `triple_weight`, `1 / sqrt(count(h, r) + count(r, t) + 6)`, as RotatE has it.
+        return_triple_idx: Add `triple_idx`, each row's number in the split.
+        neighbors: Add a subgraph around the batch, with this many incoming edges for each node at each hop, or all
+            for -1. It has PyG's fields, and none of the batch's own triples.
+        neighbor_split: The split that gives the subgraph's edges.
+        pad_to: (nodes, edges), to give subgraphs fixed shapes, with `node_mask` and `edge_mask`.
+        seed: For the order, and for every draw.
+        shuffle: Take the rows in a new order in each epoch, and not in the split's.
+        drop_last: Serve only rounds in which every rank gets a full batch. Otherwise, for "train", ranks that the last
+            round leaves out get the epoch's first batches again, with `is_repeat`. For any other split, that round's
+            rows are dealt evenly among the ranks.
+        dtype: Of ids: `torch.int64`, or `torch.int32` at half the bytes.
+        rank: Which of `world_size` ranks this is. By default both come from torch.distributed, whenever it is running.
+        world_size: 1 keeps a loader whole under torch.distributed.
+        **loader_options: `num_actors`, `actor_options`, `pool`, `buffer_size`, `buffer_bytes`, `timeout`, `device`
+            and `fields`, as for `Loader`.
+
+    Raises:
+        ValueError: If a setting does not suit the graph, or the largest possible batch exceeds `buffer_bytes`.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        split: str = "train",
+        *,
+        batch_size: int,
+        negatives: Any = None,
+        corrupt: str = "both",
+        filter: str | Sequence[str] | None = None,
+        match: Sequence[str] = (),
+        inverse: bool = False,
+        log_prob: bool = False,
+        subsampling_weights: bool = False,
+        return_triple_idx: bool = False,
+        neighbors: Sequence[int] | None = None,
+        neighbor_split: str = "train",
+        pad_to: tuple[int, int] | None = None,
+        seed: int = 0,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        dtype: torch.dtype = torch.int64,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **loader_options: Any,
+    ) -> None:
+        shared = shared_graph(graph, loader_options)
+        served, corrupt = Rows(shared, split, inverse), checks.choice("corrupt", corrupt, CORRUPTIONS)
+        layout = plain_layout(split, served.n_rows, batch_size, drop_last, seed, dtype)
+        known = [] if filter is None else shared.splits(filter, "filter")
+        match = sorted(set(checked_columns(shared.graph, match, "match")))
+        if match and not known:
+            raise ValueError("match says which triples of filter count as known, so it needs filter too")
+        if pad_to is not None and neighbors is None:
+            raise ValueError("pad_to gives subgraphs fixed shapes, so it needs neighbors too")
+        edges = [] if neighbors is None else [shared.split(neighbor_split, "neighbor_split")]
+        neighborhoods = Neighborhoods.of(served, edges[0], neighbors, pad_to) if edges else None
+
+        positives: list[PlainStage] = [Triples(served.split.triples, served.n_relation)]
+        positives += [Column(name, served.dtypes[name], values) for name, values in served.split.columns.items()]
+        if checks.flag("return_triple_idx", return_triple_idx):
+            positives.append(RowNumbers())
+        if checks.flag("subsampling_weights", subsampling_weights):
+            positives.append(weight_column(served))
+        recipe = TripleRecipe(
+            layout,
+            served,
+            positives,
+            corrupt,
+            checks.flag("log_prob", log_prob),
+            KnownAnswers.of(served, corrupt, known, match) if known else None,
+            neighborhoods,
+            settings={
+                "loader": "triples",
+                **served.settings(layout),
+                "corrupt": corrupt,
+                "match": match,
+                "subsampling_weights": bool(subsampling_weights),
+                "neighbors": neighborhoods and list(neighborhoods.fan_outs),
+            },
+            digests=DataDigests(
+                {"triples": ([served.split], list(served.dtypes)), "filter": (known, match), "edges": (edges, ())}
+            ),
+        ).with_negatives(negatives)
+        super().__init__(shared, recipe, rank, world_size, shuffle=shuffle, **loader_options)
+        assert self._plan is not None
+        self._recipe, self._wanted = _Travelling(recipe, self.pool), self._plan.wanted
+        self._replacement: tuple[Feed, Deployment] | None = None
+
+    def set_negatives(self, negatives: Any) -> None:
+        """Replaces the negatives from the next iteration on, for example with hard ones that the model has just found.
+
+        The actors, their indexes, the position and the positives stay as they are. Tables and functions are copied now.
+        Under several ranks, call it on each rank's own loader.
+
+        Args:
+            negatives: As for the constructor.
+        """
+        self._check_open()
+        recipe, old = self._recipe.get().with_negatives(negatives), self._stream.feed
+        plan = recipe.batch_plan("plain", self._wanted)
+        feed = old.for_plan(plan)
+        self._replacement = feed, self.pool.deploy(plan, feed.writers)
+        self._recipe, self._plan = _Travelling(recipe, self.pool), plan
+        vars(self).pop("_fingerprint", None)
+
+    def _begin_epoch(self) -> None:
+        super()._begin_epoch()
+        if self._replacement:
+            (feed, deployment), self._replacement = self._replacement, None
+            self._stream.switch(replace(feed, rank=self._stream.feed.rank), self._reachable(deployment))
+
+
+class _Travelling:
+    """A recipe that pickles small. Its arrays go through the object store, and are fetched only if they are needed."""
+
+    def __init__(self, recipe: TripleRecipe | None, pool: PartitionPool, packed: Any = None) -> None:
+        self._recipe, self._pool, self._packed = recipe, pool, packed
+
+    def get(self) -> TripleRecipe:
+        self._recipe = self._recipe or self._pool.unpack(self._packed)
+        return self._recipe
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._packed = self._packed or self._pool.pack(self._recipe)
+        return _Travelling, (None, self._pool, self._packed)

@@ -1,0 +1,161 @@
+"""JSON Lines, with an object on each line, and JSON arrays of objects or of triples, which can only be parsed whole."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from raykg.readers.files import Entry
+from raykg.readers.interface import ROLES, EmptyPiece, Piece, blame_rows, blaming, shorten
+from raykg.readers.memory import columns_of_rows, table_pieces
+from raykg.readers.options import Options
+from raykg.readers.selection import NEGATED, SPLIT, select
+from raykg.readers.splits import with_unread_marks
+from raykg.readers.tables import selected_table
+from raykg.readers.text.blocks import LinePiece, TextSpan
+
+_EXTRA_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+
+
+def open_json_lines(file: Entry, options: Options) -> list[Piece]:
+    """The pieces of a file. Its top lines give the keys, and the type that each key's values are expected to have."""
+    whole = TextSpan(file, options.encoding)
+    top = whole.top_lines()
+    if not any(map(str.strip, top)):
+        return [EmptyPiece(file.path)]
+    examples: dict[str, Any] = {}
+    values: dict[str, list[Any]] = {}
+    for line in top:
+        with contextlib.suppress(ValueError):  # The piece reports it, or skips it.
+            for key, value in _object(line).items():
+                values.setdefault(key, []).append(value)
+                if examples.get(key) is None or type(value) is float:
+                    examples[key] = value
+    number, first = next((number, line) for number, line in enumerate(top, 1) if line.strip())
+    if not examples:
+        expected = "expected an array of triples, or one whole object on each line"
+        raise file.error(f"{expected}, but this is {shorten(first)}", number)
+    with blaming(file.path, number):
+        selection = select(list(examples), options, file.partition)
+    selection = with_unread_marks(selection, list(values.values()).__getitem__)
+    # KGX has this key only on the edges that it negates.
+    if options.roles == ROLES and NEGATED not in selection and "negated" not in examples:
+        positions = {**selection.positions, NEGATED: len(examples)}
+        selection, examples["negated"] = replace(selection, names=(*examples, "negated"), positions=positions), True
+
+    keys = {column: selection.names[at] for column, at in selection.positions.items()}
+    types = {key: _EXTRA_TYPES.get(type(examples[key]), pa.string()) for key in keys.values()}
+    for role in selection.labels:
+        types[keys[role]] = pa.int64() if type(examples[keys[role]]) is int else pa.large_string()
+    if "type" in keys and type(examples[keys["type"]]) is list:
+        types[keys["type"]] = pa.list_(pa.string())
+    if options.roles == ROLES and SPLIT not in selection and "split" not in examples:
+        types["split"] = pa.string()  # To notice one further down.
+    schema = pa.schema(types)
+    return [JsonLines(file.path, span.n_bytes, options, selection, span, keys, schema) for span in whole.split()]
+
+
+@dataclass(frozen=True, eq=False)
+class JsonLines(LinePiece):
+    """Each column's values at its key. A block with values not of the types in `schema` is read a line at a time."""
+
+    keys: Mapping[str, str]
+    schema: pa.Schema
+
+    @property
+    def _lacks_split(self) -> bool:
+        return "split" in self.schema.names and "split" not in self.selection.names
+
+    def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
+        if not data.lstrip().startswith(b"{"):
+            raise ValueError("pyarrow can crash on a first value that is no object")
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)  # An escape can spell half of a surrogate pair, which is no UTF-8.
+        floats = (column for column in table.columns if column.type == pa.float64())
+        if any(pc.any(pc.greater_equal(pc.abs(column), 2.0**53)).as_py() for column in floats):
+            raise ValueError("a long integer may have been rounded")
+        if self._lacks_split and table["split"].null_count < len(table):
+            raise ValueError("some row has a split")
+        return selected_table(self.selection, [table[key] for key in self.keys.values()]), 0
+
+    def _parse_line(self, line: bytes) -> tuple[list[list[Any]], int]:
+        record, roles = _object(line.decode()), self.selection.labels
+        if self._lacks_split and record.get("split") is not None:
+            raise ValueError("this row names its split, but the first rows do not. Give every row a 'split'")
+        return [[_label(record, name, key) if name in roles else record.get(key) for name, key in self.keys.items()]], 0
+
+
+def _label(record: dict[str, Any], role: str, key: str) -> str | None:
+    if key not in record:
+        raise ValueError(f"there is no {key!r}")
+    if role == "type" and type(record[key]) is list:
+        return "|".join(map(str, record[key]))
+    if type(record[key]) not in (str, int, type(None)):
+        raise ValueError(f"{key!r} is neither text nor an integer")
+    return None if record[key] is None else str(record[key])
+
+
+def _object(line: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"this is not JSON ({error.msg}, column {error.colno})") from None
+    if not isinstance(record, dict):
+        raise ValueError("this is no JSON object")
+    return record
+
+
+_BLANK = re.compile("[\ufeff \t\r\n]*")
+_TOP_BYTES = 1 << 12
+
+
+def open_json(file: Entry, options: Options) -> list[Piece]:
+    """The pieces of a file with an array, or with an object on each line. Suffixes do not tell these apart."""
+    with file.open() as stream:
+        top = stream.read(_TOP_BYTES).decode(options.encoding, "ignore")
+    if not top.lstrip("\ufeff \t\r\n").startswith("["):
+        return open_json_lines(file, options)
+    rows = _rows(file, options.encoding)
+    if not rows:
+        return [EmptyPiece(file.path)]
+    kind = dict if isinstance(rows[0], dict) else list
+    for number, row in enumerate(rows):
+        if not isinstance(row, kind):
+            raise blame_rows(file.path)(f"expected all objects or all arrays, found {shorten(row)}", number)
+    names, columns = columns_of_rows(file.path, rows, options)
+    return table_pieces(file.path, list(map(_of_one_type, columns)), names, options, file.partition)
+
+
+def _rows(file: Entry, encoding: str) -> list[Any]:
+    """The items of the file's one array, or if it has an array for each triple, those arrays."""
+    try:
+        with file.open() as stream:
+            text = stream.read().decode(encoding)
+    except UnicodeError:
+        raise file.error(f"this is not {encoding} text. Pass the file's own encoding=") from None
+    arrays, end, decoder = [], 0, json.JSONDecoder()
+    while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
+        try:
+            array, end = decoder.raw_decode(text, blank.end())
+        except json.JSONDecodeError as error:
+            raise file.error(f"this is not JSON ({error.msg}, column {error.colno})", error.lineno) from None
+        arrays.append(array)
+    return arrays[0] if len(arrays) == 1 and all(isinstance(row, (dict, list)) for row in arrays[0][:1]) else arrays
+
+
+def _of_one_type(column: list[Any]) -> list[Any]:
+    """Integers among text become their digits, as in JSON Lines."""
+    is_mixed = {int, str} <= set(map(type, column))
+    return [str(value) if type(value) is int else value for value in column] if is_mixed else column

@@ -1,0 +1,184 @@
+"""Opens an input, and any table of its entities' types, as pieces, which one process or many can then stream.
+
+Opening lists files and reads their tops; only a `split` column takes a whole pass.
+
+`KGDataset.read` and the store both start here, and both number what they read by one rule, so that ids depend on
+neither file order nor chunking nor the number of machines:
+
+1. If the input has `ids`, they are kept, with its counts, labels and type offsets. The rest is for labels.
+2. The entities are the distinct heads and tails of all splits, and the relations are the distinct relations of all
+   splits. Two labels are the same only if their bytes are. A label that only a node table lists is no entity.
+3. A relation's id is its rank in ascending order of UTF-8 bytes, which is how Arrow sorts. Without types, so is an
+   entity's.
+4. With types, from `type_columns` or a `node_table`, an entity's id is its rank by its type's name and then by its
+   label, both in that same order. `type_offsets` has the types that some entity has. An entity with no type, or with
+   two different ones, is an error.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from raykg import checks
+from raykg.locations import redacted
+from raykg.readers import memory, misreading
+from raykg.readers.files import Entry, all_files, is_path, locate
+from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, FORMATS, file_format_of, folder_format_of
+from raykg.readers.ids import LabelsAsIds, limits
+from raykg.readers.interface import NODE_ROLES, PARTS, EmptyPiece, Ids, Input, Piece
+from raykg.readers.left_out import refuse_folds, refuse_unread_triples
+from raykg.readers.memory import open_data
+from raykg.readers.misreading import in_id_spaces
+from raykg.readers.options import TABLE_OPTIONS, WHITESPACE, Options, check_columns
+from raykg.readers.splits import files_of_dict, find_splits, follow_split_column, usual_names
+from raykg.readers.tables import as_text, check_agreement
+from raykg.readers.text.blocks import LinePiece, TextSpan
+from raykg.readers.text.delimited import DelimitedPiece, check_headers
+
+
+def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None, **keywords: Any) -> Input:
+    """Finds the format, the splits and their pieces. The arguments are those of `KGDataset.read`."""
+    if keywords.get("format") is not None:
+        checks.choice("format", keywords["format"], FORMATS)
+    if entity_types is None:
+        node_table, options = None, Options.checked(type_columns=type_columns, **keywords)
+    else:
+        options = Options.checked(**keywords)
+        node_table = open_node_table(entity_types, type_columns, options)
+        options = replace(options, taken_by_node_table=options_taken(node_table))
+    opened = _open_path(os.fsdecode(path), options, node_table) if is_path(path) else _open_objects(path, options)
+    if opened.ids and (entity_types is not None or type_columns):
+        raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")
+    opened = replace(
+        opened, type_columns=bool(options.type_columns), node_table=node_table, extra=tuple(options.extra or ())
+    )
+    return in_id_spaces(opened, options)
+
+
+def _open_path(path: str, options: Options, node_table: Sequence[Piece] | None) -> Input:
+    root, patterns = locate(path)
+    format = options.format or (None if patterns else folder_format_of(root))
+    if format in FOLDER_FORMATS and not patterns:
+        options.refuse_all_but(FOLDER_FORMATS[format].takes, f"the {format} format")
+        opened = FOLDER_FORMATS[format].open(root, options)
+    else:
+        opened = _checked_input(redacted(path), _open_sources(find_splits(root, patterns), options), options)
+    refuse_folds(opened.splits, is_glob=bool(patterns))
+    if root.is_folder and not patterns and format not in ("ogb", "wikikg90mv2"):  # OGB's layouts are fixed.
+        refuse_unread_triples(root, replace(opened, node_table=node_table), options)
+    return opened
+
+
+def _open_objects(data: Any, options: Options) -> Input:
+    """Data in memory, or a dict with data or a path for each split."""
+    given = memory.own_splits(data)
+    objects, ids = memory.as_id_arrays({part: given[name] for name, part in usual_names(given).items()})
+    if ids:
+        options.refuse_all_but((), "a graph of PyKEEN or PyG")
+    files = files_of_dict(objects) if given is data else {}
+    splits = _open_sources({part: files.get(part, [source]) for part, source in objects.items()}, options, ids)
+    refuse_folds({part: splits[part] for part in files if is_path(objects[part])}, is_glob=True)
+    opened = _checked_input("the input", splits, options)
+    return replace(opened, ids=ids or opened.ids)
+
+
+def _open_sources(
+    sources: Mapping[str, Sequence[Any]], options: Options, ids: Ids | None = None
+) -> dict[str, list[Piece]]:
+    """Each split's sources are files that stand alone, or objects in memory."""
+    if options.format in FOLDER_FORMATS:
+        raise ValueError(f"format={options.format!r} needs the path of a folder")
+    flat = [source for split in sources.values() for source in split]
+    formats = {file: options.format or file_format_of(file) for file in flat if isinstance(file, Entry)}
+    if options.format and flat and not formats:
+        raise ValueError(f"format={options.format!r} does not apply to data in memory")
+    kinds = {f"the {format} format": FILE_FORMATS[format].takes for format in formats.values()}
+    if not all(isinstance(source, Entry) for source in flat):
+        kinds["data in memory"] = TABLE_OPTIONS
+    for kind, takes in kinds.items():
+        # Types and extra columns must come with every triple. Any other option may be meant for just some of the files.
+        meant_for_others = {option for each in kinds.values() for option in each} - {"type_columns", "extra"}
+        options.refuse_all_but({*takes, *meant_for_others}, kind)
+
+    def open_one(part: str, source: Any) -> list[Piece]:
+        if isinstance(source, Entry):
+            return FILE_FORMATS[formats[source]].open(source, options)
+        return memory.open_data(f"the {part} data", source, options, ids) or [EmptyPiece(f"the {part} data")]
+
+    parts = [part for part in dict.fromkeys([*PARTS, *sources]) if part in sources or part == "train"]
+    return {part: [piece for source in sources.get(part, ()) for piece in open_one(part, source)] for part in parts}
+
+
+def _checked_input(name: str, splits: dict[str, list[Piece]], options: Options) -> Input:
+    """Checks that the pieces fit together, refuses likely misreadings, and follows what the rows say of themselves."""
+    pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, EmptyPiece)]
+    check_agreement(name, pieces, options)
+    check_headers(pieces, options)
+    misreading.refuse_misreading(splits, options)
+    has_ids = {piece.has_ids: piece.name for piece in pieces}
+    splits = follow_split_column(splits)
+    if options.integers == "ids":
+        for split in splits.values():
+            split[:] = [
+                each if each.has_ids else LabelsAsIds(each.name, each.n_bytes, each, limits(Ids())) for each in split
+            ]
+    elif len(has_ids) > 1:
+        raise ValueError(f"{has_ids[True]!r} holds ids, but {has_ids[False]!r} holds labels")
+    return Input(name, splits, Ids() if True in has_ids or options.integers == "ids" else None)
+
+
+def open_node_table(entity_types: Any, columns: Any, given: Options) -> list[Piece]:
+    """`columns` are those of the label and the type. `given` are the options for the triples."""
+    options = Options(
+        format=given.format,
+        columns=check_columns("type_columns", columns, NODE_ROLES),
+        encoding=given.encoding,
+        skip_bad_rows=given.skip_bad_rows,
+        ragged=given.ragged,
+        roles=NODE_ROLES,
+    )
+    if is_path(entity_types):
+        return [piece for file in all_files(entity_types) for piece in _open_file(file, options, given.delimiter)]
+    table = _as_table(entity_types)
+    if table is not entity_types and options.columns:
+        raise ValueError(f"type_columns={options.columns} does not apply to entity_types that are a mapping")
+    pieces = open_data("entity_types", table, options)
+    if any(piece.has_ids for piece in pieces):
+        raise TypeError("entity_types must give types to labels, not be an array of ids")
+    return pieces
+
+
+def options_taken(pieces: Sequence[Piece]) -> tuple[str, ...]:
+    """Those of the triples' options that these pieces of a node table are read with."""
+    if any(isinstance(piece, DelimitedPiece) for piece in pieces):
+        return ("delimiter", "ragged", "encoding")
+    return ("encoding",) if any(isinstance(piece, LinePiece) for piece in pieces) else ()
+
+
+def _open_file(file: Entry, options: Options, delimiter: str | None) -> list[Piece]:
+    format = FILE_FORMATS[file_format_of(file)]
+    if "type_columns" not in format.takes:
+        raise file.error("a node table must be TSV, CSV, Parquet, Arrow or JSON Lines")
+    if delimiter and "delimiter" in format.takes:
+        # A node table often comes from elsewhere, so the delimiter may be meant for the triples alone.
+        first_line = next(filter(str.strip, TextSpan(file, options.encoding).top_lines()), "")
+        is_there = "\t" not in first_line and " " in first_line if delimiter == WHITESPACE else delimiter in first_line
+        options = replace(options, delimiter=delimiter if is_there else None)
+    return format.open(file, options)
+
+
+def _as_table(entity_types: Any) -> Any:
+    """A mapping or a pandas Series as a table, without the labels that it gives no type. Anything else as it is."""
+    if isinstance(entity_types, Mapping):
+        labels, types = list(entity_types), list(entity_types.values())
+    elif hasattr(entity_types, "iloc") and entity_types.ndim == 1:
+        labels, types = entity_types.index, entity_types
+    else:
+        return entity_types
+    sides = {"the keys of entity_types": labels, "the values of entity_types": types}
+    return pa.table([as_text(name, side, integers=True) for name, side in sides.items()], NODE_ROLES).drop_null()
