@@ -21,9 +21,8 @@ from benchmarks.harness.machine import peak_bytes
 from benchmarks.harness.scale import Scale
 from benchmarks.harness.tables import Table, at_most, figure
 from benchmarks.harness.timing import seconds_for
-from raykg.evaluation.scoring import EvaluationOptions
+from raykg.evaluation.scoring import BATCH_SIZE, CHUNK_SIZE
 
-BATCH_SIZE, CHUNK_SIZE = EvaluationOptions.batch_size, EvaluationOptions.chunk_size
 DIM, N_TEST, TARGET = 200, 3134, 1.5
 N_HUB_ANSWERS, N_HUB_QUERIES = 100_000, 256
 

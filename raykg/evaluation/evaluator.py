@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -22,6 +23,8 @@ from raykg.evaluation.rivals import (
     find_known_answers,
 )
 from raykg.evaluation.scoring import (
+    BATCH_SIZE,
+    CHUNK_SIZE,
     EvaluationOptions,
     RankingQueries,
     Score,
@@ -29,9 +32,9 @@ from raykg.evaluation.scoring import (
     checked_names,
     has_nan,
     on_device,
-    ranks_in,
 )
 from raykg.kernels.kernel import Array, kernel
+from raykg.loading.devices import checked_device
 from raykg.ranks import Ranks
 from raykg.store.store import open_graph
 
@@ -48,7 +51,16 @@ def evaluate(
     candidates: str | ArrayLike | Tensor = "all",
     ties: str = "realistic",
     own_entities: ArrayLike | Tensor | None = None,
-    **options: Any,
+    filter: str | Iterable[str] | None = "all",
+    match: Iterable[str] = (),
+    inverse: bool | None = None,
+    fields: Iterable[str] | None = None,
+    batch_size: int = BATCH_SIZE,
+    chunk_size: int = CHUNK_SIZE,
+    world_size: int | None = None,
+    group: dist.ProcessGroup | None = None,
+    device: torch.device | str | int | None = None,
+    progress: bool | None = None,
 ) -> EvaluationResult:
     """Ranks the true tail and the true head of every triple in a split.
 
@@ -70,32 +82,28 @@ def evaluate(
             "pessimistic", and their mean if "realistic".
         own_entities: The ids of this rank's part of a `ShardedEmbedding`. Each rank then scores every query against
             its own. All call `score` equally often, so it may use `lookup`.
-        **options: Those below, which `predict` takes too.
-
-    Keyword Args:
-        filter (str | list[str] | None): The known triples: a split's name, a list of names, or by default "all". A
+        filter: The known triples: a split's name, a list of names, or by default "all". A
             query's known answers are no rivals. None gives raw ranks. The true answer is never its own rival.
-        match (list[str]): Extra columns in which a known triple must equal the query too, such as ["time"].
-        inverse (bool): True asks for the head of (?, r, t) as the tail of (t, r + `n_relation_type`, ?), and still
+        match: Extra columns in which a known triple must equal the query too, such as ["time"].
+        inverse: True asks for the head of (?, r, t) as the tail of (t, r + `n_relation_type`, ?), and still
             reports it as a head. False asks for it as it is. If neither is given, `score` must read `queries.side`,
             or heads are refused.
-        fields (list[str]): The fields that `queries` has. By default all.
-        batch_size (int): The most queries in a call; by default 256.
-        chunk_size (int): A call gets the batch's true answers, and at most this many more candidates; by default
+        fields: The fields that `queries` has. By default all.
+        batch_size: The most queries in a call; by default 256.
+        chunk_size: A call gets the batch's true answers, and at most this many more candidates; by default
             4,096. Memory follows `batch_size * chunk_size`.
-        world_size (int): 1 keeps the work to the calling rank.
-        group (ProcessGroup): The ranks that evaluate together. By default all.
-        device (torch.device | str | int): Where to put `queries` and `candidates`. By default the CPU.
-        progress (bool): Whether to draw a bar. By default, in a terminal or a notebook.
+        world_size: 1 keeps the work to the calling rank.
+        group: The ranks that evaluate together. By default all.
+        device: Where to put `queries` and `candidates`. By default the CPU.
+        progress: Whether to draw a bar. By default, in a terminal or a notebook.
 
     Raises:
         ValueError: An argument is bad, or `score` returned NaN or the wrong shape. The message names the query.
         RuntimeError: Another rank failed in some other way.
     """
-    with ranks_in(options).failing_together():
-        evaluator = Evaluator(
-            graph, split, sides=sides, candidates=candidates, ties=ties, own_entities=own_entities, **options
-        )
+    arguments = {name: value for name, value in locals().items() if name != "score"}
+    with Ranks(group, world_size, checked_device(device)).failing_together():
+        evaluator = Evaluator(**arguments)
     return evaluator(score)
 
 
@@ -114,12 +122,21 @@ class Evaluator:
         candidates: str | ArrayLike | Tensor = "all",
         ties: str = "realistic",
         own_entities: ArrayLike | Tensor | None = None,
-        **options: Any,
+        filter: str | Iterable[str] | None = "all",
+        match: Iterable[str] = (),
+        inverse: bool | None = None,
+        fields: Iterable[str] | None = None,
+        batch_size: int = BATCH_SIZE,
+        chunk_size: int = CHUNK_SIZE,
+        world_size: int | None = None,
+        group: dist.ProcessGroup | None = None,
+        device: torch.device | str | int | None = None,
+        progress: bool | None = None,
     ) -> None:
         self._graph = graph = open_graph(graph)
         self._split = checks.choice("split", split, graph.splits)
         self._ties = checks.choice("ties", ties, _WEIGHT_OF_A_TIE)
-        self._options = settings = EvaluationOptions.checked(graph, options)
+        self._options = settings = EvaluationOptions.checked(graph, locals())
         sides = checked_names("sides", sides, _SIDES, "sides")
         if not sides:
             raise ValueError("sides must name 'tail', 'head' or both")

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import torch
+import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from raykg import checks
 from raykg.evaluation.rivals import CandidateList, Chunk, ListedRivals, find_known_answers
 from raykg.evaluation.scoring import (
+    BATCH_SIZE,
+    CHUNK_SIZE,
     EvaluationOptions,
     RankingQueries,
     Score,
@@ -22,11 +25,12 @@ from raykg.evaluation.scoring import (
     checked_names,
     has_nan,
     on_device,
-    ranks_in,
 )
 from raykg.graph.whole import WholeGraph
 from raykg.ids.labels import MISSING, Labels
 from raykg.kernels.kernel import Array
+from raykg.loading.devices import checked_device
+from raykg.ranks import Ranks
 from raykg.store.store import open_graph
 
 
@@ -41,7 +45,16 @@ def predict(
     extra: Mapping[str, Any] | None = None,
     candidates: str | ArrayLike | Tensor = "all",
     own_entities: ArrayLike | Tensor | None = None,
-    **options: Any,
+    filter: str | Iterable[str] | None = "all",
+    match: Iterable[str] = (),
+    inverse: bool | None = None,
+    fields: Iterable[str] | None = None,
+    batch_size: int = BATCH_SIZE,
+    chunk_size: int = CHUNK_SIZE,
+    world_size: int | None = None,
+    group: dist.ProcessGroup | None = None,
+    device: torch.device | str | int | None = None,
+    progress: bool | None = None,
 ) -> pa.Table:
     """Gives the best `k` answers to each query that are not known already.
 
@@ -59,7 +72,16 @@ def predict(
         candidates: "all" entities, or an array of ids.
         own_entities: As for `evaluate`. All ranks then call this with the same queries, and all get the whole table.
             Without it, no other rank is involved.
-        **options: As for `evaluate`. `filter` names the triples to leave out, and `match` columns of `extra`.
+        filter: The triples to leave out: a split's name, a list of names, "all", or None.
+        match: Columns of `extra` in which a known triple must equal the query to be left out.
+        chunk_size: The most candidates in a call.
+        inverse: As for `evaluate`.
+        fields: As for `evaluate`.
+        batch_size: As for `evaluate`.
+        world_size: As for `evaluate`.
+        group: As for `evaluate`.
+        device: As for `evaluate`.
+        progress: As for `evaluate`.
 
     Returns:
         An Arrow table with `head`, `relation`, `tail`, `score`, `rank` (from 1), and the columns of `extra`, of which
@@ -69,10 +91,10 @@ def predict(
     Raises:
         ValueError: A label is unknown, and the message suggests near ones; or `score` returned NaN or the wrong shape.
     """
-    ranks = ranks_in({**options, "world_size": 1} if own_entities is None else options)
+    ranks = Ranks(group, 1 if own_entities is None else world_size, checked_device(device))
     with ranks.failing_together():
         graph, k = open_graph(graph), checks.integer("k", k, 1)
-        settings = EvaluationOptions.checked(graph, options)
+        settings = EvaluationOptions.checked(graph, locals())
         queries = _asked_queries(graph, head, relation, tail, extra)
         for name in settings.match:
             if name not in queries.extra:

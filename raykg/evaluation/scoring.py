@@ -28,6 +28,8 @@ from raykg.ranks import Ranks, ranks_apart, ranks_together
 
 Score = Callable[[SampleList, Tensor], Tensor]
 
+BATCH_SIZE, CHUNK_SIZE = 256, 4096
+
 
 @dataclass(frozen=True)
 class EvaluationOptions:
@@ -36,24 +38,22 @@ class EvaluationOptions:
     `filter` is then a tuple of splits, and `device` is None for the CPU.
     """
 
-    filter: Any = "all"
-    match: tuple[str, ...] = ()
-    inverse: bool | None = None
-    fields: tuple[str, ...] | None = None
-    batch_size: int = 256
-    chunk_size: int = 4096
-    world_size: int | None = None
-    group: dist.ProcessGroup | None = None
-    device: torch.device | None = None
-    progress: bool | None = None
+    filter: Any
+    match: tuple[str, ...]
+    inverse: bool | None
+    fields: tuple[str, ...] | None
+    batch_size: int
+    chunk_size: int
+    world_size: int | None
+    group: dist.ProcessGroup | None
+    device: torch.device | None
+    progress: bool | None
 
     @classmethod
-    def checked(cls, graph: WholeGraph, keywords: Mapping[str, Any]) -> EvaluationOptions:
-        """Raises a `TypeError` or a `ValueError` if one of the user's `keywords` is unknown or bad."""
-        names = [field.name for field in dataclasses.fields(cls)]
-        for name in keywords.keys() - set(names):
-            raise TypeError(f"there is no argument {name!r}; the further options are {', '.join(names)}")
-        given, all_fields = cls(**keywords), ("entity", "relation", *graph.extra_dtypes)
+    def checked(cls, graph: WholeGraph, arguments: Mapping[str, Any]) -> EvaluationOptions:
+        """Takes the options from among a call's `arguments`. A bad one is a `TypeError` or a `ValueError`."""
+        given = cls(**{field.name: arguments[field.name] for field in dataclasses.fields(cls)})
+        all_fields = ("entity", "relation", *graph.extra_dtypes)
         splits = graph.splits if isinstance(given.filter, str) and given.filter == "all" else given.filter
         return dataclasses.replace(
             given,
@@ -72,11 +72,6 @@ class EvaluationOptions:
     def common(self) -> dict[str, Any]:
         """The options that ranks which work together must agree on."""
         return {name: getattr(self, name) for name in ("filter", "match", "inverse", "batch_size", "chunk_size")}
-
-
-def ranks_in(keywords: Mapping[str, Any]) -> Ranks:
-    """The ranks that the user's options name. They are needed first, to share an error in any other argument."""
-    return Ranks(keywords.get("group"), keywords.get("world_size"), checked_device(keywords.get("device")))
 
 
 def checked_names(argument: str, given: Any, known: Collection[str], what: str) -> tuple[str, ...]:

@@ -211,8 +211,8 @@ def test_a_bad_result_is_refused(spoil, error, message):
         ({"world_size": 0}, ValueError, "world_size"),
         ({"device": "abacus"}, ValueError, "device"),
         ({"progress": "yes"}, TypeError, "progress"),
-        ({"batchsize": 4}, TypeError, "no argument 'batchsize'"),
-        ({"num_actors": 0}, TypeError, "no argument 'num_actors'"),
+        ({"batchsize": 4}, TypeError, "keyword argument 'batchsize'"),
+        ({"num_actors": 0}, TypeError, "keyword argument 'num_actors'"),
         ({"fields": ["head"]}, ValueError, "fields names 'head'"),
     ],
 )

@@ -123,7 +123,7 @@ def test_nan_in_any_chunk_names_its_query():
         ({"extra": {"day": 0.5}}, ValueError, "0.5, which int64 cannot hold"),
         ({"extra": {"day": "1"}}, TypeError, "must be a number"),
         ({"candidates": "type"}, ValueError, "'all' or an array of ids"),
-        ({"top": 3}, TypeError, "no argument 'top'"),
+        ({"top": 3}, TypeError, "keyword argument 'top'"),
     ],
 )
 def test_a_bad_argument_is_refused(options, error, message):
