@@ -11,16 +11,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 import raykg
-from raykg.batches.stage import Field
-from raykg.bess.layout import BessLayout, BessStage, BessWork
+from raykg.bess.layout import BessLayout, BessWork
 
 
 @dataclass(frozen=True, eq=False)
-class HeadDegree(BessStage):
+class HeadDegree(raykg.Stage):
     degrees: NDArray[Any]  # [entity], by global id
     entities: NDArray[Any]  # the sharding's table from (shard, local id) to global id
 
-    def fields(self, layout: BessLayout) -> dict[str, Field]:
+    def fields(self, layout: BessLayout) -> dict[str, raykg.Field]:
         return {"head_degree": layout.per_triple("int32")}  # shaped like `relation`, in either layout
 
     def fill(self, work: BessWork) -> None:
@@ -29,7 +28,7 @@ class HeadDegree(BessStage):
 
 
 class SamplerWithDegrees(raykg.RigidShardedBatchSampler):
-    def batch_stages(self, layout: BessLayout) -> list[BessStage]:
+    def batch_stages(self, layout: BessLayout) -> list[raykg.Stage]:
         triples = self.partitioned_triple_set
         degrees = raykg.degree_weights(triples, power=1).astype("int32")
         return [*super().batch_stages(layout), HeadDegree(degrees, triples.sharding.shard_and_idx_to_entity)]

@@ -10,6 +10,7 @@ __version__ = "0.2.0"
 # Names are imported on first use, so that an actor never pays for torch, nor a trainer without actors for Ray.
 # Type checkers read them from __init__.pyi.
 _EXPORTS = {
+    "batches.stage": ["Field", "Stage"],
     "bess.batch_samplers": ["RandomShardedBatchSampler", "RigidShardedBatchSampler", "ShardedBatchSampler"],
     "bess.candidates": ["FilteredNegativeSampler", "TripleBasedShardedNegativeSampler"],
     "bess.negative_samplers": [

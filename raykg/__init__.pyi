@@ -1,5 +1,7 @@
 from raykg import negatives as negatives
 from raykg import train as train
+from raykg.batches.stage import Field as Field
+from raykg.batches.stage import Stage as Stage
 from raykg.bess.batch_samplers import RandomShardedBatchSampler as RandomShardedBatchSampler
 from raykg.bess.batch_samplers import RigidShardedBatchSampler as RigidShardedBatchSampler
 from raykg.bess.batch_samplers import ShardedBatchSampler as ShardedBatchSampler

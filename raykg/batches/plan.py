@@ -47,7 +47,7 @@ class Plan:
     """How to make a sampler's batches: the `stages` run in order, and write where the `layout` says."""
 
     layout: Layout
-    stages: Sequence[Stage[Any, Any]]
+    stages: Sequence[Stage]
     source: ShardSource | None
     """None if every stage brings its own data, so that any actor can make a whole batch."""
     n_entity: int | None
@@ -90,7 +90,7 @@ class Plan:
         return {name: field for name, field in self._offered.items() if name in needed}
 
     @cached_property
-    def _running(self) -> list[Stage[Any, Any]]:
+    def _running(self) -> list[Stage]:
         return [stage for stage in self.stages if self.fields.keys() & stage.fields(self.layout).keys()]
 
     @property
@@ -104,7 +104,7 @@ class Plan:
         return [name for stage in self._portable for name in stage.fields(self.layout) if name in self.fields]
 
     @cached_property
-    def _portable(self) -> list[Stage[Any, Any]]:
+    def _portable(self) -> list[Stage]:
         read = {name for stage in self._running for name in stage.reads}
         return [
             each
@@ -136,7 +136,7 @@ class Plan:
 
 
 class _ShardStage(NamedTuple):
-    stage: Stage[Any, Any]
+    stage: Stage
     names: tuple[str, ...]
     serves_every_rank: bool
 

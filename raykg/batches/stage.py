@@ -12,7 +12,6 @@ from raykg_actors.plans import Rank, Run
 from raykg_actors.slots import ArraySpec, Output
 
 LayoutType = TypeVar("LayoutType")
-WorkType = TypeVar("WorkType")
 
 
 class Field(NamedTuple):
@@ -61,7 +60,7 @@ class Work(Generic[LayoutType]):
         return field in self.out
 
 
-class Stage(Generic[LayoutType, WorkType]):
+class Stage:
     """Declares fields, and fills them for a whole run of steps at a time.
 
     A stage is made in the user's process, cut down by `for_shard`, pickled, and then opened in the process that runs
@@ -76,11 +75,11 @@ class Stage(Generic[LayoutType, WorkType]):
 
     reads: tuple[str, ...] = ()
 
-    def fields(self, layout: LayoutType) -> dict[str, Field]:
+    def fields(self, layout: Any) -> dict[str, Field]:
         """The fields that this stage adds, by name."""
         raise NotImplementedError
 
-    def fill(self, work: WorkType) -> None:
+    def fill(self, work: Any) -> None:
         """Writes the fields. It is called if any of them is wanted, and its result may depend on `work` alone."""
         raise NotImplementedError
 
@@ -88,19 +87,19 @@ class Stage(Generic[LayoutType, WorkType]):
         """The settings, as JSON values, that must not change between saving a position and resuming from it."""
         return {}
 
-    def for_shard(self, layout: LayoutType, source: Any, shard: int) -> Stage[LayoutType, WorkType]:
+    def for_shard(self, layout: Any, source: Any, shard: int) -> Stage:
         """What is sent to one shard's host. A stage that has a value for every triple keeps only that shard's."""
         return self
 
-    def open(self, layout: LayoutType, partition: Any) -> Stage[LayoutType, WorkType]:
+    def open(self, layout: Any, partition: Any) -> Stage:
         """A stage that is ready to fill. This is the place to build an index from the shard's data."""
         return self
 
-    def is_portable(self, layout: LayoutType) -> bool:
+    def is_portable(self, layout: Any) -> bool:
         """Whether it needs no partition, so that it can run on the consumer's machine wherever the data is."""
         return False
 
-    def needs_every_shard(self, layout: LayoutType) -> bool:
+    def needs_every_shard(self, layout: Any) -> bool:
         """Whether a rank's fields are also written by the shards of other ranks."""
         return False
 

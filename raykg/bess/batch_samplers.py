@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.batches.plan import Plan
+from raykg.batches.stage import Stage
 from raykg.bess.candidates import FilteredNegativeSampler
-from raykg.bess.layout import SIDES, BessLayout, BessStage, Grid, TripleOrder
+from raykg.bess.layout import SIDES, BessLayout, Grid, TripleOrder
 from raykg.bess.negative_samplers import LARGE_IMBALANCE, BuiltInNegativeSampler, DrawRule, ShardedNegativeSampler
 from raykg.bess.negatives import CandidateOrder, Filter, GlobalNegatives, NegativeMask, Negatives
 from raykg.bess.steps import Epoch, StepIndices, StepRng
@@ -240,15 +241,15 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         self._check_length()
         return self._plan(layout == "global", fields)
 
-    def batch_stages(self, layout: BessLayout) -> list[BessStage]:
+    def batch_stages(self, layout: BessLayout) -> list[Stage]:
         """Returns the stages that fill a batch, in the order of their fields.
 
-        To add a field, override this and append a `BessStage`. It is called once for each loader, and
+        To add a field, override this and append a `Stage`. It is called once for each loader, and
         `layout.is_global` says which of the two layouts that loader serves.
         """
         triples, user_code = self.partitioned_triple_set, self._user_code
         masks = [] if self._with_replacement else ["triple_mask"]
-        stages: list[BessStage] = [
+        stages: list[Stage] = [
             Triples(triples.dummy, self._entities if layout.is_global else None),
             *(ExtraColumn(name, TripleValues([column])) for name, column in triples.extra.items()),
             Masks(tuple(user_code.masks if user_code and self._overrides_picks else masks)),
@@ -261,13 +262,13 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
             stages.append(ReplacedSides())
         return [*stages, *self._negative_stages(layout)]
 
-    def _negative_stages(self, layout: BessLayout) -> list[BessStage]:
+    def _negative_stages(self, layout: BessLayout) -> list[Stage]:
         rule, negatives = self._draw_rule, self._drawing_sampler
         draws: Any = rule.draws if rule else self._user_code and self._user_code.draws
         if draws is None:
             return []
         details, on_gather = rule and rule.values(self._grid), getattr(negatives, "mask_on_gather", False)
-        stages: list[BessStage] = [
+        stages: list[Stage] = [
             GlobalNegatives(draws, details, self._entities) if layout.is_global else Negatives(draws, details)
         ]
         if self._known:

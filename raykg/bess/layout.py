@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from raykg.batches.stage import TALLY, Field, FilledRun, ShardedLayout, Stage, Work
+from raykg.batches.stage import TALLY, Field, FilledRun, ShardedLayout, Work
 from raykg.caching import cached_property
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition
 from raykg.ids.digest import digest
@@ -204,6 +204,3 @@ class BessWork(Work[BessLayout]):
         if field in self:
             target = self.claim(field)
             target[...] = values.reshape(target.shape)
-
-
-BessStage = Stage[BessLayout, BessWork]

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raykg.batches.stage import Field
+from raykg.batches.stage import Field, Stage
 from raykg.bess.draws import CandidateDraws, Draws, Region, UserDraws
-from raykg.bess.layout import ALL, BessLayout, BessStage, BessWork, as_slice
+from raykg.bess.layout import ALL, BessLayout, BessWork, as_slice
 from raykg.bess.triples import TripleValues
 from raykg.graph.known import KnownTriples
 from raykg.graph.partition import LOCAL_COLUMNS, Partition, other_end
@@ -28,14 +28,14 @@ from raykg.kernels.positives import NO_TRIPLE
 
 
 @dataclass(frozen=True, eq=False)
-class NegativeStage(BessStage):
+class NegativeStage(Stage):
     """A stage that needs to know which negatives are drawn."""
 
     draws: Draws
     details: TripleValues | None
     """What the draws need to know of each triple, with a column for each side that is replaced."""
 
-    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> BessStage:
+    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> Stage:
         return replace(self, details=self.details and self.details.around(source, shard, layout.scoring_end))
 
     def _all_rows(self, layout: BessLayout) -> range:
@@ -162,7 +162,7 @@ class Filter(NegativeMask):
     def needs_every_shard(self, layout: BessLayout) -> bool:
         return self.on_gather or layout.scoring_end in layout.grid.sides
 
-    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> BessStage:
+    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> Stage:
         sides = [
             _Side(
                 number,
@@ -204,7 +204,7 @@ class _ShardFilter(NegativeMask):
     n_entity: int
     indexes: Sequence[KnownIndex] = ()
 
-    def open(self, layout: BessLayout, partition: Partition) -> BessStage:
+    def open(self, layout: BessLayout, partition: Partition) -> Stage:
         known, sides, indexes = [part or partition for part in self.known], [], []
         for side in self.sides:
             keys = np.concatenate([query_keys_of(part.around(side.kept), side.kept) for part in known])

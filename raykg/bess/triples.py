@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from raykg.batches.stage import TALLY, Field
-from raykg.bess.layout import ALL, BessLayout, BessStage, BessWork, as_slice
+from raykg.batches.stage import TALLY, Field, Stage
+from raykg.bess.layout import ALL, BessLayout, BessWork, as_slice
 from raykg.caching import cached_property
 from raykg.graph.partition import HEAD, TAIL, Partition, global_ids
 from raykg.graph.shards import ShardedTriples
@@ -22,7 +22,7 @@ from raykg.store.lazy_rows import map_rows
 
 
 def with_filler(array: Array, value: int) -> Array:
-    """`array` with one more row, which is what NO_TRIPLE looks up."""
+    """Appends a row of `value`. An empty partition gives the row number NO_TRIPLE, -1, and so gets that last row."""
     return np.concatenate([array, np.full((1, *array.shape[1:]), value, array.dtype)])
 
 
@@ -68,7 +68,7 @@ _IDS = ("head", "relation", "tail")
 
 
 @dataclass(frozen=True, eq=False)
-class Triples(BessStage):
+class Triples(Stage):
     """Gathers the ids of the step's triples: local ones in the BESS layout, and global ones in the global layout."""
 
     dummy: str
@@ -124,7 +124,7 @@ class Triples(BessStage):
 
 
 @dataclass(frozen=True, eq=False)
-class ExtraColumn(BessStage):
+class ExtraColumn(Stage):
     """A value that the set has for each triple, such as its time."""
 
     name: str
@@ -144,7 +144,7 @@ class ExtraColumn(BessStage):
 
 
 @dataclass(frozen=True)
-class Masks(BessStage):
+class Masks(Stage):
     """`triple_mask`, and any other masks that a user's `sample_triples` returns. It also counts the real triples."""
 
     names: tuple[str, ...]
@@ -163,7 +163,7 @@ class Masks(BessStage):
         work.claim(TALLY)[:, 0] = real.reshape(work.run.n_steps, -1).view(np.uint8).sum(axis=1, dtype=np.uint32)
 
 
-class TripleRows(BessStage):
+class TripleRows(Stage):
     """`triple_idx`: each triple's row in the partitioned set."""
 
     def fields(self, layout: BessLayout) -> dict[str, Field]:
@@ -174,7 +174,7 @@ class TripleRows(BessStage):
         work.put("triple_idx", np.where(work.rows < 0, 0, work.rows.astype(np.int64) + first))
 
 
-class ReplacedSides(BessStage):
+class ReplacedSides(Stage):
     """`corrupt_head`: true where the triple's negatives replace its head."""
 
     def fields(self, layout: BessLayout) -> dict[str, Field]:
@@ -186,7 +186,7 @@ class ReplacedSides(BessStage):
 
 
 @dataclass(frozen=True, eq=False)
-class TripleWeights(BessStage):
+class TripleWeights(Stage):
     """`triple_weight`, in proportion to `1 / sqrt(count(h, r) + count(r, t) + smoothing)`, and summing to `total`."""
 
     triples: ShardedTriples
@@ -196,7 +196,7 @@ class TripleWeights(BessStage):
     def fields(self, layout: BessLayout) -> dict[str, Field]:
         return {"triple_weight": Field((layout.grid.n_rows,), "float32")}
 
-    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> BessStage:
+    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> Stage:
         return _ShardWeights(self._weights.around(source, shard, layout.scoring_end), self.total)
 
     @cached_property
@@ -205,7 +205,7 @@ class TripleWeights(BessStage):
 
 
 @dataclass(frozen=True, eq=False)
-class _ShardWeights(BessStage):
+class _ShardWeights(Stage):
     weights: TripleValues
     total: int
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from raykg import checks
+from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.graph.known import KnownTriples
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition, global_ids
@@ -17,7 +18,7 @@ from raykg.graph.shards import ShardedTriples, query_keys_of
 from raykg.kernels.answers import NO_QUERY, Answers
 from raykg.kernels.kernel import Array
 from raykg.kernels.padding import narrowed
-from raykg.padded.layout import PaddedLayout, PaddedStage, PaddedWork, SampleSource
+from raykg.padded.layout import PaddedLayout, PaddedWork, SampleSource
 from raykg.padded.schedule import Ragged
 
 _NAMES = {HEAD: "head", TAIL: "tail"}
@@ -57,7 +58,7 @@ class AnswerLists(SampleSource):
     def fingerprint(self, source: Any) -> dict[str, Any]:
         return {"source": "answer lists", "side": self._side, "known triples": self._known.digest()}
 
-    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> PaddedStage:
+    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> Stage:
         return self._around(shard)
 
     def _around(self, shard: int) -> _TriplesAround:
@@ -88,7 +89,7 @@ class AnswerLists(SampleSource):
 
 
 @dataclass(frozen=True, eq=False)
-class _TriplesAround(PaddedStage):
+class _TriplesAround(Stage):
     """The triples around one shard. None stands for the partition that its actor holds already."""
 
     kept: int
@@ -96,7 +97,7 @@ class _TriplesAround(PaddedStage):
     known: Sequence[Partition | None]
     entities: Array
 
-    def open(self, layout: PaddedLayout, partition: Partition) -> PaddedStage:
+    def open(self, layout: PaddedLayout, partition: Partition) -> Stage:
         return self.index(partition)
 
     def index(self, partition: Partition) -> _ShardLists:
@@ -116,7 +117,7 @@ class _TriplesAround(PaddedStage):
 
 
 @dataclass(frozen=True, eq=False)
-class _ShardLists(PaddedStage):
+class _ShardLists(Stage):
     """One shard's queries, and their answers."""
 
     name: str

@@ -131,14 +131,11 @@ class PaddedWork(Work[PaddedLayout]):
         return self.placements[self.layout.groups[name]]
 
 
-PaddedStage = Stage[PaddedLayout, PaddedWork]
-
-
 SAMPLE_MASK = "sample_mask"
 
 
 @dataclass(frozen=True, eq=False)
-class ChooseSamples(PaddedStage):
+class ChooseSamples(Stage):
     """The first stage of a padded batch. It chooses each step's samples and widths, for the other stages to use."""
 
     schedule: Schedule
@@ -195,7 +192,7 @@ class ChooseSamples(PaddedStage):
         return np.stack([by_step(work.rows != NO_SAMPLE), n_bytes, by_step(is_cut), cells, cells - filled], axis=1)
 
 
-class SampleMask(PaddedStage):
+class SampleMask(Stage):
     """`sample_mask`: false for the rows that only fill up a short shard."""
 
     def fields(self, layout: PaddedLayout) -> dict[str, Field]:
@@ -205,7 +202,7 @@ class SampleMask(PaddedStage):
         work.claim(SAMPLE_MASK)[...] = work.rows != NO_SAMPLE
 
 
-class SampleSource(PaddedStage, ABC):
+class SampleSource(Stage, ABC):
     """The stage that writes the samples' own fields. It can also tell, beforehand, how long each sample is.
 
     Attributes:

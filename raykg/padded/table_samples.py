@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raykg import checks
+from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.ids.books import build_partition_book
 from raykg.ids.digest import digest
 from raykg.ids.sharding import MAX_SHARDS
 from raykg.kernels.kernel import Array
 from raykg.kernels.padding import narrowed
-from raykg.padded.layout import PaddedLayout, PaddedStage, PaddedWork, SampleSource
+from raykg.padded.layout import PaddedLayout, PaddedWork, SampleSource
 from raykg.padded.schedule import Ragged, without_nulls
 
 
@@ -80,7 +81,7 @@ class TableSamples(SampleSource):
     def fingerprint(self, source: Any) -> dict[str, Any]:
         return {"source": "table", "padding_values": {name: repr(value) for name, value in self._fillers.items()}}
 
-    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> PaddedStage:
+    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> Stage:
         return _TableWriter(self._fillers)
 
     @cached_property
@@ -145,7 +146,7 @@ class _Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _TableWriter(PaddedStage):
+class _TableWriter(Stage):
     fillers: Mapping[str, Any]
 
     def fill(self, work: PaddedWork) -> None:

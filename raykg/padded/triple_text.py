@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from raykg import checks
+from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.graph.partition import HEAD, RELATION, TAIL
@@ -19,7 +20,7 @@ from raykg.kernels.kernel import Array, inline, kernel
 from raykg.kernels.padding import narrowed
 from raykg.kernels.philox import TILE
 from raykg.kernels.streams import draw, fill_words, new_scratch
-from raykg.padded.layout import PaddedLayout, PaddedStage, PaddedWork, SampleSource
+from raykg.padded.layout import PaddedLayout, PaddedWork, SampleSource
 from raykg.padded.schedule import NO_SAMPLE, Ragged
 from raykg.padded.tokens import checked_tokens, common_special_ids
 
@@ -53,7 +54,7 @@ def peer_tables(lengths: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class TextWriter(PaddedStage):
+class TextWriter(Stage):
     """The stage that writes the fields of `TripleText` in an actor."""
 
     text: TextSettings
@@ -305,7 +306,7 @@ class TripleText(SampleSource):
     def fingerprint(self, source: Any) -> dict[str, Any]:
         return {"source": "triple text", "tokens": digest(*self._writer.tokens), **self._writer.text._asdict()}
 
-    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> PaddedStage:
+    def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> Stage:
         return self._writer
 
     def _triples_of(self, shard: int, rows: Array | None = None) -> Array:

@@ -190,4 +190,4 @@ class PlainWork(Work[PlainLayout]):
         return _front(self.out.arrays[field][cell], shape)
 
 
-PlainStage = Stage[PlainLayout, PlainWork]
+PlainStage = Stage

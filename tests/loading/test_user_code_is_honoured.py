@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader
 
 import raykg
 from helpers import assert_same_steps, in_process, one_epoch, partitioned, rigid_sampler, uniform_negatives
-from raykg.bess.layout import BessStage
 
 TRIPLES = partitioned()
 FIRST_ROWS = np.broadcast_to(TRIPLES.triple_offsets[..., None], (2, 4, 4, 16))
@@ -70,7 +69,7 @@ def test_positives_follow_a_change_when_an_epoch_is_resumed_in_place(either_way)
 
 
 def test_a_new_loader_on_the_same_pool_gets_a_stages_table_as_it_is_now(either_way):
-    class Scores(BessStage):
+    class Scores(raykg.Stage):
         def __init__(self, table):
             self.table = table
 

@@ -18,7 +18,6 @@ FILES = {
 import functools
 import numpy as np
 import raykg
-from raykg.bess.layout import BessStage
 from . import settings
 
 OWN = 0
@@ -41,7 +40,7 @@ def importing(batch, rng):
 def locking(batch, rng):
     return settings.LOCK
 
-class Mark(BessStage):
+class Mark(raykg.Stage):
     def fields(self, layout):
         return {"mark": layout.per_triple("int32")}
 
