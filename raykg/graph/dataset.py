@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from raykg import checks
 from raykg.caching import cached_property
 from raykg.graph import saved
+from raykg.graph.history import EdgesAndHistory
 from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
 from raykg.ids.arguments import by_split, checked_candidates, counted_labels, input_rows, named
 from raykg.ids.columns import ColumnOptions
 from raykg.ids.labels import Labels
+from raykg.ids.times import TIME, time_column
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, checked_types, constant
 from raykg.ingest import audit, growth
 from raykg.ingest.extra import checked_extra
@@ -29,12 +31,13 @@ from raykg.readers.splits import SPLITS, checked_split_name
 _SHARES = (0.7, 0.15, 0.15)
 
 
-class KGDataset:
+class KGDataset(EdgesAndHistory):
     """The triples of a knowledge graph, by split. All ids are global, and all arrays read-only.
 
     `KGDataset.read` makes one from files or tables. The constructor takes arrays, and each of its arguments becomes
     the attribute of the same name. Give types as either `type_offsets` or `entity_types`. A column in `extra` may hold
-    text or dates, which get ids; or ids already, if `extra_dict` has its values.
+    text or dates, which get ids; or ids already, if `extra_dict` has its values. `time` has each split's times,
+    [triple], which become the column "time": numbers, dates, or ticks of a given `time_unit`.
 
     Attributes:
         n_entity: Entity ids run from 0 to below this.
@@ -50,6 +53,8 @@ class KGDataset:
         neg_tails: The same for tails.
         extra: For each split, each extra column by name, [triple].
         extra_dict: For each extra column that holds int32 ids, the values that they stand for. -1 stands for none.
+        has_time: Whether the column "time" holds ticks, int64 or float64, by which rows are earlier and later.
+        time_unit: If the ticks are dates, what they count from 1970-01-01 UTC: "D", "s" or "us". Otherwise None.
         entity_types: int32 [entity]: each entity's type, or None.
         type_dict: The names of the types by id, or None.
         skipped_rows: For each file in which `read` was allowed to skip bad rows and did, how many.
@@ -79,6 +84,8 @@ class KGDataset:
         extra_dict: Mapping[str, Iterable[Any]] | None = None,
         entity_types: ArrayLike | None = None,
         type_dict: Iterable[str] | None = None,
+        time: Mapping[str, ArrayLike] | None = None,
+        time_unit: str | None = None,
     ) -> None:
         self.n_entity = checks.integer("n_entity", n_entity, 1, checks.MAX_ID)
         self.n_relation_type = checks.integer("n_relation_type", n_relation_type, 1, checks.MAX_ID)
@@ -100,6 +107,11 @@ class KGDataset:
         self.extra, self.extra_dict = checked_extra(
             {} if extra is None else extra, {} if extra_dict is None else extra_dict, self.splits
         )
+        self.has_time, self.time_unit = time is not None, None
+        if time is not None:
+            self._keep_time(time, time_unit)
+        elif time_unit is not None:
+            raise ValueError("time_unit says what the ticks in time count, so pass that too")
         self.skipped_rows: dict[str, int] = {}
         self.skipped_literals: dict[str, int] = {}
         self.skipped_false: dict[str, int] = {}
@@ -346,7 +358,7 @@ class KGDataset:
             RELATIONS: IdSpace.of(self.n_relation_type, self.relation_dict),
             **{extra_column(name): IdSpace.of(len(labels), labels) for name, labels in self.extra_dict.items()},
         }
-        return Vocabulary(spaces, constant(self._types))
+        return Vocabulary(spaces, constant(self._types), None, self.has_time, self.time_unit)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the dataset as Parquet files, whole or not at all. `KGDataset.read(folder)` gives it back.
@@ -420,6 +432,17 @@ class KGDataset:
             for split, triples in self.triples.items()
         }
         return Contents.of(self.vocabulary, list(self.extra_dtypes), splits)
+
+    def _keep_time(self, given: Mapping[str, ArrayLike], unit: str | None) -> None:
+        if TIME in self.extra_dtypes:
+            raise ValueError("time becomes the extra column 'time', so extra cannot have one of that name too")
+        given = by_split("time", given, self.splits)
+        ticks, self.time_unit = time_column({split: given.get(split, ()) for split in self.splits}, unit)
+        for split, size in self.splits.items():
+            if ticks[split].shape != (size,):
+                found = list(ticks[split].shape)
+                raise ValueError(f"time[{split!r}] must have shape [{size}], a time for each triple, not {found}")
+            self.extra[split][TIME] = checks.private(ticks[split])
 
     def _checked_rows(self, given: Mapping[str, ArrayLike] | None) -> dict[str, NDArray[np.int64]] | None:
         if given is None:

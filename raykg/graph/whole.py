@@ -67,6 +67,14 @@ class WholeGraph(Protocol):
     def extra_dict(self) -> Mapping[str, Labels]:
         """For each extra column that holds ids, the values that they stand for."""
 
+    @property
+    def has_time(self) -> bool:
+        """Whether the extra column "time" holds ticks, by which rows are earlier and later."""
+
+    @property
+    def time_unit(self) -> str | None:
+        """If the ticks are dates, what they count from 1970-01-01 UTC: "D", "s" or "us". Otherwise None."""
+
     def count_duplicates(self, split: str) -> int:
         """Counts a split's triples that repeat an earlier one, extra columns included."""
 
@@ -93,6 +101,33 @@ def checked_columns(graph: WholeGraph, names: Sequence[str], argument: str = "co
     if names and not graph.extra_dtypes:
         raise ValueError(f"the graph has no extra columns, so none called {names[0]!r}; keep them with read(extra=...)")
     return [checks.choice(f"a name in {argument}", name, graph.extra_dtypes) for name in names]
+
+
+def check_has_time(graph: WholeGraph, needed_by: str) -> None:
+    """Raises a `ValueError` unless the graph has a time. `needed_by` is the option or method that needs one."""
+    if not graph.has_time:
+        kept = " Its column 'time' came from extra=, so it has no order." if "time" in graph.extra_dtypes else ""
+        raise ValueError(f"{needed_by} needs a graph with a time.{kept} Name the column with time= when reading it")
+
+
+def listed_splits(graph: WholeGraph, names: str | Sequence[str], argument: str) -> list[str]:
+    """Returns one split's name, or several in their order, as a list. Errors call them `argument`."""
+    listed = [names] if isinstance(names, str) else names
+    if not isinstance(listed, (list, tuple)):
+        raise TypeError(f"{argument} must be a split's name or a list of names, not {names!r}")
+    listed = [checks.choice(argument, name, graph.splits) for name in listed]
+    if not listed or len(set(listed)) < len(listed):
+        raise ValueError(f"{argument} must name at least one split, and none twice, not {names!r}")
+    return listed
+
+
+def history_splits(graph: WholeGraph, split: str) -> list[str]:
+    """Returns the splits whose earlier rows a split's own may know: itself and those before it, or else train."""
+    usual = ["train", "valid", "test"]
+    names = [name for name in usual[: usual.index(split) + 1 if split in usual else 1] if name in graph.splits]
+    if not names:
+        raise ValueError(f"the history of {split!r} is the split 'train', which the graph lacks")
+    return names
 
 
 def summary(graph: WholeGraph, *more: str) -> str:

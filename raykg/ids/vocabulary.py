@@ -127,6 +127,9 @@ class Vocabulary:
     load_types: Callable[[], EntityTypes | None]
     sharding: Sharding | None = None
     """A store's sharding."""
+    has_time: bool = False
+    time_unit: str | None = None
+    """As a graph has them."""
 
     def extra_dict(self, names: Sequence[str]) -> dict[str, Labels]:
         """Loads the values of those of the named columns that hold ids."""

@@ -16,6 +16,7 @@ from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.folders import Folder
 from raykg.graph.dataset import KGDataset
+from raykg.graph.history import EdgesAndHistory
 from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
@@ -70,7 +71,7 @@ def opened_if_store(source: Any) -> Any:
     return open_store(source) if is_path(source) and looks_like_store(os.fsdecode(source)) else source
 
 
-class Store:
+class Store(EdgesAndHistory):
     """A sharded graph on disk, which `prepare` and `open_store` return. It pickles to its location.
 
     Give it to `TripleLoader` or `evaluate` in place of a `KGDataset`, or call `triples` for a batch sampler.
@@ -144,6 +145,16 @@ class Store:
         return self.vocabulary.extra_dict(list(self.extra_dtypes))
 
     @property
+    def has_time(self) -> bool:
+        """Whether the extra column "time" holds ticks, by which rows are earlier and later."""
+        return False
+
+    @property
+    def time_unit(self) -> str | None:
+        """If the ticks are dates, what they count from 1970-01-01 UTC: "D", "s" or "us". Otherwise None."""
+        return None
+
+    @property
     def vocabulary(self) -> Vocabulary:
         """The ids, labels, types and sharding, which `read` and `prepare` keep when given this store as theirs."""
         manifest = self._files.manifest
@@ -154,7 +165,7 @@ class Store:
         for name, column in (manifest.extra or {}).items():
             if column.n_label is not None:
                 spaces[extra_column(name)] = self._space(manifest.stored_name(name), column.n_label)
-        return Vocabulary(spaces, partial(_load_types, self._files), self.sharding)
+        return Vocabulary(spaces, partial(_load_types, self._files), self.sharding, self.has_time, self.time_unit)
 
     @property
     def nbytes(self) -> int:
