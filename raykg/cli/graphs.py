@@ -1,64 +1,47 @@
-"""From DATA to a sharded graph, whether it names a store or raw files."""
+"""From DATA and the flags to a graph, and to the sampler or the loader's arguments that serve it.
+
+`given` is what the running command got for each of its flags.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Union
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import click
 
 import raykg
 from raykg.cli import flags
-from raykg.cli.reading import READER_FLAGS, read_dataset
 from raykg.cli.terminal import count, report, shortened
 
 if TYPE_CHECKING:
-    from raykg import KGDataset, PartitionedTripleSet
-    from raykg.store.store import Store
-
-SHARDS = flags.number("--shards", "n_shard", default=4, help="Devices to split the entities over. A store has its own.")
+    from raykg import KGDataset, PartitionedTripleSet, ShardedBatchSampler, ShardedNegativeSampler, Store
 
 
-class ShardedDataset:
-    """A dataset in memory, with the members of a `Store`."""
+def open_graph(data: str | None) -> KGDataset | Store:
+    """Opens a store, or reads raw files as the running command's flags say, or without `data` generates a graph."""
+    from raykg.store.store import looks_like_store
 
-    def __init__(self, dataset: KGDataset, n_shard: int, seed: int) -> None:
-        self.dataset, self.type_offsets = dataset, dataset.type_offsets
-        self.n_entity, self.n_relation_type = dataset.n_entity, dataset.n_relation_type
-        self.splits = dataset.splits
-        self.sharding = raykg.Sharding.create(dataset.n_entity, n_shard, seed, dataset.type_offsets)
-
-    def triples(
-        self, split: str, partition_mode: str = "ht_shardpair", add_inverse_triples: bool = False
-    ) -> PartitionedTripleSet:
-        """Partitions a split, as `Store.triples` does."""
-        create = raykg.PartitionedTripleSet.create_from_dataset
-        return create(self.dataset, split, self.sharding, partition_mode, add_inverse_triples)
+    if data is None:
+        flags.refuse(flags.READING, "without DATA")
+        return raykg.generated_graph()
+    if looks_like_store(data):
+        flags.refuse(flags.READING, "to a store, whose files have been read already")
+        return raykg.open_store(data)
+    return read_dataset(data, **flags.values_of(flags.READING))
 
 
-Graph = Union[ShardedDataset, "Store"]
+def read_dataset(path: str, vocabulary: str | None, **options: Any) -> KGDataset:
+    """Calls `KGDataset.read`, and warns of what it left out."""
+    from raykg.ingest.growth import warn_of_unknown
+    from raykg.readers.interface import warn_of_skipped
+    from raykg.store.store import opened_if_store
 
-
-def open_whole(data: str | None) -> KGDataset | Store:
-    """Opens a store, or reads raw files as the running command's flags say."""
-    from raykg.store.store import looks_like_store, open_store
-
-    if data is None or not looks_like_store(data):
-        return read_dataset(data)
-    flags.refuse(READER_FLAGS, "to a store, whose files have been read already")
-    return open_store(data)
-
-
-def open_graph(data: str | None, n_shard: int, seed: int) -> Graph:
-    """As `open_whole`, but shards raw files."""
-    graph = open_whole(data)
-    if isinstance(graph, raykg.KGDataset):
-        return ShardedDataset(graph, n_shard, seed)
-    if n_shard != graph.sharding.n_shard:
-        flags.refuse([SHARDS], f"to a store, and this one has {graph.sharding.n_shard}; prepare another to change it")
-    return graph
-
-
-def whole(graph: Graph | KGDataset) -> KGDataset | Store:
-    """Returns the dataset or the store itself."""
-    return graph.dataset if isinstance(graph, ShardedDataset) else graph
+    dataset = raykg.KGDataset.read(path, vocabulary=opened_if_store(vocabulary), **options)
+    warn_of_skipped(dataset.skipped_rows, dataset.skipped_literals, dataset.skipped_false)
+    warn_of_unknown(dataset.skipped_unknown)
+    return dataset
 
 
 def display_name(data: str | None) -> str:
@@ -68,19 +51,85 @@ def display_name(data: str | None) -> str:
     return "generated" if data is None else redacted(data)
 
 
-def describe(graph: Graph | KGDataset) -> str:
-    """Words the numbers of entities, types and relations."""
-    names = whole(graph).type_dict
-    types = f" of {count(len(names), 'type')}" if names else ""
-    return f"{count(graph.n_entity, 'entity', 'entities')}{types}, {count(graph.n_relation_type, 'relation')}"
+def describe(data: str | None, graph: KGDataset | Store) -> str:
+    """Words a graph's name, and its numbers of entities, types and relations."""
+    types = f" of {count(len(graph.type_dict), 'type')}" if graph.type_dict else ""
+    entities, relations = count(graph.n_entity, "entity", "entities"), count(graph.n_relation_type, "relation")
+    return f"{display_name(data)}: {entities}{types}, {relations}"
 
 
-def describe_splits(graph: Graph | KGDataset) -> str:
-    """Words the number of triples in each split."""
-    return ", ".join(f"{name} {n_triple:,}" for name, n_triple in graph.splits.items())
-
-
-def report_columns(graph: KGDataset | Store) -> None:
-    """Prints the names and dtypes of the extra columns, if there are any."""
+def report_contents(data: str, graph: KGDataset | Store) -> None:
+    """Prints what a graph that was just written holds."""
+    report("Graph", describe(data, graph))
+    report("Triples", ", ".join(f"{name} {n_triple:,}" for name, n_triple in graph.splits.items()))
     if graph.extra_dtypes:
         report("Columns", ", ".join(f"{shortened(name)} ({dtype})" for name, dtype in graph.extra_dtypes.items()))
+
+
+def check_sampling(graph: KGDataset | Store, given: SimpleNamespace) -> None:
+    """Fails if the flags contradict each other or the graph, for sharded or plain batches alike."""
+    if not graph.splits.get(given.split):
+        splits = ", ".join(repr(name) for name, n_triple in graph.splits.items() if n_triple)
+        raise click.UsageError(f"--split must name a split with triples ({splits}), not {given.split!r}")
+    if given.negative_sampler == "none":
+        flags.refuse(flags.DRAWING, "to --negative-sampler none")
+    if given.negative_sampler == "typed":
+        flags.refuse([flags.FLAT], "to --negative-sampler typed, whose draws depend on each triple")
+        if graph.type_dict is None:
+            raise click.UsageError("--negative-sampler typed needs entity types, and this graph has none")
+    if isinstance(graph, raykg.Store) and given.n_shard != (own := graph.sharding.n_shard):
+        flags.refuse([flags.SHARDS], f"to a store, and this one has {own}; prepare another to change it")
+
+
+def partitioner(graph: KGDataset | Store, given: SimpleNamespace) -> Callable[..., PartitionedTripleSet]:
+    """Returns a store's method `triples`, or for a dataset, a function that does the same with a new sharding."""
+    if isinstance(graph, raykg.Store):
+        return graph.triples
+    sharding = raykg.Sharding.create(graph.n_entity, given.n_shard, given.seed, graph.type_offsets)
+    return lambda split, *how: raykg.PartitionedTripleSet.create_from_dataset(graph, split, sharding, *how)
+
+
+def build_sampler(partition: Callable[..., PartitionedTripleSet], given: SimpleNamespace) -> ShardedBatchSampler:
+    """Returns the sampler that the flags describe. `partition` comes from `partitioner`."""
+    triples = partition(given.split, given.partition_mode, given.add_inverse_triples)
+    negatives = _negative_sampler(triples, given)
+    if given.filter:
+        negatives = raykg.FilteredNegativeSampler(negatives)
+    kind = raykg.RigidShardedBatchSampler if given.sampler == "rigid" else raykg.RandomShardedBatchSampler
+    return kind(triples, negatives, given.shard_bs, given.batches_per_step, given.seed, given.hrt_freq_weighting)
+
+
+def _negative_sampler(triples: PartitionedTripleSet, given: SimpleNamespace) -> ShardedNegativeSampler:
+    if given.negative_sampler == "none":
+        return raykg.PlaceholderNegativeSampler(given.corruption_scheme, given.seed)
+    settings = {name: getattr(given, name) for name in ("n_negative", "corruption_scheme", "local_sampling", "seed")}
+    settings["sharding"] = triples.sharding
+    if given.negative_sampler == "typed":
+        if triples.types is None:
+            raise click.UsageError(
+                "--negative-sampler typed needs each entity type to be one range of ids, and this graph's are not, as "
+                "happens when a graph grows; `raykg run --plain` draws with SameType, which takes any types"
+            )
+        return raykg.TypeBasedShardedNegativeSampler(triples.types, **settings)
+    settings["flat_negative_format"] = given.flat_negative_format
+    if given.negative_sampler == "degree":
+        return raykg.WeightedShardedNegativeSampler(raykg.degree_weights(triples), **settings)
+    return raykg.RandomShardedNegativeSampler(**settings)
+
+
+def triple_loader_arguments(given: SimpleNamespace) -> dict[str, Any]:
+    """Returns the keywords of `TripleLoader` that the flags describe, but for those that every loader has."""
+    kinds, negatives = raykg.negatives, None
+    if given.negative_sampler != "none":
+        kind = {"random": kinds.Uniform, "degree": kinds.Weighted, "typed": kinds.SameType}[given.negative_sampler]
+        negatives = kind(given.n_negative, **({"shared": True} if given.flat_negative_format else {}))
+    return {
+        **flags.values_of(flags.PLAIN),
+        "split": given.split,
+        "negatives": negatives,
+        "corrupt": {"t": "tail", "h": "head", "ht": "both"}[given.corruption_scheme],
+        "filter": [given.split] if given.filter else None,
+        "inverse": given.add_inverse_triples,
+        "subsampling_weights": given.hrt_freq_weighting,
+        "seed": given.seed,
+    }

@@ -6,137 +6,127 @@ import collections
 import contextlib
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import click
+import numpy as np
 
 import raykg
-from raykg.cli import flags
-from raykg.cli.cluster import reported_ray
-from raykg.cli.graphs import Graph, ShardedDataset, describe, display_name, open_graph, open_whole
-from raykg.cli.plain import PLAIN, PLAIN_FLAGS, refuse_flags_for_shards, triple_loader_arguments
-from raykg.cli.reading import READER_FLAGS
-from raykg.cli.sampling import SAMPLER_FLAGS, build_sampler
-from raykg.cli.terminal import count, progress, report
+from raykg.cli import flags, graphs
+from raykg.cli.terminal import count, progress, report, reported_ray
+from raykg.ids.hashing import hash_triples
+from raykg.kernels.kernel import Array
+from raykg.kernels.positives import gather
 
 if TYPE_CHECKING:
-    from raykg import KGDataset, SampleList, Store
-    from raykg.cli.census import Check
-    from raykg.loading.loader import Loader
+    from raykg import KGDataset, Loader, PartitionedTripleSet, Store
 
-_EPOCHS = flags.number("--epochs", default=1, help="Epochs to serve.")
-RING_FLAGS = [
-    flags.number("--buffer-size", default=16, help="Slots in the ring."),
-    flags.number("--buffer-bytes", help="The most memory that the ring may take: 1 GiB, or less in a small container."),
-]
-_LAYOUT = flags.choice("--layout", of=["bess", "global", "ipu"], help="For sharded tables, global ids, or PopTorch.")
-_LOADER_FLAGS = [
-    flags.number(
-        "--actors",
-        "num_actors",
-        minimum=0,
-        help="Ray actors; 0 works in this process. By default one a shard, or 4 if plain, at most the CPUs.",
-    ),
-    flags.flag("--shuffle/--no-shuffle", default=True, help="Take the triples in a new order each epoch."),
-    *RING_FLAGS,
-    flags.flag("--timeout", metavar="SECONDS", default=300.0, help="How long to wait for a step."),
-]
+_IDS = ("head", "relation", "tail")
+_LOCAL_FIELDS = {"ht_shardpair": ("head", "tail"), "h_shard": ("head",), "t_shard": ("tail",)}
 
 
-_FLAGS = [_EPOCHS, PLAIN, *PLAIN_FLAGS, *SAMPLER_FLAGS, _LAYOUT, *_LOADER_FLAGS, *READER_FLAGS]
-
-
-class _Job(NamedTuple):
-    """What a run serves, whichever kind its batches are."""
-
-    open_loader: Callable[..., Loader]
-    """Takes the loader's flags as keywords."""
-    make_check: Callable[[], Check] | None
-    """None if an epoch is not meant to hold every triple once."""
-    manner: str
-    """How the triples are dealt out, in words."""
-
-
-@click.command(params=[click.Argument(["data"], required=False), *_FLAGS])
-def run(data: str | None, plain: bool, num_actors: int | None, **given: Any) -> None:
-    """Serve epochs from Ray actors, check them and time them.
-
-    DATA is a store, a file of triples, a folder with train, valid and test, or a glob. Without it, a small generated
-    graph is served. Batches are sharded, unless --plain is given.
-    """
+def serve(given: SimpleNamespace) -> None:
+    """Runs the command, with what was `given` for its flags."""
     warnings.filterwarnings("ignore", "the trainer waited for data")  # there is no trainer, so all time is waiting
-    split, inverse, epochs = given["split"], given["add_inverse_triples"], given["epochs"]
-    graph: Graph | KGDataset
-    if plain:
-        refuse_flags_for_shards()
-        graph = open_whole(data)
-        make_job = partial(_plain_job, graph)
+    if given.plain:
+        flags.refuse(flags.NOT_PLAIN, "to --plain, whose batches have no shards")
     else:
-        flags.refuse(PLAIN_FLAGS, "without --plain")
-        graph = open_graph(data, given["n_shard"], given["seed"])
-        make_job = partial(_sharded_job, graph, split, given["layout"])
-
-    from raykg.cli.compiling import CompilingNotice
-
-    with contextlib.ExitStack() as running:
-        with CompilingNotice() as notice:
-            # Bad flags should not wait for Ray. A store's sampler must, so that tasks do any reading that it needs.
-            ready = make_job() if plain or isinstance(graph, ShardedDataset) else None
-            report("Graph", f"{display_name(data)}: {describe(graph)}")
-            if num_actors != 0:
-                running.enter_context(reported_ray())
-            job, started = ready or make_job(), time.perf_counter()
-            loader = running.enter_context(job.open_loader(**flags.values_of(_LOADER_FLAGS)))
-            notice.watch(loader.pool.actors)
-            n_triples = count(graph.splits[split] * (1 + inverse), "triple")
-            served = f"{n_triples} of {split}{' and its inverses' * inverse}"
-            report("Epoch", f"{served}, {job.manner}, in {count(len(loader), 'step')}")
-            batch = next(iter(loader))
-        _report_first_batch(loader, batch, started)
-        # The check has a pass of its own. Actors work ahead while it computes, which would flatter the rate.
-        fault = _first_fault(loader, epochs, job.make_check()) if job.make_check else None
-        _report_rate(loader, epochs)
-    if job.make_check is None:
-        report("Check", "every triple once does not apply to the random sampler")
-    elif fault is None:
-        where = "the epoch" if epochs == 1 else f"each of {epochs:,} epochs"
-        report("Check", f"{where} held every triple once: {n_triples}", colour="green")
-    else:
+        flags.refuse(flags.PLAIN, "without --plain")
+    is_first_run = not _has_cached_kernels()
+    graph, inverse = graphs.open_graph(given.data), given.add_inverse_triples
+    graphs.check_sampling(graph, given)
+    n_triples = count(graph.splits[given.split] * (1 + inverse), "triple")
+    # Bad flags should not wait for Ray. A store's sampler must, so that tasks do any reading that it needs.
+    ready = None if isinstance(graph, raykg.Store) else _what_to_serve(graph, given)
+    report("Graph", graphs.describe(given.data, graph))
+    with contextlib.nullcontext() if given.num_actors == 0 else reported_ray():
+        (open_loader, triples_in, manner), started = ready or _what_to_serve(graph, given), time.perf_counter()
+        with open_loader(**flags.values_of(flags.LOADING)) as loader:
+            served = f"{n_triples} of {given.split}{' and its inverses' * inverse}"
+            report("Epoch", f"{served}, {manner}, in {count(len(loader), 'step')}")
+            if is_first_run:
+                report("Kernels", "compiling; later runs load them from a cache")
+            _report_first_batch(loader, started)
+            # The check has a pass of its own. Actors work ahead while it computes, which would flatter the rate.
+            fault = _first_fault(graph, given, loader, triples_in) if given.sampler == "rigid" else None
+            _report_rate(loader, given.epochs)
+    if fault:
         report("Check", "failed", colour="red")
         raise click.ClickException(fault)
+    if given.sampler == "rigid":
+        where = "the epoch" if given.epochs == 1 else f"each of {given.epochs:,} epochs"
+        report("Check", f"{where} held every triple once: {n_triples}", colour="green")
+    else:
+        report("Check", "every triple once does not apply to the random sampler")
 
 
-def _plain_job(graph: KGDataset | Store) -> _Job:
-    from raykg.cli.census import EpochCheck, HashCensus, read_plain
-
-    arguments = triple_loader_arguments(graph)
-
-    def make_check() -> Check:
-        if isinstance(graph, raykg.KGDataset):
-            return EpochCheck(graph, arguments["split"], arguments["inverse"], read_plain)
-        return HashCensus.of_split(graph, arguments["split"], arguments["inverse"])
-
-    return _Job(partial(raykg.TripleLoader, graph, **arguments), make_check, f"{arguments['batch_size']:,} at a time")
+def _has_cached_kernels() -> bool:
+    """Whether Numba's cache has any of raykg's kernels, which it keeps in one folder."""
+    folder = getattr(getattr(gather, "stats", None), "cache_path", None)
+    return folder is not None and any(Path(folder).glob("*.nbi"))
 
 
-def _sharded_job(graph: Graph, split: str, layout: str) -> _Job:
-    from raykg.cli.census import EpochCheck, HashCensus, ShardedReader
-
-    sampler = build_sampler(graph)
-    triples, is_rigid = sampler.partitioned_triple_set, isinstance(sampler, raykg.RigidShardedBatchSampler)
-
-    def make_check() -> Check:
-        if isinstance(graph, ShardedDataset):
-            return EpochCheck(graph.dataset, split, triples.inverse_triples, ShardedReader(triples, layout))
-        return HashCensus.of_shards(triples, layout)
-
-    open_loader = partial(raykg.Loader, sampler, layout=layout)
-    return _Job(open_loader, make_check if is_rigid else None, f"on {count(sampler.n_shard, 'shard')}")
+def _what_to_serve(
+    graph: KGDataset | Store, given: SimpleNamespace
+) -> tuple[Callable[..., Loader], Callable[[Any], Array], str]:
+    """Returns a function that opens the loader, one that finds the triples in a batch, and words for the batches."""
+    if given.plain:
+        open_loader = partial(raykg.TripleLoader, graph, **graphs.triple_loader_arguments(given))
+        return open_loader, lambda batch: np.column_stack([batch[n] for n in _IDS]), f"{given.batch_size:,} at a time"
+    sampler = graphs.build_sampler(graphs.partitioner(graph, given), given)
+    triples_in = partial(_sharded_triples, sampler.partitioned_triple_set, given.layout)
+    return partial(raykg.Loader, sampler, layout=given.layout), triples_in, f"on {count(sampler.n_shard, 'shard')}"
 
 
-def _report_first_batch(loader: Loader, batch: SampleList, started: float) -> None:
+def _sharded_triples(triples: PartitionedTripleSet, layout: str, batch: Mapping[str, Any]) -> Array:
+    """Returns a batch's real triples, [triple, 3] in global ids. A local id that its shard lacks becomes -1."""
+    table = triples.sharding.shard_and_idx_to_entity
+    fields = {name: np.asarray(batch[name]) for name in (*_IDS, "triple_mask")}
+    if layout == "ipu":
+        fields = {name: array.reshape(-1, len(table), *array.shape[1:]) for name, array in fields.items()}
+    local = () if layout == "global" else _LOCAL_FIELDS[triples.partition_mode]
+    for name in local:
+        shard = np.arange(len(table)).reshape(-1, *[1] * (fields[name].ndim - 2))
+        rows = fields[name].clip(0, table.shape[1] - 1)
+        fields[name] = np.where(rows == fields[name], table[shard, rows], -1)
+    if len(local) == 2:
+        fields["tail"] = fields["tail"].swapaxes(1, 2)  # it is served with the tail's shard first
+    return np.column_stack([fields[name][fields["triple_mask"]] for name in _IDS])
+
+
+def _first_fault(
+    graph: KGDataset | Store, given: SimpleNamespace, loader: Loader, triples_in: Callable[[Any], Array]
+) -> str | None:
+    """Says how the first epoch that does not hold every triple once differs, judging only by what a trainer gets.
+
+    A store need not fit in memory, so epochs are compared by their number of triples and the sum of their hashes.
+    """
+    chunks: Iterable[Array] = (triples for triples, _ in graph.iter_triples(given.split))
+    if given.add_inverse_triples:
+        to_inverse = np.array([0, graph.n_relation_type, 0], np.int32)
+        chunks = (each for triples in chunks for each in (triples, triples[:, ::-1] + to_inverse))
+    n_expected, expected = _count_and_hash(chunks)
+    loader.set_epoch(0)
+    for epoch in range(1, given.epochs + 1):
+        with progress(loader, f"Checking epoch {epoch} of {given.epochs}") as batches:
+            n_found, found = _count_and_hash(map(triples_in, batches))
+        if (n_found, found) != (n_expected, expected):
+            how = "some are not the graph's" if n_found == n_expected else f"it had {n_found:,}, not {n_expected:,}"
+            return f"epoch {epoch} of {given.epochs} did not hold every triple once: {how}"
+    return None
+
+
+def _count_and_hash(chunks: Iterable[Array]) -> tuple[int, int]:
+    sums = [(len(triples), int(hash_triples(triples).sum())) for triples in chunks]
+    return sum(n_triple for n_triple, _ in sums), sum(total for _, total in sums) % 2**64
+
+
+def _report_first_batch(loader: Loader, started: float) -> None:
+    batch = next(iter(loader))
     report("First batch", f"after {time.perf_counter() - started:.1f} s")
     width = max(map(len, batch))
     arrays = {name: tensor.numpy() for name, tensor in batch.items()}
@@ -146,16 +136,6 @@ def _report_first_batch(loader: Loader, batch: SampleList, started: float) -> No
         report("Transport", ", ".join(f"{name} ({count(n, 'actor')})" for name, n in transports.items()))
     else:
         report("Transport", "none: batches are made in this process")
-
-
-def _first_fault(loader: Loader, epochs: int, census: Check) -> str | None:
-    loader.set_epoch(0)
-    for epoch in range(1, epochs + 1):
-        with progress(loader, f"Checking epoch {epoch} of {epochs}") as batches:
-            fault = census.fault(batches)
-        if fault:
-            return f"epoch {epoch} of {epochs} did not hold every triple once: {fault}"
-    return None
 
 
 def _report_rate(loader: Loader, epochs: int) -> None:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import click
 from tqdm import tqdm
+
+from raykg.local_ray import joined_or_local_ray
 
 T = TypeVar("T")
 
@@ -54,3 +58,13 @@ def complain(kind: str, message: str) -> None:
     line = " ".join(filter(None, map(str.strip, message.split("\n"))))
     with tqdm.external_write_mode(nolock=True):
         click.echo(f"raykg: {kind}: {inert(line)}", err=True)
+
+
+@contextlib.contextmanager
+def reported_ray() -> Iterator[None]:
+    """As `joined_or_local_ray`, and prints which Ray it is and how long it took to get."""
+    started = time.perf_counter()
+    with joined_or_local_ray() as address:
+        action = f"joined {address}" if address else "started on this machine, loopback only,"
+        report("Ray", f"{action} in {time.perf_counter() - started:.1f} s")
+        yield

@@ -58,7 +58,7 @@ def test_one_wrong_triple_fails_the_run(run, monkeypatch):
     tamper(monkeypatch, spoil)
     status, _, err = run("--plain --epochs=2")
     assert status == 1
-    assert "epoch 2 of 2 did not hold every triple once: 1 missing, 1 extra" in err
+    assert "epoch 2 of 2 did not hold every triple once: some are not the graph's" in err
 
 
 @pytest.mark.usefixtures("cluster")
@@ -68,7 +68,7 @@ def test_a_store_is_served_from_actors_and_checked(run, monkeypatch, tmp_path):
     assert status == 0, err
     assert "held every triple once: 800 triples" in out
     tamper(monkeypatch, spoil)
-    assert "some of its triples are not the store's" in run(f"{tmp_path} --plain --epochs=2")[2]
+    assert "some are not the graph's" in run(f"{tmp_path} --plain --epochs=2")[2]
 
 
 @pytest.mark.parametrize(

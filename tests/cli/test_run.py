@@ -12,6 +12,7 @@ import raykg
 from helpers import assert_same_steps, copied, in_process, one_epoch
 from raykg.cli.main import main
 from raykg.graph.generated import generated_graph
+from raykg.kernels.positives import gather
 
 ROWS = [(f"e{i % 37}", f"r{i % 3}", f"e{i * 7 % 41}") for i in range(200)]
 
@@ -98,6 +99,13 @@ def test_it_serves_the_same_bytes_as_the_api(run, monkeypatch, kind):
     assert_same_steps(served[-len(expected) :], expected)
 
 
+def test_a_run_with_an_empty_cache_says_that_kernels_are_compiled(run, monkeypatch, tmp_path):
+    assert run().status == 0
+    assert "compiling" not in run().out
+    monkeypatch.setattr(gather._cache, "_cache_path", str(tmp_path))
+    assert "compiling" in run().out
+
+
 def test_the_check_does_not_apply_to_the_random_sampler(run):
     status, out, _ = run("--sampler=random")
     assert status == 0
@@ -113,7 +121,7 @@ def test_one_wrong_triple_in_a_later_epoch_fails_the_run(run, monkeypatch):
 
     tamper(monkeypatch, spoil)
     outcome = run("--epochs=3")
-    assert_one_error(outcome, 1, "epoch 2 of 3 did not hold every triple once: 1 missing, 1 extra")
+    assert_one_error(outcome, 1, "epoch 2 of 3 did not hold every triple once: some are not the graph's")
     assert "held every triple once" not in outcome.out
 
 

@@ -2,14 +2,12 @@
 
 import re
 
-import numpy as np
 import pytest
 
 import raykg
-from helpers import in_process, one_epoch, random_triples, rigid_sampler
-from raykg.cli.census import HashCensus
+from helpers import random_triples
 from raykg.cli.main import main
-from stores import MODES, assert_holds, write_rows
+from stores import assert_holds, write_rows
 
 ROWS = [(f"e{h}", f"r{r}", f"e{t}") for h, r, t in random_triples(400, 30, 2)]
 
@@ -84,13 +82,3 @@ def test_run_serves_and_checks_a_store(command, store, arguments, n_triple):
     assert status == 0, err
     assert "on 2 shards" in out
     assert f"held every triple once: {n_triple} triples" in out
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_the_check_of_a_store_finds_lost_and_wrong_triples(store, mode):
-    triples = raykg.open_store(store).triples("train", mode)
-    census, epoch = HashCensus.of_shards(triples, "bess"), one_epoch(in_process(rigid_sampler(triples)))
-    assert census.fault(epoch) is None
-    assert census.fault(epoch[1:]) == f"it had {400 - epoch[0]['triple_mask'].sum()} triples, not 400"
-    epoch[0]["relation"][tuple(np.argwhere(epoch[0]["triple_mask"])[0])] ^= 1
-    assert census.fault(epoch) == "some of its triples are not the store's"

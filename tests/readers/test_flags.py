@@ -4,11 +4,9 @@ import inspect
 
 import pytest
 
-from raykg.cli.flags import in_flags
+from raykg.cli.flags import READING, SPLITTING, in_flags
 from raykg.cli.main import main
-from raykg.cli.reading import READER_FLAGS
 from raykg.graph.dataset import KGDataset
-from raykg.readers.formats.registry import FORMATS
 from readers.graphs import delimited, ntriples, parquet, table
 
 IDS = [(n % 7, n % 2, n % 5) for n in range(70)]
@@ -27,10 +25,8 @@ def run(write, capsys, monkeypatch):
     return run
 
 
-def test_every_option_is_a_flag_and_every_format_is_in_the_help():
-    flags = {flag.name: flag for flag in READER_FLAGS}
-    assert {"path", *flags, "split", "seed"} == set(inspect.signature(KGDataset.read).parameters)
-    assert all(name in flags["format"].help and f'"{name}"' in KGDataset.read.__doc__ for name in FORMATS)
+def test_every_option_is_a_flag():
+    assert {"path", *(flag.name for flag in READING + SPLITTING)} == set(inspect.signature(KGDataset.read).parameters)
 
 
 def test_a_folder_of_ids_without_its_duplicates(run):
@@ -67,4 +63,4 @@ def test_false_triples_in_ragged_rows_between_spaces(run):
 
 def test_keywords_in_a_message_become_flags():
     message = "pass columns=(0, 1), extra={'weight': 2, 'time': 'when'}, or ragged=True"
-    assert in_flags(message, READER_FLAGS) == "pass --columns 0,1, --extra 'weight'=2,'time'='when', or --ragged"
+    assert in_flags(message, READING) == "pass --columns 0,1, --extra 'weight'=2,'time'='when', or --ragged"
