@@ -15,7 +15,7 @@ from benchmarks.harness.scale import Scale
 from benchmarks.harness.tables import Table, at_most, figure, millions
 from benchmarks.harness.timing import endless, seconds_for, step_rate, touched, typical
 from benchmarks.harness.workloads import WORKLOADS
-from raykg.graph.partition import TAIL
+from raykg.graph.shards import TAIL
 from raykg.kernels.kernel import Array
 
 GROWTH = 10

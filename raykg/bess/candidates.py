@@ -17,14 +17,12 @@ from raykg.bess.negative_samplers import (
     PlaceholderNegativeSampler,
     ShardedNegativeSampler,
 )
-from raykg.graph.known import KnownTriples
-from raykg.graph.partition import HEAD, TAIL, other_end
-from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.graph.partitioned import KnownTriples, PartitionedTripleSet
+from raykg.graph.shards import HEAD, TAIL, Column, PerTriple, map_rows, other_end
 from raykg.ids.digest import digest
 from raykg.ids.sharding import Sharding
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import NO_CANDIDATE, longest_run, spread
-from raykg.store.lazy_rows import LazyRows, PerTriple, checked_rows, map_rows
 
 
 class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
@@ -84,16 +82,16 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
 
 
 def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> PerTriple:
-    rows = candidates if isinstance(candidates, LazyRows) else np.atleast_2d(checks.rectangular(name, candidates))
+    rows = candidates if isinstance(candidates, Column) else np.atleast_2d(checks.rectangular(name, candidates))
     if candidates is None or 0 in rows.shape:
         raise ValueError(f"corruption_scheme {scheme!r} needs {name}, but there are none")
-    return checked_rows(name, rows, ("1 or triple", "candidate"), sharding.n_entity)
+    return map_rows(partial(checks.ids, name, shape=("1 or triple", "candidate"), limit=sharding.n_entity), rows)
 
 
 def _width(rows: PerTriple, sharding: Sharding) -> int:
     """The most candidates that any row has on one shard."""
     measure = partial(_longest_run, sharding)
-    return max(rows.summarise(measure)) if isinstance(rows, LazyRows) else measure(rows)
+    return max(rows.shards.summarise(measure, rows)) if isinstance(rows, Column) else measure(rows)
 
 
 def _longest_run(sharding: Sharding, rows: Array) -> int:
@@ -143,10 +141,10 @@ class FilteredNegativeSampler(checks.FixedSettings, ShardedNegativeSampler):
 
     def known_for(self, triples: PartitionedTripleSet) -> KnownTriples:
         """Returns the known triples, partitioned for the actors that sample `triples`."""
-        kept = [other_end(side) for side in SIDES[self.corruption_scheme]]
-        if {"head": HEAD, "tail": TAIL}.get(triples.dummy) in kept:
+        ends = [other_end(side) for side in SIDES[self.corruption_scheme]]
+        if {"head": HEAD, "tail": TAIL}.get(triples.dummy) in ends:
             raise ValueError(
                 f"these queries have no {triples.dummy}, so corruption_scheme {self.corruption_scheme!r} leaves no "
                 f"triple to look up; use {triples.dummy[0]!r}"
             )
-        return KnownTriples(self._known, triples, kept)
+        return KnownTriples(self._known, triples, ends)

@@ -15,14 +15,12 @@ from raykg.bess.draws import Draws, Region, UniformDraws, WeightedDraws
 from raykg.bess.layout import SIDES, Grid, as_slice
 from raykg.bess.steps import StepRng
 from raykg.bess.triples import TripleValues
-from raykg.graph.partition import HEAD, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.graph.shards import ShardedTriples
+from raykg.graph.shards import HEAD, TAIL, PerTriple, Shards, map_rows
 from raykg.ids.digest import digest
 from raykg.ids.sharding import Sharding
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import alias_table, checked_weights
-from raykg.store.lazy_rows import PerTriple, checked_rows, map_rows
 from raykg_actors.plans import Run
 
 # Each shard, or partition, gets an equal share of the draws. Beyond this ratio of sizes, that is worth a warning.
@@ -96,7 +94,7 @@ class DrawRule(NamedTuple):
                     "give it the types or candidates of the partitioned set that is being sampled"
                 )
 
-    def fingerprint(self, triples: ShardedTriples) -> dict[str, Any]:
+    def fingerprint(self, triples: Shards) -> dict[str, Any]:
         """The rule's share of a saved position's fingerprint."""
         # Shard by shard, so that rows in a store need not come together in one process.
         rows = [triples.summarise(digest, values) for values in self.details.values()]
@@ -237,7 +235,7 @@ class TypeBasedShardedNegativeSampler(_DrawingSampler):
             )
         if counts is None or offsets is None:
             raise ValueError("the sharding has no entity types; pass type_offsets to Sharding.create")
-        types = checked_rows("triple_types", triple_types, ("triple", 2), counts.shape[1])
+        types = map_rows(partial(checks.ids, "triple_types", shape=("triple", 2), limit=counts.shape[1]), triple_types)
         narrow = np.min_scalar_type(counts.shape[1])
         details = {side: map_rows(partial(_column, at, narrow), types) for at, side in enumerate((HEAD, TAIL))}
         self.draw_rule = DrawRule(self._uniform(counts, offsets), details, data_digest=digest(counts))

@@ -18,9 +18,8 @@ from raykg.batches.stage import Field, Stage
 from raykg.bess.draws import CandidateDraws, Draws, Region, UserDraws
 from raykg.bess.layout import ALL, BessLayout, BessWork, as_slice
 from raykg.bess.triples import TripleValues
-from raykg.graph.known import KnownTriples
-from raykg.graph.partition import LOCAL_COLUMNS, Partition, other_end
-from raykg.graph.shards import ForeignTriples, ShardedTriples, query_keys_of
+from raykg.graph.partitioned import KnownTriples
+from raykg.graph.shards import LOCAL_COLUMNS, Deferred, Partition, Shards, loaded, other_end, query_keys_of
 from raykg.kernels.answers import Answers, KnownIndex
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import gather_lanes
@@ -35,8 +34,8 @@ class NegativeStage(Stage):
     details: TripleValues | None
     """What the draws need to know of each triple, with a column for each side that is replaced."""
 
-    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> Stage:
-        return replace(self, details=self.details and self.details.around(source, shard, layout.scoring_end))
+    def for_shard(self, layout: BessLayout, source: Shards, shard: int) -> Stage:
+        return replace(self, details=self.details and self.details.on_shard(source, shard, layout.scoring_end))
 
     def _all_rows(self, layout: BessLayout) -> range:
         return range(layout.grid.negative_rows(self.draws.flat))
@@ -156,23 +155,23 @@ class Filter(NegativeMask):
 
     known: KnownTriples
 
-    def fingerprint(self, source: ShardedTriples) -> dict[str, Any]:
+    def fingerprint(self, source: Shards) -> dict[str, Any]:
         return {"known triples": self.known.digest()}
 
     def needs_every_shard(self, layout: BessLayout) -> bool:
         return self.on_gather or layout.scoring_end in layout.grid.sides
 
-    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> Stage:
+    def for_shard(self, layout: BessLayout, source: Shards, shard: int) -> Stage:
         sides = [
             _Side(
                 number,
-                kept,
-                self.details and self.details.around(source, shard, kept),
-                None if kept in LOCAL_COLUMNS[layout.mode] else source.foreign(shard, kept),
+                end,
+                self.details and self.details.on_shard(source, shard, end),
+                None if end in LOCAL_COLUMNS[layout.mode] else source.foreign(shard, end),
             )
-            for number, kept in enumerate(map(other_end, layout.grid.sides))
+            for number, end in enumerate(map(other_end, layout.grid.sides))
         ]
-        sharding, known = source.sharding, self.known.around(shard)
+        sharding, known = source.sharding, self.known.on_shard(shard)
         firsts = (sharding.shard_counts.cumsum() - sharding.shard_counts).astype(np.int32)
         tables = self.known.sharding_tables()
         return _ShardFilter(self.draws, None, self.on_gather, sides, known, firsts, tables, sharding.n_entity)
@@ -185,10 +184,11 @@ class _Side(NamedTuple):
     """What one shard needs to filter the triples in which `grid.sides[number]` is replaced."""
 
     number: int
-    kept: int
+    end: int
+    """The end, HEAD or TAIL, that those triples keep."""
     details: TripleValues | None
-    foreign: ForeignTriples | None
-    """The triples to filter, if the shard's own partition does not have them."""
+    foreign: tuple[Deferred, Deferred] | None
+    """The triples to filter, as `Shards.foreign` gives them, if the shard's own partition does not have them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,19 +207,20 @@ class _ShardFilter(NegativeMask):
     def open(self, layout: BessLayout, partition: Partition) -> Stage:
         known, sides, indexes = [part or partition for part in self.known], [], []
         for side in self.sides:
-            keys = np.concatenate([query_keys_of(part.around(side.kept), side.kept) for part in known])
-            answers = Answers.of(keys, np.concatenate([self._answers_in(part, side.kept) for part in known]))
-            triples = np.asarray(side.foreign.triples) if side.foreign else partition.around(side.kept)
-            indexes.append(KnownIndex(answers, query_keys_of(triples, side.kept), self.n_entity))
-            sides.append(side._replace(foreign=side.foreign and ForeignTriples(np.asarray(side.foreign.rows), ())))
+            keys = np.concatenate([query_keys_of(part.on_shard(side.end), side.end) for part in known])
+            answers = Answers.of(keys, np.concatenate([self._answers_in(part, side.end) for part in known]))
+            triples = loaded(side.foreign[1]) if side.foreign else partition.on_shard(side.end)
+            indexes.append(KnownIndex(answers, query_keys_of(triples, side.end), self.n_entity))
+            # The index now stands for the triples, so only their rows stay in memory.
+            sides.append(side._replace(foreign=side.foreign and (loaded(side.foreign[0]), np.empty(0))))
         return replace(self, sides=sides, known=(), indexes=indexes)
 
-    def _answers_in(self, part: Partition, kept: int) -> Array:
-        far = part.around(kept)[:, other_end(kept)]
+    def _answers_in(self, part: Partition, end: int) -> Array:
+        others = part.on_shard(end)[:, other_end(end)]
         if part.has_blocks:
-            return np.asarray(np.repeat(self.firsts, part.block_sizes(kept)) + far)
+            return np.asarray(np.repeat(self.firsts, part.block_sizes(end)) + others)
         shard_of, index_of = self.tables
-        return np.asarray(self.firsts[shard_of[far]] + index_of[far])
+        return np.asarray(self.firsts[shard_of[others]] + index_of[others])
 
     def fill(self, work: BessWork) -> None:
         layout = work.layout
@@ -247,7 +248,7 @@ class _ShardFilter(NegativeMask):
         layout, shard, grid = work.layout, work.shard, work.layout.grid
         if side.foreign:
             partitions = np.arange(grid.n_shard)
-        elif side.kept == layout.scoring_end:
+        elif side.end == layout.scoring_end:
             partitions = shard * grid.n_blocks + np.arange(grid.n_blocks)
         else:
             partitions = np.arange(grid.n_shard) * grid.n_blocks + shard
@@ -260,8 +261,9 @@ class _ShardFilter(NegativeMask):
             picked = picked[:, 0, as_slice(grid.rows(0, side.number))]
             rows, mine = np.where(picked == NO_TRIPLE, NO_TRIPLE, picked + first), None
             if side.foreign and count:
-                found = np.searchsorted(side.foreign.rows, rows)
-                mine = np.searchsorted(side.foreign.rows, rows, side="right") > found
+                own_rows = loaded(side.foreign[0])
+                found = own_rows.searchsorted(rows)
+                mine = own_rows.searchsorted(rows, side="right") > found
                 rows = np.where(mine, found, NO_TRIPLE)
             elif side.foreign and scorer != shard:
                 continue  # an empty partition's filler has no kept entity, so its own shard answers for it

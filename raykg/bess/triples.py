@@ -13,33 +13,34 @@ import numpy as np
 from raykg.batches.stage import TALLY, Field, Stage
 from raykg.bess.layout import ALL, BessLayout, BessWork, as_slice
 from raykg.caching import cached_property
-from raykg.graph.partition import HEAD, TAIL, Partition, global_ids
-from raykg.graph.shards import ShardedTriples
+from raykg.graph.shards import HEAD, TAIL, Partition, Shards, global_ids, loaded, map_rows
 from raykg.ids.digest import digest
 from raykg.kernels.kernel import Array
 from raykg.kernels.positives import gather, gather_ids
-from raykg.store.lazy_rows import map_rows
 
 
-def with_filler(array: Array, value: int) -> Array:
+def with_padding_row(array: Array, value: int) -> Array:
     """Appends a row of `value`. An empty partition gives the row number NO_TRIPLE, -1, and so gets that last row."""
     return np.concatenate([array, np.full((1, *array.shape[1:]), value, array.dtype)])
 
 
 class TripleValues:
-    """One or more `columns`, each [triple, ...]. Those in a store are read by the process that first looks them up."""
+    """Looks up the triples' values in `columns`, each [triple, ...], giving `filler` for a batch's padding.
+
+    A store's columns are read by the process that first looks them up.
+    """
 
     def __init__(self, columns: Sequence[Any], filler: int = 0) -> None:
         self.columns, self._filler = columns, filler
         # The stages of one worker share their values.
         self._shares: weakref.WeakValueDictionary[tuple[int, int], TripleValues] = weakref.WeakValueDictionary()
 
-    def around(self, triples: ShardedTriples, shard: int, kept: int) -> TripleValues:
-        """The values of the triples whose `kept` entity is on that shard."""
-        share = self._shares.get((shard, kept))
+    def on_shard(self, triples: Shards, shard: int, end: int) -> TripleValues:
+        """The values of the triples whose `end` is on that shard."""
+        share = self._shares.get((shard, end))
         if share is None:
-            columns = [triples.values_around(column, shard, kept) for column in self.columns]
-            share = self._shares[shard, kept] = TripleValues(columns, self._filler)
+            columns = [triples.on_shard(column, shard, end) for column in self.columns]
+            share = self._shares[shard, end] = TripleValues(columns, self._filler)
         return share
 
     def take(self, rows: Array, columns: Array | int = 0) -> Array:
@@ -49,7 +50,7 @@ class TripleValues:
     @cached_property
     def table(self) -> Array:
         """[triple * column, ...], so that a triple's values share a cache line."""
-        table = with_filler(np.stack([np.asarray(column) for column in self.columns], axis=1), self._filler)
+        table = with_padding_row(np.stack([loaded(column) for column in self.columns], axis=1), self._filler)
         return table.reshape(-1, *table.shape[2:])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,7 +121,7 @@ class Triples(Stage):
     def _column_tails(self) -> Array:
         """A third of the column's bytes, so far more of it stays in the cache."""
         assert self.partition is not None
-        return with_filler(self.partition.column[:, TAIL], 0)
+        return with_padding_row(self.partition.column[:, TAIL], 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,11 +134,11 @@ class ExtraColumn(Stage):
     def fields(self, layout: BessLayout) -> dict[str, Field]:
         return {self.name: layout.per_triple(self.values.columns[0].dtype.name)}
 
-    def fingerprint(self, source: ShardedTriples) -> dict[str, Any]:
+    def fingerprint(self, source: Shards) -> dict[str, Any]:
         return {f"column {self.name}": digest(np.array(source.summarise(digest, self.values.columns[0]), "S"))}
 
-    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> ExtraColumn:
-        return replace(self, values=self.values.around(source, shard, layout.scoring_end))
+    def for_shard(self, layout: BessLayout, source: Shards, shard: int) -> ExtraColumn:
+        return replace(self, values=self.values.on_shard(source, shard, layout.scoring_end))
 
     def fill(self, work: BessWork) -> None:
         work.put(self.name, self.values.take(work.rows))
@@ -189,15 +190,15 @@ class ReplacedSides(Stage):
 class TripleWeights(Stage):
     """`triple_weight`, in proportion to `1 / sqrt(count(h, r) + count(r, t) + smoothing)`, and summing to `total`."""
 
-    triples: ShardedTriples
+    triples: Shards
     smoothing: float
     total: int
 
     def fields(self, layout: BessLayout) -> dict[str, Field]:
         return {"triple_weight": Field((layout.grid.n_rows,), "float32")}
 
-    def for_shard(self, layout: BessLayout, source: ShardedTriples, shard: int) -> Stage:
-        return _ShardWeights(self._weights.around(source, shard, layout.scoring_end), self.total)
+    def for_shard(self, layout: BessLayout, source: Shards, shard: int) -> Stage:
+        return _ShardWeights(self._weights.on_shard(source, shard, layout.scoring_end), self.total)
 
     @cached_property
     def _weights(self) -> TripleValues:

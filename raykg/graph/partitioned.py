@@ -1,8 +1,8 @@
-"""A set of triples, ordered by the shards of their entities."""
+"""A set of triples, ordered by the shards of their entities; and the sets whose triples count as known."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,10 +13,10 @@ from raykg import checks
 from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.graph.dataset import KGDataset
-from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL
-from raykg.graph.shards import ShardedTriples, TriplesInMemory
+from raykg.graph.shards import HEAD, LOCAL_COLUMNS, RELATION, TAIL, MemoryShards, Partition, Shards
 from raykg.ids.arguments import check_invertible, checked_candidates, with_inverses
 from raykg.ids.balance import check_seed
+from raykg.ids.digest import digest
 from raykg.ids.sharding import Sharding
 
 
@@ -142,9 +142,10 @@ class PartitionedTripleSet:
         """[triple, 2]: the types of head and tail. None without entity types, or with a dummy side."""
         if self._type_firsts is None:
             return None
+        assert isinstance(self.by_shard, MemoryShards)
         types = np.empty((len(self.triples), 2), np.int32)
         for side, column in enumerate((HEAD, TAIL)):
-            types[:, side] = np.searchsorted(self._type_firsts, self._in_memory.global_column(column), side="right") - 1
+            types[:, side] = np.searchsorted(self._type_firsts, self.by_shard.global_column(column), side="right") - 1
         return frozen(types)
 
     def __len__(self) -> int:
@@ -154,16 +155,10 @@ class PartitionedTripleSet:
     def __repr__(self) -> str:
         return f"PartitionedTripleSet({len(self)} triples, {self.sharding.n_shard} shards, {self.partition_mode!r})"
 
-    @property
-    def by_shard(self) -> ShardedTriples:
-        """The same triples as samplers and actors reach them, one shard at a time."""
-        return self._in_memory
-
     @cached_property
-    def _in_memory(self) -> TriplesInMemory:
-        return TriplesInMemory(
-            self.sharding, self.partition_mode, self.triples, self.triple_counts, self._first_inverse
-        )
+    def by_shard(self) -> Shards:
+        """The same triples as samplers and actors reach them, one shard at a time."""
+        return MemoryShards(self.sharding, self.partition_mode, self.triples, self.triple_counts, self._first_inverse)
 
 
 def _partitioned(
@@ -176,7 +171,7 @@ def _partitioned(
     type_firsts: NDArray[np.int64] | None,
 ) -> PartitionedTripleSet:
     """Orders checked triples of global ids, and their candidates, by partition."""
-    made, order = TriplesInMemory.arrange(triples, sharding, mode)
+    made, order = MemoryShards.arrange(triples, sharding, mode)
     heads, tails = (rows if rows is None or len(rows) == 1 else checks.owned(rows[order]) for rows in (heads, tails))
     return PartitionedTripleSet(
         sharding, False, mode, dummy, made.triples, made.counts, made.offsets, order, heads, tails, type_firsts
@@ -212,3 +207,64 @@ def _query_candidates(dataset: KGDataset, n_query: int, negative: Any, negative_
         kind = dataset.type_dict.index(checks.choice("negative_type", negative_type, list(dataset.type_dict)))
         return frozen(np.flatnonzero(dataset.entity_types == kind).astype(np.int32)[None])
     return frozen(np.arange(dataset.n_entity, dtype=np.int32)[None])
+
+
+class KnownTriples:
+    """The `known` argument of the filter and of `AnswerLists`, partitioned by each of the `ends` that queries give.
+
+    If the sampled `triples` have inverse relations, the inverse of each known triple is known too.
+    """
+
+    def __init__(self, known: Any, triples: PartitionedTripleSet, ends: Collection[int]) -> None:
+        self._sampled, sharding = triples.by_shard, triples.sharding
+        if hasattr(known, "n_relation_type"):
+            raise TypeError(
+                f"known must be triples, not a whole {type(known).__name__}. Pass "
+                "numpy.concatenate(list(dataset.triples.values())), or a list of partitioned sets"
+            )
+        if known is None or isinstance(known, PartitionedTripleSet):
+            known = [triples if known is None else known]
+        if isinstance(known, (list, tuple)) and any(isinstance(part, PartitionedTripleSet) for part in known):
+            sets, have_inverses = list(map(self._checked, known)), [part.inverse_triples for part in known]
+        else:
+            ids = checks.ids("known", known, ("triple", 3), (sharding.n_entity, 2**31, sharding.n_entity))
+            sets, have_inverses = [MemoryShards.arrange(ids, sharding)[0]], [False]
+        self._given = [part if set(ends) <= set(LOCAL_COLUMNS[part.mode]) else part.in_blocks() for part in sets]
+        self._sets = self._given
+        if _has_inverse_relations(triples):
+            first = self._sampled.first_inverse
+            if others := {part.first_inverse for part in sets} - {0, first}:  # an array has no graph, and 0
+                raise ValueError(
+                    f"a set in known is from a graph of {min(others)} relations, and the set being sampled from one of "
+                    f"{first}, so their inverses have different ids; partition both from one graph"
+                )
+            pairs = zip(self._given, have_inverses)
+            self._sets = [each for part, has in pairs for each in ([part] if has else part.with_inverses(first))]
+
+    def _checked(self, part: Any) -> Shards:
+        checked = checks.instance("each of known", part, PartitionedTripleSet)
+        if checked.sharding.fingerprint != self._sampled.sharding.fingerprint:
+            raise ValueError("a set in known has another sharding than the set being sampled; partition both with one")
+        if checked.dummy != "none":
+            raise ValueError("queries without ground truth are no known triples; pass the true triples as known")
+        return checked.by_shard
+
+    def on_shard(self, shard: int) -> list[Partition | None]:
+        """Each set's partition. None stands for the one that the shard's actor holds already."""
+        return [None if part == self._sampled else part.partition(shard) for part in self._sets]
+
+    def sharding_tables(self) -> tuple[NDArray[np.int32], ...]:
+        """Each entity's shard and local id, if any of the sets has global ids that they must translate."""
+        sharding, has_global_ids = self._sampled.sharding, any(part.mode != "ht_shardpair" for part in self._sets)
+        return (sharding.entity_to_shard, sharding.entity_to_idx) if has_global_ids else ()
+
+    def digest(self) -> str:
+        """A hash of the triples that were given, for the fingerprint."""
+        return digest(np.array([part.digest for part in self._given], "S"))
+
+
+def _has_inverse_relations(triples: PartitionedTripleSet) -> bool:
+    held = triples.by_shard
+    if triples.inverse_triples or not isinstance(held, MemoryShards):
+        return triples.inverse_triples
+    return 0 < held.first_inverse <= int(held.triples[:, RELATION].max(initial=0))  # as a set of queries may

@@ -11,10 +11,8 @@ import numpy as np
 from raykg import checks
 from raykg.batches.stage import Stage
 from raykg.caching import cached_property
-from raykg.graph.known import KnownTriples
-from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL, Partition, global_ids
-from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.graph.shards import ShardedTriples, query_keys_of
+from raykg.graph.partitioned import KnownTriples, PartitionedTripleSet
+from raykg.graph.shards import HEAD, LOCAL_COLUMNS, TAIL, Partition, Shards, global_ids, query_keys_of
 from raykg.kernels.answers import NO_QUERY, Answers
 from raykg.kernels.kernel import Array
 from raykg.kernels.padding import narrowed
@@ -37,7 +35,7 @@ class AnswerLists(SampleSource):
         allow_truncation: Let `max_length` cut lists. That is refused by default, since it corrupts filtered metrics.
     """
 
-    by_shard: ShardedTriples
+    by_shard: Shards
 
     def __init__(
         self, triples: PartitionedTripleSet, side: str = "tail", known: Any = None, *, allow_truncation: bool = False
@@ -45,29 +43,29 @@ class AnswerLists(SampleSource):
         self.by_shard = checks.instance("triples", triples, PartitionedTripleSet).by_shard
         self._side = checks.choice("side", side, ("tail", "head"))
         self._allow_truncation = checks.flag("allow_truncation", allow_truncation)
-        self._kept = kept = HEAD if side == "tail" else TAIL
-        if triples.dummy == _NAMES[kept]:
+        self._end = end = HEAD if side == "tail" else TAIL
+        if triples.dummy == _NAMES[end]:
             raise ValueError(f"these queries have no {triples.dummy}, so side must be {triples.dummy!r}, not {side!r}")
-        self._known = KnownTriples(known, triples, [kept])
+        self._known = KnownTriples(known, triples, [end])
         self._queries = None
-        if kept not in LOCAL_COLUMNS[triples.partition_mode]:  # so a shard's own partition lacks its queries
-            self._queries = self._known if known is None else KnownTriples(None, triples, [kept])
-        self.dtypes = {_NAMES[kept]: "int32", "relation": "int32", "answers": "int32", "answers_mask": "bool"}
+        if end not in LOCAL_COLUMNS[triples.partition_mode]:  # so a shard's own partition lacks its queries
+            self._queries = self._known if known is None else KnownTriples(None, triples, [end])
+        self.dtypes = {_NAMES[end]: "int32", "relation": "int32", "answers": "int32", "answers_mask": "bool"}
         self.groups = {"answers": 0, "answers_mask": 0}
 
     def fingerprint(self, source: Any) -> dict[str, Any]:
         return {"source": "answer lists", "side": self._side, "known triples": self._known.digest()}
 
     def for_shard(self, layout: PaddedLayout, source: Any, shard: int) -> Stage:
-        return self._around(shard)
+        return self._on_shard(shard)
 
-    def _around(self, shard: int) -> _TriplesAround:
-        queries = self._queries.around(shard)[0] if self._queries else None
+    def _on_shard(self, shard: int) -> _TriplesOnShard:
+        queries = self._queries.on_shard(shard)[0] if self._queries else None
         entities = self.by_shard.sharding.shard_and_idx_to_entity
-        return _TriplesAround(self._kept, queries, self._known.around(shard), entities)
+        return _TriplesOnShard(self._end, queries, self._known.on_shard(shard), entities)
 
     def _lists(self, shard: int) -> _ShardLists:
-        return self._around(shard).index(self.by_shard.partition(shard))
+        return self._on_shard(shard).index(self.by_shard.partition(shard))
 
     def _measure(self, shard: int) -> Array:
         return narrowed(self._lists(shard).lengths())[None]
@@ -89,10 +87,10 @@ class AnswerLists(SampleSource):
 
 
 @dataclass(frozen=True, eq=False)
-class _TriplesAround(Stage):
-    """The triples around one shard. None stands for the partition that its actor holds already."""
+class _TriplesOnShard(Stage):
+    """The triples whose `end` is on one shard. None stands for the partition that its actor holds already."""
 
-    kept: int
+    end: int
     queries: Partition | None
     known: Sequence[Partition | None]
     entities: Array
@@ -101,14 +99,14 @@ class _TriplesAround(Stage):
         return self.index(partition)
 
     def index(self, partition: Partition) -> _ShardLists:
-        kept, known = self.kept, [part or partition for part in self.known]
-        keys = np.unique(query_keys_of((self.queries or partition).around(kept), kept))
+        end, known = self.end, [part or partition for part in self.known]
+        keys = np.unique(query_keys_of((self.queries or partition).on_shard(end), end))
         answers = Answers.of(
-            np.concatenate([query_keys_of(part.around(kept), kept) for part in known]),
-            np.concatenate([part.far_ends(kept, self.entities) for part in known]),
+            np.concatenate([query_keys_of(part.on_shard(end), end) for part in known]),
+            np.concatenate([part.other_ends(end, self.entities) for part in known]),
         )
         return _ShardLists(
-            _NAMES[kept],
+            _NAMES[end],
             global_ids(self.entities, partition.shard, keys >> 32),
             (keys & 0xFFFFFFFF).astype(np.int32),
             Ragged(checks.frozen(answers.values), checks.frozen(answers.starts)),

@@ -12,9 +12,8 @@ from raykg import checks
 from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.checks import frozen
-from raykg.graph.partition import HEAD, RELATION, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
-from raykg.graph.shards import ShardedTriples
+from raykg.graph.shards import HEAD, RELATION, TAIL, Shards
 from raykg.ids.digest import digest
 from raykg.kernels.kernel import Array, inline, kernel
 from raykg.kernels.padding import narrowed
@@ -240,7 +239,7 @@ class TripleText(SampleSource):
             must be given, as must `sep_id`, `pad_id` and, for masking, `mask_id`.
     """
 
-    by_shard: ShardedTriples
+    by_shard: Shards
 
     def __init__(
         self,

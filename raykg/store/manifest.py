@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.folders import Draft, FileChecksum, Folder
-from raykg.graph.partition import HEAD, TAIL
+from raykg.graph.shards import HEAD, TAIL
 from raykg.ids.arrays import to_numpy
 from raykg.readers.interface import extra_column
 

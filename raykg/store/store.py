@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,8 @@ from raykg.checks import frozen
 from raykg.folders import Folder
 from raykg.graph.dataset import KGDataset
 from raykg.graph.history import EdgesAndHistory
-from raykg.graph.partition import HEAD, LOCAL_COLUMNS, TAIL
 from raykg.graph.partitioned import PartitionedTripleSet
+from raykg.graph.shards import HEAD, LOCAL_COLUMNS, TAIL, global_ids, global_ids_of_blocks
 from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
 from raykg.ids.arguments import check_invertible
 from raykg.ids.labels import Labels
@@ -28,10 +28,8 @@ from raykg.ingest.audit import first_rows
 from raykg.readers.files import is_path
 from raykg.readers.interface import extra_column
 from raykg.readers.splits import holds_negatives, warn_of_negatives
-from raykg.store.blocks import Blocks
 from raykg.store.manifest import DATA_FOLDER, MANIFEST, TYPES_FILE, StoreFiles, label_file
-from raykg.store.sharding import StoredSharding
-from raykg.store.triples import StoredTripleSet
+from raykg.store.shards import StoredSharding, StoredShards, StoredTripleSet
 
 _BYTES_VERIFIED_ON_OPENING = 32 << 20
 
@@ -179,7 +177,13 @@ class Store(EdgesAndHistory):
 
     def count_duplicates(self, split: str) -> int:
         """Counts a split's triples that repeat an earlier one, extra columns included, reading one shard at a time."""
-        return count_duplicates(self._blocks(split), self._stored_names(list(self.extra_dtypes)).values())
+        shards, columns = self._shards(split), self._stored_names(list(self.extra_dtypes)).values()
+        n_duplicate = 0
+        for shard in range(shards.n_shard):  # A triple's copies have their heads on the same shard.
+            triples = shards.partition(shard).global_triples(self.sharding.shard_and_idx_to_entity)
+            values = [shards.read(column, shard, HEAD) for column in columns]
+            n_duplicate += len(triples) - len(first_rows(triples, self.n_entity, self.n_relation_type, values))
+        return n_duplicate
 
     def read_triples(self, split: str) -> NDArray[np.int32]:
         """Loads a whole split into this process, in little more memory than the result and one shard's files.
@@ -190,7 +194,11 @@ class Store(EdgesAndHistory):
         Returns:
             Read-only int32 [triple, 3] in global ids and in input order, as `KGDataset.triples[split]` is.
         """
-        return read_triples(self._blocks(split))
+        shards = self._shards(split)
+        whole = np.empty((shards.counts.sum(), 3), np.int32)
+        for triples, columns in _chunks(shards, {"position": "position"}):
+            _scatter(triples, columns["position"], whole)
+        return frozen(whole)
 
     def read_column(self, split: str, name: str) -> NDArray[Any]:
         """Loads an extra column into this process.
@@ -203,7 +211,7 @@ class Store(EdgesAndHistory):
             A read-only array [triple] in input order, as `KGDataset.extra[split][name]` is.
         """
         (column,) = self._stored_names([name]).values()
-        return read_rows(self._blocks(split), column, (), self.extra_dtypes[name])
+        return _in_input_order(self._shards(split), column, (), self.extra_dtypes[name])
 
     def read_candidates(self, split: str, side: str) -> NDArray[np.int32] | None:
         """Loads the entities that a split's true heads or tails are ranked against.
@@ -215,7 +223,11 @@ class Store(EdgesAndHistory):
         Returns:
             Read-only int32 [1 or triple, candidate] in global ids and in input order, or None if there are none.
         """
-        return read_candidates(self._blocks(split), f"neg_{checks.choice('side', side, SIDES)}s")
+        shards, column = self._shards(split), f"neg_{checks.choice('side', side, SIDES)}s"
+        width = self._files.manifest.splits[split].candidates.get(column)
+        return (
+            shards.shared_candidates(column) if width is None else _in_input_order(shards, column, (width,), np.int32)
+        )
 
     def iter_triples(self, split: str, columns: Sequence[str] = ()) -> Iterator[TripleChunk]:
         """Goes through a split in chunks, with one shard's files open at a time, so not in input order.
@@ -227,7 +239,7 @@ class Store(EdgesAndHistory):
         Returns:
             An iterator of pairs: int32 [triple, 3] in global ids, and a dict with an array [triple] for each column.
         """
-        return iter_triples(self._blocks(split), self._stored_names(columns))
+        return _chunks(self._shards(split), self._stored_names(columns))
 
     def triples(
         self, split: str, partition_mode: str = "ht_shardpair", add_inverse_triples: bool = False
@@ -239,14 +251,14 @@ class Store(EdgesAndHistory):
             partition_mode: "ht_shardpair", "h_shard" or "t_shard", as `PartitionedTripleSet` describes them.
             add_inverse_triples: Also take (t, r + n_relation_type, h) for each (h, r, t).
         """
-        checks.choice("split", split, self._files.manifest.splits)
-        blocks = Blocks(self._files, split, checks.flag("add_inverse_triples", add_inverse_triples))
-        if blocks.inverse:
-            check_invertible(self.n_relation_type, blocks.n_candidates("neg_heads"), blocks.n_candidates("neg_tails"))
-        return StoredTripleSet(blocks, checks.choice("partition_mode", partition_mode, LOCAL_COLUMNS))
+        mode = checks.choice("partition_mode", partition_mode, LOCAL_COLUMNS)
+        shards = self._shards(split, mode, checks.flag("add_inverse_triples", add_inverse_triples))
+        if shards.inverse:
+            check_invertible(self.n_relation_type, shards.n_candidates("neg_heads"), shards.n_candidates("neg_tails"))
+        return StoredTripleSet(shards)
 
-    def _blocks(self, split: str) -> Blocks:
-        return Blocks(self._files, checks.choice("split", split, self._files.manifest.splits), False)
+    def _shards(self, split: str, mode: str = "ht_shardpair", inverse: bool = False) -> StoredShards:
+        return StoredShards(self._files, checks.choice("split", split, self._files.manifest.splits), mode, inverse)
 
     def _stored_names(self, columns: Sequence[str]) -> dict[str, str]:
         return {name: self._files.manifest.stored_name(name) for name in checked_columns(self, columns)}
@@ -270,54 +282,27 @@ def _load_types(files: StoreFiles) -> EntityTypes | None:
     return EntityTypes(manifest.type_names, None, files.array(TYPES_FILE, (manifest.n_entity,)))
 
 
-def iter_triples(blocks: Blocks, columns: Mapping[str, str]) -> Iterator[TripleChunk]:
-    """Yields the triples shard by shard, in chunks. `columns` maps the names to yield to those that `blocks` knows."""
-    entities = blocks.sharding.shard_and_idx_to_entity
-    for shard, table in enumerate(entities):
-        stored = blocks.around("triples", shard, HEAD)
-        values = {name: blocks.around(column, shard, HEAD) for name, column in columns.items()}
-        block_ends = blocks.sizes(shard, HEAD).cumsum()
+def _chunks(shards: StoredShards, columns: Mapping[str, str]) -> Iterator[TripleChunk]:
+    """Yields the triples in global ids, shard by shard. `columns` maps the names to yield to the stored ones."""
+    entities = shards.sharding.shard_and_idx_to_entity
+    for shard, sizes in enumerate(shards.counts):
+        stored, block_ends = shards.read("triples", shard, HEAD), sizes.cumsum()
+        values = {name: shards.read(column, shard, HEAD) for name, column in columns.items()}
         for run in _runs(len(stored)):
-            triples = stored[run].copy()
-            sizes = np.diff(block_ends.clip(run.start, run.stop), prepend=run.start)
-            triples[:, HEAD] = table.take(triples[:, HEAD])
-            triples[:, TAIL] = entities.take(np.repeat(np.arange(len(sizes)) * len(table), sizes) + triples[:, TAIL])
+            triples, in_run = stored[run].copy(), np.diff(block_ends.clip(run.start, run.stop), prepend=run.start)
+            triples[:, HEAD] = global_ids(entities, shard, triples[:, HEAD])
+            triples[:, TAIL] = global_ids_of_blocks(entities, in_run, triples[:, TAIL])
             yield frozen(triples), {name: frozen(column[run]) for name, column in values.items()}
 
 
-def read_triples(blocks: Blocks) -> NDArray[np.int32]:
-    """Returns int32 [triple, 3]."""
-    whole = np.empty((blocks.counts.sum(), 3), np.int32)
-    for triples, columns in iter_triples(blocks, {"position": "position"}):
-        _scatter(triples, columns["position"], whole)
-    return frozen(whole)
-
-
-def read_rows(blocks: Blocks, column: str, row_shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def _in_input_order(shards: StoredShards, column: str, row_shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Returns a stored column as [triple, *row_shape]."""
-    whole = np.empty((blocks.counts.sum(), *row_shape), dtype)
-    for shard in range(len(blocks.counts)):
-        values, positions = (blocks.around(name, shard, HEAD) for name in (column, "position"))
+    whole = np.empty((shards.counts.sum(), *row_shape), dtype)
+    for shard in range(shards.n_shard):
+        values, positions = (shards.read(name, shard, HEAD) for name in (column, "position"))
         for run in _runs(len(values)):
             _scatter(values[run], positions[run], whole)
     return frozen(whole)
-
-
-def read_candidates(blocks: Blocks, column: str) -> NDArray[np.int32] | None:
-    """Returns "neg_heads" or "neg_tails" as int32 [1 or triple, candidate], or None if the split has none."""
-    width = blocks.split.candidates.get(column)
-    return blocks.shared_candidates(column) if width is None else read_rows(blocks, column, (width,), np.int32)
-
-
-def count_duplicates(blocks: Blocks, columns: Collection[str]) -> int:
-    """Counts the triples that repeat an earlier one in these stored columns too. A triple's copies share its block."""
-    n_duplicate, n_relation = 0, blocks.files.manifest.n_relation_type
-    for shard in range(len(blocks.counts)):
-        cuts = blocks.sizes(shard, HEAD).cumsum()[:-1]
-        arrays = (np.split(blocks.around(column, shard, HEAD), cuts) for column in ("triples", *columns))
-        for triples, *values in zip(*arrays):
-            n_duplicate += len(triples) - len(first_rows(triples, blocks.sharding.n_entity, n_relation, values))
-    return n_duplicate
 
 
 def _runs(n_row: int) -> Iterator[slice]:

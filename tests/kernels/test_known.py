@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import raykg
-from raykg.graph.partition import HEAD, TAIL
-from raykg.graph.shards import query_keys_of
+from raykg.graph.shards import HEAD, TAIL, query_keys_of
 from raykg.kernels.answers import Answers, KnownIndex
 
 N_SHARD = 3

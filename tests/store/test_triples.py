@@ -15,7 +15,7 @@ import ray
 
 import raykg
 from helpers import assert_same_steps, copied, in_process, one_epoch, rank_slices, rigid_sampler
-from raykg.store.lazy_rows import LazyRows
+from raykg.graph.shards import Column
 from raykg.store.manifest import StoreFiles
 from samples import triple_text
 from stores import MODES, assert_holds, assert_same_arrays, assert_same_set, grown_dataset, in_memory
@@ -190,7 +190,7 @@ def test_it_pickles_to_its_location(store):
 
 def test_lazy_rows_read_like_an_array(store, dataset):
     types, expected = store.triples("train").types, in_memory(dataset).types
-    assert isinstance(types, LazyRows)
+    assert isinstance(types, Column)
     assert (types.shape, types.dtype, types.ndim, len(types)) == (expected.shape, expected.dtype, 2, 600)
     np.testing.assert_array_equal(types[5:9, 1], expected[5:9, 1])
     assert not np.asarray(types).flags.writeable
