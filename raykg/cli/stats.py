@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from raykg.batches.plan import Plan
 from raykg.bess.negatives import Filter, Negatives
 from raykg.graph.dataset import KGDataset
-from raykg.graph.partition import HEAD, RELATION, TAIL, Partition
+from raykg.graph.shards import HEAD, RELATION, TAIL, Partition
 from raykg.ids import dates
 from raykg.ids.labels import MISSING
 from raykg.ingest.audit import audit
@@ -76,7 +76,7 @@ def _survey_shard(sets: Mapping[str, PartitionedTripleSet], n_relation: int, cho
         findings[name].update(found)
 
     degrees = {
-        name: sum(np.bincount(partition.around(kept)[:, kept], minlength=size) for kept in (HEAD, TAIL))
+        name: sum(np.bincount(partition.on_shard(end)[:, end], minlength=size) for end in (HEAD, TAIL))
         for name, partition in partitions.items()
     }
     for name in sets.keys() - {"train"}:

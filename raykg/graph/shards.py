@@ -299,8 +299,6 @@ class Partition:
         """Every triple whose `end` is on this shard. The mode must partition by that end."""
         return self.row if end == self.scoring_end else self.column
 
-    around = on_shard
-
     def block_sizes(self, end: int) -> NDArray[np.int64]:
         """[shard]: how many of the triples `on_shard(end)` have their other end there. For `ht_shardpair` only."""
         return block_sizes(self.counts, self.shard, end)
