@@ -15,16 +15,17 @@ from raykg.caching import cached_property
 from raykg.graph import saved
 from raykg.graph.history import EdgesAndHistory
 from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
-from raykg.ids.arguments import by_split, checked_candidates, counted_labels, input_rows, named
-from raykg.ids.columns import ColumnOptions
+from raykg.ids.arguments import CANDIDATE_COLUMNS, by_split, checked_candidates, counted_labels, input_rows, named
 from raykg.ids.labels import Labels
 from raykg.ids.times import TIME, time_column
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, checked_types, constant
-from raykg.ingest import audit, growth
+from raykg.ingest import audit
+from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph, take
 from raykg.ingest.extra import checked_extra
-from raykg.ingest.in_memory import ORIGINAL_IDS, Contents, assemble, open_checked
-from raykg.ingest.splitting import check_all_train, checked_shares, shuffled_rows, warn_of_unseen
-from raykg.readers.interface import Skipped, extra_column
+from raykg.ingest.in_memory import MemoryDriver
+from raykg.ingest.pipeline import ReadOptions, check_source, ingest, open_files
+from raykg.ingest.splitting import check_all_train, shuffled_rows, warn_of_unseen
+from raykg.readers.interface import Input, extra_column
 from raykg.readers.memory import is_a
 from raykg.readers.splits import SPLITS, checked_split_name
 
@@ -152,7 +153,7 @@ class KGDataset(EdgesAndHistory):
             path: A file, which is the train split; a folder with files or subfolders named train, valid and test; or
                 a glob. Local, or a URI that pyarrow knows. In place of a path: a list of tuples, a NumPy array, a table
                 of Arrow, pandas, Polars or Ray Data, or a graph of PyKEEN or PyG; or a dict with any of these for each
-                split. Or a folder that `save` wrote.
+                split. Or a dataset, or a folder that `save` wrote, whose ids and columns are kept.
             format: "tsv", "csv", "parquet", "arrow", "jsonl", "ntriples", "nquads", "turtle", "trig", "rdfxml", "npy",
                 "openke", "dglke", "libkge", "ogb" or "wikikg90mv2". By default, it follows from the files' names.
             columns: Head, relation and tail, by name or by position counted from 0. An edge list has no relation.
@@ -195,48 +196,9 @@ class KGDataset(EdgesAndHistory):
             FileNotFoundError: Nothing is at `path`.
             ValueError: The content is bad or ambiguous. The message gives the file, the line and the remedy.
         """
-        drop_duplicates = checks.flag("drop_duplicates", drop_duplicates)
-        shares, seed = None if split is None else checked_shares(split), checks.integer("seed", seed)
-        unknown, old = growth.checked_unknown(unknown, vocabulary), saved.open_vocabulary(vocabulary)
-        options: dict[str, Any] = {
-            "format": format,
-            "columns": columns,
-            "delimiter": delimiter,
-            "header": header,
-            "encoding": encoding,
-            "skip_bad_rows": skip_bad_rows,
-            "keep_literals": keep_literals,
-            "entity_types": entity_types,
-            "type_columns": type_columns,
-            "extra": extra,
-            "ragged": ragged,
-            "truth_column": truth_column,
-            "integers": integers,
-            "id_spaces": id_spaces,
-            "new_relations": new_relations,
-            "decimal": decimal,
-            "date_format": date_format,
-            "text_columns": text_columns,
-        }
-        skipped, folder = Skipped(), saved.SavedDataset.at(path, options)
-        column_options = ColumnOptions.among(options)
-        if folder is None:
-            opened = open_checked(path, options)
-            contents, old = assemble(opened, skipped, column_options, old).with_dates(opened.name, old, column_options)
-        else:
-            contents, old = folder.contents().with_dates(None, old, column_options)
-        as_read = contents.sizes
-        if old is not None:
-            contents = contents.with_ids_of(old, unknown)
-        n_unknown = growth.count_skipped(as_read, contents.sizes)
-        if drop_duplicates:
-            contents = contents.without_duplicates()
-        if shares is not None:
-            contents = contents.split_at_random(shares, seed)
-        dataset = cls(**contents.arguments())
-        dataset.skipped_rows, dataset.skipped_literals = dict(skipped.rows), dict(skipped.literals)
-        dataset.skipped_false, dataset.skipped_unknown = dict(skipped.false_triples), n_unknown
-        return dataset
+        keywords = {name: value for name, value in locals().items() if name not in ("cls", "path")}
+        options = ReadOptions.checked(saved.open_vocabulary, **keywords)
+        return cls._of(ingest(MemoryDriver(), open_source(path, options), options))
 
     @classmethod
     def from_triples(
@@ -321,16 +283,18 @@ class KGDataset(EdgesAndHistory):
         source = {name if SPLITS.get(name.lower()) == part else part: frames[name] for name, part in parts.items()}
         as_read = cls.read(source, columns=columns, entity_types=entity_types, **{"integers": "labels", **options})
 
-        contents = cls._contents(as_read)
+        graph = cls._chunked(as_read)
         if isinstance(df, Mapping):
-            by_name = {name: contents.splits[part] for name, part in parts.items()}
-            marked = {part: rows for part, rows in contents.splits.items() if part not in parts.values()}
-            contents = replace(contents, splits={**by_name, **marked})
+            by_name = {name: graph.splits[part] for name, part in parts.items()}
+            marked = {part: rows for part, rows in graph.splits.items() if part not in parts.values()}
+            graph = replace(graph, splits={**by_name, **marked})
         elif list(as_read.splits) == ["train"] or not np.array_equal(split, _SHARES):
             check_all_train(as_read.splits, has_candidates=False)
-            contents = contents.dealt(shuffled_rows(as_read.splits["train"], split, seed))
-            warn_of_unseen(contents.by_split("triples"), as_read.n_entity, as_read.n_relation_type, stacklevel=2)
-        dataset = cls(**contents.arguments())
+            rows, places = graph.load("train"), shuffled_rows(as_read.splits["train"], split, seed)
+            dealt = {part: {**take(rows, its), ORIGINAL_IDS: its} for part, its in places.items()}
+            graph = replace(graph, splits={part: [Chunk.of(its)] for part, its in dealt.items()})
+            warn_of_unseen({part: its["triples"] for part, its in dealt.items()}, *graph.counts, stacklevel=2)
+        dataset = cls._of(graph)
         dataset.skipped_rows, dataset.skipped_false = as_read.skipped_rows, as_read.skipped_false
         dataset.skipped_unknown = as_read.skipped_unknown
         return dataset
@@ -369,7 +333,7 @@ class KGDataset(EdgesAndHistory):
         Raises:
             FileExistsError: The folder holds other files, or a saved dataset.
         """
-        saved.save(self._contents(), folder)
+        saved.save(self._chunked(), folder)
 
     def read_triples(self, split: str) -> NDArray[np.int32]:
         """Returns `triples[split]`, as a `Store` would. An unknown split is a `ValueError`."""
@@ -421,7 +385,35 @@ class KGDataset(EdgesAndHistory):
     def __repr__(self) -> str:
         return f"<KGDataset: {summary(self)}>"
 
-    def _contents(self) -> Contents:
+    @classmethod
+    def _of(cls, graph: ChunkedGraph) -> KGDataset:
+        """Loads a chunked graph. `_chunked` goes the other way."""
+        splits, vocabulary = {split: graph.load(split) for split in graph.splits}, graph.vocabulary
+
+        def column(name: str) -> Any:
+            return {split: rows[name] for split, rows in splits.items() if name in rows} or None
+
+        types = vocabulary.load_types()
+        extra = [name for name in graph.extra if not (name == TIME and vocabulary.has_time)]
+        dataset = cls(
+            *graph.counts,
+            triples=column("triples"),
+            entity_dict=vocabulary.spaces[ENTITIES].labels(),
+            relation_dict=vocabulary.spaces[RELATIONS].labels(),
+            type_offsets=types.offsets if types else None,
+            entity_types=types.scattered if types else None,
+            type_dict=types.names if types and types.offsets is None else None,
+            extra={split: {name: rows[extra_column(name)] for name in extra} for split, rows in splits.items()},
+            extra_dict=vocabulary.extra_dict(extra),
+            time=column(extra_column(TIME)) if vocabulary.has_time else None,
+            time_unit=vocabulary.time_unit,
+            **{name: column(name) for name in (ORIGINAL_IDS, *CANDIDATE_COLUMNS)},
+        )
+        dataset.skipped_rows, dataset.skipped_literals = dict(graph.skipped.rows), dict(graph.skipped.literals)
+        dataset.skipped_false, dataset.skipped_unknown = dict(graph.skipped.false_triples), dict(graph.skipped_unknown)
+        return dataset
+
+    def _chunked(self) -> ChunkedGraph:
         optional = {ORIGINAL_IDS: self.original_triple_ids, "neg_heads": self.neg_heads, "neg_tails": self.neg_tails}
         splits = {
             split: {
@@ -431,7 +423,7 @@ class KGDataset(EdgesAndHistory):
             }
             for split, triples in self.triples.items()
         }
-        return Contents.of(self.vocabulary, list(self.extra_dtypes), splits)
+        return ChunkedGraph.of(self.vocabulary, list(self.extra_dtypes), splits)
 
     def _keep_time(self, given: Mapping[str, ArrayLike], unit: str | None) -> None:
         if TIME in self.extra_dtypes:
@@ -461,3 +453,23 @@ class KGDataset(EdgesAndHistory):
             split: checked_candidates(f"{name}[{split!r}]", rows, self.splits[split], "triples", self.n_entity)
             for split, rows in by_split(name, given, self.splits).items()
         }
+
+
+def open_source(source: Any, options: ReadOptions) -> Input | ChunkedGraph:
+    """Opens whatever `read` and `prepare` take: files, tables, or a dataset that is in memory or saved."""
+    given = options.given_for_files
+    opened: Input | ChunkedGraph
+    if isinstance(source, KGDataset):
+        if given:
+            raise TypeError(f"{', '.join(given)} cannot apply to a KGDataset, which has been read already")
+        opened = source._chunked()  # noqa: SLF001
+    elif folder := saved.SavedDataset.at(source):
+        if given:
+            raise ValueError(
+                f"{given[0]}= does not apply to {folder.name!r}, a saved dataset that has been read already"
+            )
+        opened = folder.graph()
+    else:
+        opened = open_files(source, options)
+    check_source(opened, options)
+    return opened

@@ -24,7 +24,7 @@ from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns, to_batch, to_numpy
 from raykg.ids.labels import MISSING
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary, checked_types
-from raykg.ingest.in_memory import ORIGINAL_IDS, Contents
+from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph
 from raykg.locations import redacted, resolve
 from raykg.readers.files import is_path
 from raykg.readers.interface import ROLES, extra_column
@@ -38,7 +38,7 @@ _PLAIN_NAME = re.compile("[a-z0-9_]{1,64}")  # which is safe as a file's name, e
 _OUR_FILE = re.compile(rf"[a-z0-9_.-]+\.parquet|{re.escape(INDEX)}(\.new)?")
 
 
-def save(contents: Contents, location: str | os.PathLike[str]) -> None:
+def save(graph: ChunkedGraph, location: str | os.PathLike[str]) -> None:
     """Writes a dataset into a folder that is new, or empty but for the leftovers of an unfinished save.
 
     The index comes first and says that the folder is unfinished, so that no part of it is ever read as a whole graph.
@@ -49,7 +49,7 @@ def save(contents: Contents, location: str | os.PathLike[str]) -> None:
         with sole_writer(folder, partial(_check_destination, folder)) as draft:
             _remove_leftovers(folder)
             try:
-                _write(contents, draft)
+                _write(graph, draft)
             except BaseException:
                 with contextlib.suppress(OSError):
                     if draft.is_held:  # or else the files are another writer's
@@ -62,7 +62,7 @@ def save(contents: Contents, location: str | os.PathLike[str]) -> None:
         raise
 
 
-def _write(contents: Contents, draft: Draft) -> None:
+def _write(graph: ChunkedGraph, draft: Draft) -> None:
     names: list[str] = []
 
     def write_index(**content: Any) -> None:
@@ -77,27 +77,28 @@ def _write(contents: Contents, draft: Draft) -> None:
 
     write_index(finished=False)
     draft.publish(INDEX)
-    write_index(finished=True, **_write_tables(contents, write_table))
+    write_index(finished=True, **_write_tables(graph, write_table))
     draft.publish(*names, INDEX)
 
 
-def _write_tables(contents: Contents, write: Callable[[str, Mapping[str, Any]], str]) -> dict[str, Any]:
+def _write_tables(graph: ChunkedGraph, write: Callable[[str, Mapping[str, Any]], str]) -> dict[str, Any]:
     """Returns the rest of the index. `write` takes a file's stem and its columns, and returns its name."""
-    spaces, types, ids, splits = contents.vocabulary.spaces, contents.vocabulary.load_types(), {}, {}
-    stems = {extra_column(name): f"extra_{place}" for place, name in enumerate(contents.extra)}
+    spaces, types, ids, splits = graph.vocabulary.spaces, graph.vocabulary.load_types(), {}, {}
+    stems = {extra_column(name): f"extra_{place}" for place, name in enumerate(graph.extra)}
     for kind, space in spaces.items():
         labels = space.parts and write(f"{stems.get(kind, kind)}-labels", {"label": space.load().combine_chunks()})
         ids[kind] = {"count": space.size, "labels": labels or None}
-    for place, (split, rows) in enumerate(contents.splits.items()):
+    for place, split in enumerate(graph.splits):
+        rows = graph.load(split)
         stem = split if _PLAIN_NAME.fullmatch(split) else f"split-{place}"
-        columns = {**dict(zip(ROLES, rows["triples"].T)), **{name: rows[extra_column(name)] for name in contents.extra}}
+        columns = {**dict(zip(ROLES, rows["triples"].T)), **{name: rows[extra_column(name)] for name in graph.extra}}
         splits[split] = {"triples": write(stem, columns)}
         for column in (ORIGINAL_IDS, *CANDIDATE_COLUMNS):
-            if (values := contents.by_split(column).get(split)) is not None:
-                splits[split][column] = write(f"{stem}.{column}", {column: values})
+            if column in rows:
+                splits[split][column] = write(f"{stem}.{column}", {column: rows[column]})
     index: dict[str, Any] = {
         "ids": ids,
-        "extra": list(contents.extra),
+        "extra": list(graph.extra),
         "splits": splits,
         "type_offsets": types and types.offsets,
     }
@@ -149,16 +150,13 @@ class SavedDataset:
     index: Mapping[str, Any]
 
     @classmethod
-    def at(cls, source: Any, options: Mapping[str, Any]) -> SavedDataset | None:
-        """Opens `source` if it is the path of a saved dataset, to which no reading `options` can apply."""
+    def at(cls, source: Any) -> SavedDataset | None:
+        """Opens `source` if it is the path of a saved dataset."""
         if not is_path(source):
             return None
         name, (filesystem, path) = redacted(os.fsdecode(source)), resolve(os.fsdecode(source))
         if not filesystem.get_file_info(f"{path}/{INDEX}").is_file:
             return None
-        for option, value in options.items():
-            if not (value is None or value is False or option == "encoding"):
-                raise ValueError(f"{option}= does not apply to {name!r}, a saved dataset that has been read already")
         index = _read_index(Folder.at(source))
         if not index.get("finished"):
             raise ValueError(f"{name!r} is a dataset whose saving has not finished. Wait for that, or save it again")
@@ -177,24 +175,26 @@ class SavedDataset:
         }
         return Vocabulary(spaces, self._types)
 
-    def contents(self) -> Contents:
-        """Loads all of it."""
-        splits = {
-            split: {
-                **self.rows(split),
-                **{column: self.array(split, column) for column in files if column != "triples"},
-            }
-            for split, files in self.index["splits"].items()
-        }
-        return Contents.of(self.vocabulary, self.index["extra"], splits)
+    def graph(self) -> ChunkedGraph:
+        """Returns it with a chunk for each row group, which is read only when it is loaded."""
+        splits, shared, extra = {}, {}, self.index["extra"]
+        for split, files in self.index["splits"].items():
+            sizes = {column: self._group_sizes(name) for column, name in files.items()}
+            shared[split] = {side: self._array(split, side) for side in CANDIDATE_COLUMNS if sizes.get(side) == [1]}
+            further = [column for column in files if column != "triples" and column not in shared[split]]
+            by_group = len(sizes["triples"]) > 1 and all(sizes[column] == sizes["triples"] for column in further)
+            groups = list(enumerate(sizes["triples"])) if by_group else [(None, sum(sizes["triples"]))]
+            row_bytes = 12 + 8 * (len(extra) + len(further))
+            splits[split] = [Chunk(partial(self._rows, split, further, at), n, n * row_bytes) for at, n in groups]
+        has_candidates = any(files.keys() & CANDIDATE_COLUMNS for files in self.index["splits"].values())
+        return ChunkedGraph(self.vocabulary, extra, splits, shared, has_candidates)
 
-    def group_sizes(self, split: str) -> list[int]:
-        """Returns the number of triples in each of a split's row groups."""
-        with self._opened(self.index["splits"][split]["triples"]) as file:
+    def _group_sizes(self, name: str) -> list[int]:
+        with self._opened(name) as file:
             return [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
 
-    def rows(self, split: str, group: int | None = None) -> Columns:
-        """Loads the "triples" and the extra columns of a split, or of one of its row groups."""
+    def _rows(self, split: str, further: list[str], group: int | None) -> Columns:
+        """Loads the "triples", the extra columns and the `further` ones of a split, or of one of its row groups."""
         counts = {kind: ids["count"] for kind, ids in self.index["ids"].items()}
         with self._opened(self.index["splits"][split]["triples"]) as file:
             table = file.read() if group is None else file.read_row_group(group)
@@ -203,12 +203,13 @@ class SavedDataset:
             rows = {extra_column(name): table[name].to_numpy() for name in self.index["extra"]}
             for column in rows.keys() & counts.keys():
                 checks.in_range(column, rows[column][rows[column] != MISSING], counts[column])
-            return {"triples": checks.ids("the triples", triples, ("triple", 3), limits), **rows}
+            rows = {"triples": checks.ids("the triples", triples, ("triple", 3), limits), **rows}
+        return {**rows, **{column: self._array(split, column, group) for column in further}}
 
-    def array(self, split: str, column: str) -> NDArray[Any]:
+    def _array(self, split: str, column: str, group: int | None = None) -> NDArray[Any]:
         """Loads a split's "neg_heads", "neg_tails" or `ORIGINAL_IDS`."""
         with self._opened(self.index["splits"][split][column]) as file:
-            values = to_numpy(file.read()[column].combine_chunks())
+            values = to_numpy((file.read() if group is None else file.read_row_group(group))[column].combine_chunks())
             if column in CANDIDATE_COLUMNS:
                 checks.in_range(column, values, self.index["ids"][ENTITIES]["count"])
             return values
@@ -240,7 +241,7 @@ def open_vocabulary(source: Any) -> Vocabulary | None:
     """Returns the ids that the argument `vocabulary` stands for: a dataset, a store, or a saved dataset's folder."""
     if source is None:
         return None
-    graph = SavedDataset.at(source, {}) if is_path(source) else source
+    graph = SavedDataset.at(source) if is_path(source) else source
     if graph is None:
         raise FileNotFoundError(
             f"vocabulary {redacted(os.fsdecode(source))!r} is no saved dataset. Give a folder that KGDataset.save "

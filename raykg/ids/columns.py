@@ -16,13 +16,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.ids import dates
 from raykg.ids.dates import is_missing
-from raykg.ids.labels import MISSING, ColumnLabels
-from raykg.ids.numbering import ranks
 from raykg.readers.interface import shorten
 
 _TEXT = pa.large_string()
@@ -193,42 +190,6 @@ def converted(name: str, values: pa.Array | pa.ChunkedArray, kind: pa.DataType, 
         return result
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise ValueError(f"the extra column {name!r} must hold {kind} throughout: {error}") from None
-
-
-def encode_column(
-    name: str,
-    source: str,
-    runs: Mapping[str, Sequence[pa.Array | pa.ChunkedArray]],
-    options: ColumnOptions,
-    old: pa.DataType | None = None,
-) -> tuple[dict[str, NDArray[Any]], ColumnLabels | None]:
-    """Converts a whole column in this process.
-
-    Args:
-        name: The column's name, for messages.
-        source: What to call the input in messages.
-        runs: For each split, the column's runs of rows, in order.
-        options: How to read text.
-        old: The type of the column's values in a vocabulary, if it holds ids there.
-
-    Returns:
-        For each split, the column as [triple]; and if it holds ids, the values that they stand for, ascending.
-    """
-    every_run = [run for its_runs in runs.values() for run in its_runs]
-    summaries = [summarise(name, run, options) for run in every_run]
-    kind = settle(name, source, summaries, options, old)
-    if may_merge(summaries, kind):
-        check_apart(name, source, pa.concat_arrays([written_numbers(name, run, options) for run in every_run]))
-    whole = pa.concat_arrays([pa.array([], kind), *(converted(name, run, kind, options) for run in every_run)])
-    if is_labelled(kind):
-        encoded = whole.dictionary_encode()
-        order = pc.sort_indices(encoded.dictionary)
-        labels = ColumnLabels(encoded.dictionary.take(order))
-        values = np.append(ranks(order), np.int32(MISSING))[np.asarray(encoded.indices.fill_null(MISSING))]
-    else:
-        labels, values = None, np.asarray(whole)
-    ends = np.cumsum([sum(map(len, its_runs)) for its_runs in runs.values()])
-    return dict(zip(runs, np.split(values, ends[:-1]))), labels
 
 
 def _plain(name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> pa.Array:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.ids.hashing import bits
+from raykg.ids.arrays import from_batch, to_batch, to_numpy
+from raykg.ids.hashing import bits, hash_triples, mix
+from raykg.ingest.chunks import Chunk, ChunkedGraph, Driver, RowValues, take
+from raykg.readers.interface import extra_column
 
 Triples = NDArray[np.int32]
 
@@ -44,6 +50,44 @@ def first_rows(
     for values in columns:
         keys = np.unique(keys, return_inverse=True)[1] * len(keys) + np.unique(bits(values), return_inverse=True)[1]
     return np.sort(np.unique(keys, return_index=True)[1])
+
+
+def remove_duplicates(driver: Driver, graph: ChunkedGraph) -> ChunkedGraph:
+    """Keeps only the first, within each split, of triples that are equal in every extra column too."""
+    rows_of, splits = partial(_compared, ["triples", *map(extra_column, graph.extra)]), dict(graph.splits)
+    for split in (split for split, size in graph.sizes.items() if size):
+        title, chunks = f"Removing duplicates from {split}", graph.splits[split]
+        n_bytes, find = sum(chunk.n_bytes for chunk in chunks), partial(_is_first, *graph.counts)
+        is_first = driver.across_chunks(title, chunks, rows_of, _hash_of_row, find, n_bytes)
+        splits[split] = driver.run(title, partial(_keep_firsts, driver, is_first), list(enumerate(chunks)))
+    kept = graph.with_chunks(splits)
+    return replace(kept, n_duplicates_removed=sum(graph.sizes.values()) - sum(kept.sizes.values()))
+
+
+def _compared(names: Sequence[str], chunk: Chunk) -> pa.Table:
+    rows = chunk.load()
+    return pa.table(to_batch({name: rows[name] for name in names}))
+
+
+def _hash_of_row(rows: pa.RecordBatch) -> NDArray[np.uint64]:
+    triples, *columns = from_batch(rows).values()
+    hashes = hash_triples(triples)
+    for values in columns:
+        hashes = mix(hashes ^ bits(values))
+    return hashes
+
+
+def _is_first(n_entity: int, n_relation: int, rows: pa.Table) -> NDArray[np.bool_]:
+    is_first = np.zeros(len(rows), bool)
+    if len(rows):
+        triples, *columns = (to_numpy(column.combine_chunks()) for column in rows.columns)
+        is_first[first_rows(triples, n_entity, n_relation, columns)] = True
+    return is_first
+
+
+def _keep_firsts(driver: Driver, is_first: RowValues, numbered: tuple[int, Chunk]) -> Chunk:
+    place, chunk = numbered
+    return driver.keep_chunk(take(chunk.load(), np.flatnonzero(is_first(place))))
 
 
 def _keys(arrays: list[Triples], n_entity: int, n_relation: int) -> list[NDArray[np.int64]]:

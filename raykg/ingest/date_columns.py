@@ -1,7 +1,7 @@
 """Gives the columns of text that hold dates their ids in order of time.
 
-Such a column is first numbered like any other text. So only its distinct values are read here, by `KGDataset.read` and
-by one task of `prepare`, and a table then takes each spelling's id to its instant's.
+Such a column is first numbered like any other text. So one task reads only its distinct values, and holds a few
+integers for each. A table then takes each spelling's id to its instant's.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from raykg.ids.arrays import Columns
 from raykg.ids.columns import ColumnOptions
 from raykg.ids.labels import MISSING
 from raykg.ids.vocabulary import IdSpace, Vocabulary
+from raykg.ingest.chunks import ChunkedGraph, Driver, Kept
 from raykg.readers.interface import extra_column, shorten
 
 _LABELS_IN_A_PART = 1 << 20
@@ -75,13 +76,41 @@ def dated_columns(
     return found
 
 
-def with_spaces(
-    own: Vocabulary, old: Vocabulary | None, columns: dict[str, Dated]
-) -> tuple[Vocabulary, Vocabulary | None]:
-    """Returns both vocabularies with the ids of `columns`."""
-    own = replace(own, spaces={**own.spaces, **{column: each.own for column, each in columns.items()}})
-    earlier = {column: each.old for column, each in columns.items() if each.old is not None}
-    return own, old and replace(old, spaces={**old.spaces, **earlier})
+def number_dates(
+    driver: Driver, source: str | None, graph: ChunkedGraph, old: Vocabulary | None, options: ColumnOptions
+) -> tuple[ChunkedGraph, Vocabulary | None]:
+    """Numbers a graph's dates by instant, and returns `old` with its dates written alike. See `dated_columns`."""
+    names = [name for name in graph.extra if extra_column(name) in graph.vocabulary.spaces]
+    if not names:
+        return graph, old
+    read = partial(_read_dates, driver, source, graph.vocabulary, old, options)
+    own, old, tables = driver.run_one("Reading dates", read, names)
+    graph = replace(graph, vocabulary=own)
+    return graph.rewritten(driver, "Numbering dates", by_instant, tables) if tables else graph, old
+
+
+def _read_dates(
+    driver: Driver,
+    source: str | None,
+    own: Vocabulary,
+    old: Vocabulary | None,
+    options: ColumnOptions,
+    names: Sequence[str],
+) -> tuple[Vocabulary, Vocabulary | None, dict[str, Kept]]:
+    """Returns both vocabularies with the new ids, and the tables of those columns whose ids change."""
+
+    def with_space(vocabulary: Vocabulary, column: str, space: IdSpace) -> Vocabulary:
+        kept = IdSpace(space.size, [driver.keep(load()) for load in space.parts])
+        return replace(vocabulary, spaces={**vocabulary.spaces, column: kept})
+
+    tables = {}
+    for column, dated in dated_columns(source, names, own, old, options).items():
+        own = with_space(own, column, dated.own)
+        if old and dated.old:
+            old = with_space(old, column, dated.old)
+        if not np.array_equal(dated.table, np.arange(len(dated.table))):
+            tables[column] = driver.keep(dated.table)
+    return own, old, tables
 
 
 def by_instant(rows: Columns, tables: Columns) -> Columns:

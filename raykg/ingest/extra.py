@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.ids.arguments import by_split, checked_name, named
-from raykg.ids.columns import ColumnOptions, encode_column
+from raykg.ids.columns import ColumnOptions
 from raykg.ids.labels import MISSING, ColumnLabels, Labels
-from raykg.ids.vocabulary import IdSpace, Vocabulary, constant
+from raykg.ids.vocabulary import Vocabulary, constant
 from raykg.ingest.date_columns import by_instant, dated_columns
+from raykg.ingest.in_memory import MemoryDriver
+from raykg.ingest.reading import ColumnRun, settle_column
 from raykg.readers.interface import extra_column
 
 
@@ -31,13 +33,14 @@ def checked_extra(
     columns: dict[str, dict[str, NDArray[Any]]] = {split: {} for split in sizes}
     labels: dict[str, Labels] = {}
     for name in names:
-        runs = {split: _runs(name, split, given.get(split, {}), size) for split, size in sizes.items()}
-        arrays, found = _encoded(name, runs)
+        values = {split: _values(name, split, given.get(split, {}), size) for split, size in sizes.items()}
+        arrays, found = _encoded(name, values)
         if name in extra_dict:
             if found is not None:
                 raise ValueError(f"extra_dict has values for {name!r}, so that column must hold their ids, not values")
-            values = extra_dict[name]  # Arrow would use an array of dates in place
-            found = ColumnLabels(copy.deepcopy(values) if hasattr(values, "dtype") else values, f"extra_dict[{name!r}]")
+            given_labels = extra_dict[name]  # Arrow would use an array of dates in place
+            own = copy.deepcopy(given_labels) if hasattr(given_labels, "dtype") else given_labels
+            found = ColumnLabels(own, f"extra_dict[{name!r}]")
             arrays = {split: _ids(f"extra[{split!r}][{name!r}]", ids, len(found)) for split, ids in arrays.items()}
         if found is not None:
             labels[name] = found
@@ -46,12 +49,14 @@ def checked_extra(
     return columns, labels
 
 
-def _encoded(name: str, runs: Mapping[str, list[pa.Array]]) -> tuple[dict[str, NDArray[Any]], ColumnLabels | None]:
+def _encoded(name: str, values: Mapping[str, pa.Array]) -> tuple[dict[str, NDArray[Any]], ColumnLabels | None]:
     """Converts a column as `KGDataset.read` would with no options."""
-    column, options = extra_column(name), ColumnOptions()
+    column, options, driver = extra_column(name), ColumnOptions(), MemoryDriver()
     try:
-        arrays, labels = encode_column(name, "the dataset", runs, options)
-        spaces = {} if labels is None else {column: IdSpace.of(len(labels), labels)}
+        runs = [ColumnRun.of(driver, name, run, options) for run in values.values()]
+        settled = settle_column(driver, "the dataset", name, runs, options, None)
+        arrays = {split: settled.numbers(place) for place, split in enumerate(values)}
+        spaces = {column: settled.numbered.space} if settled.numbered else {}
         dated = dated_columns("the dataset", [name], Vocabulary(spaces, constant(None)), None, options).get(column)
     except ValueError as error:
         raise ValueError(
@@ -59,16 +64,16 @@ def _encoded(name: str, runs: Mapping[str, list[pa.Array]]) -> tuple[dict[str, N
             "values in extra_dict"
         ) from None
     if dated is None:
-        return arrays, labels
+        return arrays, ColumnLabels(spaces[column].load()) if spaces else None
     return by_instant(arrays, dict.fromkeys(arrays, dated.table)), ColumnLabels(dated.own.load())
 
 
-def _runs(name: str, split: str, columns: Mapping[str, Any], n_triple: int) -> list[pa.Array]:
+def _values(name: str, split: str, columns: Mapping[str, Any], n_triple: int) -> pa.Array:
     """One split's part of a column, which a split without triples need not have."""
     if name not in columns:
         if n_triple:
             raise ValueError(f"every split must have the same extra columns, but {split!r} has no {name!r}")
-        return []
+        return pa.nulls(0)
     subject, values = f"extra[{split!r}][{name!r}]", columns[name]
     if not isinstance(values, (pa.Array, pa.ChunkedArray)):
         shape = list(np.shape(values))
@@ -80,7 +85,7 @@ def _runs(name: str, split: str, columns: Mapping[str, Any], n_triple: int) -> l
             raise TypeError(f"{subject} must hold numbers, bools, text or dates of one type: {error}") from None
     if len(values) != n_triple:
         raise ValueError(f"{subject} must have shape [{n_triple}], a value for each triple, not [{len(values)}]")
-    return [values]
+    return values
 
 
 def _numpy_or_pandas(values: Any) -> Any:

@@ -1,25 +1,29 @@
 """The rules by which a graph takes over the ids of an earlier one.
 
 The input is first numbered by itself, as if there were no earlier graph. For each kind of id, a table then takes its
-own ids to the lasting ones. `KGDataset.read` and `prepare` differ only in how they find the labels that are known.
+own ids to the lasting ones. Labels are matched in buckets, so no task holds them all.
 """
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns
 from raykg.ids.labels import MISSING
+from raykg.ids.numbering import hash_of_label
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, UNTYPED, EntityTypes, IdSpace, Vocabulary, constant
+from raykg.ingest.chunks import ChunkedGraph, Driver, Kept, RowValues
 from raykg.readers.interface import extra_column, shorten
 
 Ids = NDArray[np.int32]
@@ -27,14 +31,23 @@ Ids = NDArray[np.int32]
 Matches = Sequence[Callable[[], Ids]]
 
 
-def checked_unknown(unknown: str, vocabulary: Any) -> str:
-    """Returns the argument `unknown` once it is seen to be a choice that can apply."""
-    if checks.choice("unknown", unknown, ("add", "error", "skip")) != "add" and vocabulary is None:
-        raise ValueError(f"unknown={unknown!r} is about labels that a vocabulary lacks, so pass vocabulary= too")
-    return unknown
+def keep_ids(driver: Driver, graph: ChunkedGraph, old: Vocabulary, unknown: str) -> ChunkedGraph:
+    """Returns the same graph in the ids of `old`. `unknown` says what to do about labels that it lacks."""
+    own, before = graph.vocabulary, graph.sizes
+    kinds = _shared_kinds(old, own, graph.extra)
+    matches = {kind: _match(driver, kind, old.spaces[kind], own.spaces[kind]) for kind in kinds}
+    vocabulary, tables = driver.run_one("Joining vocabularies", partial(_join, driver, old, own, unknown), matches)
+    shared = graph.shared_candidates
+    if any(shared.values()):
+        shared = driver.run_one("Renumbering candidates", partial(_renumbered_shared, tables[ENTITIES]), shared)
+    graph = graph.rewritten(driver, "Renumbering", _renumbered, tables)
+    if before.get("train") and not graph.sizes["train"]:
+        raise ValueError("unknown='skip' leaves no training triples: every one has a label that the vocabulary lacks")
+    skipped = {split: before[split] - size for split, size in graph.sizes.items() if size < before[split]}
+    return replace(graph, vocabulary=vocabulary, shared_candidates=shared, skipped_unknown=skipped)
 
 
-def shared_kinds(old: Vocabulary, own: Vocabulary, extra: Sequence[str]) -> list[str]:
+def _shared_kinds(old: Vocabulary, own: Vocabulary, extra: Sequence[str]) -> list[str]:
     """Returns the kinds of id that both have, once they are seen to match. `extra` names the input's columns."""
     for name in extra:
         if extra_column(name) in old.spaces and own.column_type(name) != old.column_type(name):
@@ -48,15 +61,48 @@ def shared_kinds(old: Vocabulary, own: Vocabulary, extra: Sequence[str]) -> list
     return [kind for kind in own.spaces if kind in old.spaces]
 
 
-def grown(
-    old: Vocabulary, own: Vocabulary, matches: Mapping[str, Matches], unknown: str
-) -> tuple[Vocabulary, dict[str, Ids]]:
-    """Joins two vocabularies, without loading their labels.
+def _match(driver: Driver, kind: str, old: IdSpace, own: IdSpace) -> Matches:
+    """Deals the labels of both to buckets, the old ones first. Each then takes the id of its first occurrence."""
+    if not own.parts:
+        return []
+    title, parts = f"Matching {kind!r} labels", [*old.parts, *own.parts]
+    lengths, sizes = zip(*driver.run(title, _measure, parts))
+    firsts = [*np.cumsum([0, *lengths])[: len(old.parts)].tolist(), *[None] * len(own.parts)]
+    ids = driver.across_chunks(title, list(zip(parts, firsts)), _with_ids, hash_of_label, _first_ids, sum(sizes))
+    return driver.run(title, partial(_keep_values, driver, ids), range(len(old.parts), len(parts)))
+
+
+def _measure(load: Kept) -> tuple[int, int]:
+    labels = load()
+    return len(labels), labels.nbytes
+
+
+def _with_ids(part: tuple[Kept, int | None]) -> pa.Table:
+    """`part` loads some labels, and has the first one's id if they are old."""
+    load, first = part
+    labels = load()
+    ids = np.full(len(labels), MISSING) if first is None else np.arange(first, first + len(labels))
+    return pa.table({"label": labels, "id": ids.astype(np.int32)})
+
+
+def _first_ids(rows: pa.Table) -> Ids:
+    return np.asarray(rows["id"].take(pc.index_in(rows["label"], rows["label"])), np.int32)
+
+
+def _keep_values(driver: Driver, values: RowValues, place: int) -> Kept:
+    return driver.keep(values(place))
+
+
+def _join(
+    driver: Driver, old: Vocabulary, own: Vocabulary, unknown: str, matches: Mapping[str, Matches]
+) -> tuple[Vocabulary, dict[str, Kept]]:
+    """Joins two vocabularies, without loading their labels. It holds a few integers for each id.
 
     Args:
+        driver: Keeps the large arrays.
         old: The earlier graph's.
         own: The input's.
-        matches: For each of the `shared_kinds`. A kind for which the input has no labels has an empty list.
+        matches: For each of the `_shared_kinds`. A kind for which the input has no labels has an empty list.
         unknown: "add", "error" or "skip".
 
     Returns:
@@ -72,7 +118,15 @@ def grown(
             if unknown == "add" and (ids == MISSING).any()
         ]
         spaces[kind] = IdSpace(size, [*before.parts, *added])
-    return Vocabulary(spaces, constant(_lasting_types(old, own, tables[ENTITIES], spaces[ENTITIES]))), tables
+    types = _lasting_types(old, own, tables[ENTITIES], spaces[ENTITIES])
+    load_types = constant(types)
+    if types is not None and types.scattered is not None:
+        load_types = partial(_scattered_types, types.names, driver.keep(types.scattered))
+    return replace(own, spaces=spaces, load_types=load_types), {kind: driver.keep(ids) for kind, ids in tables.items()}
+
+
+def _scattered_types(names: list[str], load: Kept) -> EntityTypes:
+    return EntityTypes(names, None, load())
 
 
 def _unmatched(load_labels: Callable[[], pa.Array], load_matches: Callable[[], Ids]) -> pa.Array:
@@ -143,7 +197,7 @@ def _lasting_types(old: Vocabulary, own: Vocabulary, ids: Ids, entities: IdSpace
     return EntityTypes.of_entities(types, names)
 
 
-def renumbered(rows: Columns, tables: Mapping[str, Ids]) -> Columns:
+def _renumbered(rows: Columns, tables: Mapping[str, Ids]) -> Columns:
     """Returns the columns of some triples in lasting ids, without the triples that have an id to skip."""
     kinds = (ENTITIES, RELATIONS, ENTITIES)
     rows = {**rows, "triples": np.column_stack([tables[kind][ids] for kind, ids in zip(kinds, rows["triples"].T)])}
@@ -155,11 +209,11 @@ def renumbered(rows: Columns, tables: Mapping[str, Ids]) -> Columns:
     if not is_kept.all():
         rows = {column: values[is_kept] for column, values in rows.items()}
     for column in rows.keys() & CANDIDATE_COLUMNS:
-        rows[column] = renumbered_candidates(rows[column], tables[ENTITIES])
+        rows[column] = _renumbered_candidates(rows[column], tables[ENTITIES])
     return rows
 
 
-def renumbered_candidates(candidates: Ids, table: Ids) -> Ids:
+def _renumbered_candidates(candidates: Ids, table: Ids) -> Ids:
     """Returns int32 [1 or triple, candidate] in lasting ids. Rows are equally long, so none can be skipped."""
     ids = table[candidates]
     if (ids == MISSING).any():
@@ -167,11 +221,12 @@ def renumbered_candidates(candidates: Ids, table: Ids) -> Ids:
     return ids
 
 
-def count_skipped(before: Mapping[str, int], after: Mapping[str, int]) -> dict[str, int]:
-    """Returns how many triples each split has lost, if any, given the sizes. Losing all of train is an error."""
-    if before.get("train") and not after["train"]:
-        raise ValueError("unknown='skip' leaves no training triples: every one has a label that the vocabulary lacks")
-    return {split: before[split] - size for split, size in after.items() if size < before[split]}
+def _renumbered_shared(load_table: Kept, shared: Mapping[str, Columns]) -> Mapping[str, Columns]:
+    table = load_table()
+    return {
+        split: {side: _renumbered_candidates(row, table) for side, row in sides.items()}
+        for split, sides in shared.items()
+    }
 
 
 def warn_of_unknown(skipped: Mapping[str, int], stacklevel: int = 1) -> None:

@@ -1,207 +1,125 @@
-"""Reads all the pieces of an input into this process, and applies the rules of `KGDataset.read` to them."""
+"""The driver of `KGDataset.read`. It keeps chunks in this process, has one bucket, and writes no file."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raykg.ids.arguments import CANDIDATE_COLUMNS, checked_candidates, checked_name
 from raykg.ids.arrays import Columns
-from raykg.ids.columns import ColumnOptions, encode_column
-from raykg.ids.labels import find
-from raykg.ids.numbering import encode
-from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary, constant
-from raykg.ingest import date_columns, growth
-from raykg.ingest.audit import first_rows
-from raykg.ingest.splitting import check_all_train, deal, lowest_draws
-from raykg.readers.inputs import open_input
-from raykg.readers.interface import NODE_ROLES, PARTS, ROLES, TYPE_ROLES, Ids, Input, Piece, Skipped, extra_column
+from raykg.ids.numbering import distinct, ranks, sort_order, types_of
+from raykg.ids.vocabulary import ENTITIES, IdSpace, constant
+from raykg.ingest.chunks import Chunk, Driver, Kept, Numbered, R, RowValues, T
+from raykg.readers.interface import NODE_ROLES
 
-ORIGINAL_IDS = "original_triple_ids"
+_N_BUCKET = 32
+_RUN_LENGTH = 1 << 18
 
 
-@dataclass(frozen=True)
-class Contents:
-    """All of a dataset, with whatever belongs to a triple in one place, so that it follows the triple."""
+class MemoryDriver(Driver):
+    """Runs one task at a time. The threads are inside the costly ones: Arrow's parsers, and `many_distinct`."""
 
-    vocabulary: Vocabulary
-    extra: Sequence[str]
-    """The names of the extra columns."""
-    splits: Mapping[str, Columns]
-    """For each split, arrays with a row for each triple: "triples", the `extra_column` of each name, and perhaps
-    "neg_heads", "neg_tails" and `ORIGINAL_IDS`."""
-    shared_candidates: Mapping[str, Columns]
-    """For some splits, the "neg_heads" or "neg_tails" that all their triples share, as int32 [1, candidate]."""
+    keeps_original_ids = True
+    task_bytes = 32 << 20
 
-    @classmethod
-    def of(cls, vocabulary: Vocabulary, extra: Sequence[str], splits: Mapping[str, Columns]) -> Contents:
-        """As the constructor, but `splits` may also hold candidates that are shared."""
-        shared = {
-            split: {name: rows[name] for name in CANDIDATE_COLUMNS if len(rows.get(name, ())) == 1}
-            for split, rows in splits.items()
-        }
-        own = {
-            split: {name: values for name, values in rows.items() if name not in shared[split]}
-            for split, rows in splits.items()
-        }
-        return cls(vocabulary, extra, own, shared)
+    def run(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        return list(map(function, items))
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The number of triples in each split."""
-        return {split: len(rows["triples"]) for split, rows in self.splits.items()}
+    def keep(self, values: NDArray[Any] | pa.Array | pa.ChunkedArray) -> Kept:
+        return constant(values)
 
-    def by_split(self, column: str) -> Columns:
-        """Returns one column or side of candidates, for each split that has it."""
-        every = {split: {**rows, **self.shared_candidates.get(split, {})} for split, rows in self.splits.items()}
-        return {split: columns[column] for split, columns in every.items() if column in columns}
+    def keep_chunk(self, rows: Columns) -> Chunk:
+        return Chunk.of(rows)
 
-    def with_dates(
-        self, source: str | None, old: Vocabulary | None, options: ColumnOptions
-    ) -> tuple[Contents, Vocabulary | None]:
-        """Numbers dates by instant, and returns `old` with its dates written alike. See `dated_columns`."""
-        columns = date_columns.dated_columns(source, self.extra, self.vocabulary, old, options)
-        own, old = date_columns.with_spaces(self.vocabulary, old, columns)
-        tables = {column: dated.table for column, dated in columns.items()}
-        splits = {split: date_columns.by_instant(rows, tables) for split, rows in self.splits.items()}
-        return replace(self, vocabulary=own, splits=splits), old
+    def keep_rows(self, rows: Columns) -> list[Chunk]:
+        return [Chunk.of(rows)]
 
-    def with_ids_of(self, old: Vocabulary, unknown: str) -> Contents:
-        """Returns the same graph in the ids of `old`. `unknown` says what to do about labels that it lacks."""
-        own = self.vocabulary
-        matches = {
-            kind: [constant(find(load(), old.spaces[kind].load().combine_chunks())) for load in own.spaces[kind].parts]
-            for kind in growth.shared_kinds(old, own, self.extra)
-        }
-        vocabulary, tables = growth.grown(old, own, matches, unknown)
-        splits = {split: growth.renumbered(rows, tables) for split, rows in self.splits.items()}
-        shared = {
-            split: {side: growth.renumbered_candidates(row, tables[ENTITIES]) for side, row in sides.items()}
-            for split, sides in self.shared_candidates.items()
-        }
-        return Contents(vocabulary, self.extra, splits, shared)
+    def to_buckets(self, rows: pa.Table, hash_of: Any, n_bytes: int) -> pa.Table:
+        return rows
 
-    def without_duplicates(self) -> Contents:
-        """Keeps only the first, within each split, of triples that are equal in every extra column too."""
-        splits = {}
-        for split, rows in self.splits.items():
-            columns = [rows[extra_column(name)] for name in self.extra]
-            splits[split] = _take(rows, first_rows(rows["triples"], *self._counts, columns))
-        return replace(self, splits=splits)
+    def per_bucket(self, title: str, dealt: Sequence[Any], function: Callable[[pa.Table], NDArray[Any]]) -> RowValues:
+        return _cut(function(pa.concat_tables(dealt)), dealt).__getitem__
 
-    def split_at_random(self, shares: Sequence[float], seed: int) -> Contents:
-        """Deals the train split, which must have all the triples, to train, valid and test."""
-        filled = [split for split, size in self.sizes.items() if size]
-        check_all_train(filled, any(map(self.by_split, CANDIDATE_COLUMNS)))
-        rows = self.splits["train"]
-        parts = deal(rows["triples"], lowest_draws([rows["triples"]], *self._counts, seed), shares, seed)
-        return self.dealt({split: np.flatnonzero(parts == part) for part, split in enumerate(PARTS)})
+    def labels_to_buckets(self, labels: pa.ChunkedArray, uses: NDArray[np.int32] | None, n_bytes: int) -> Any:
+        return labels, uses
 
-    def dealt(self, places: Mapping[str, NDArray[np.int64]]) -> Contents:
-        """Replaces the splits with new ones, each of which has the rows of train at its `places`."""
-        rows = self.splits["train"]
-        return replace(self, splits={split: {**_take(rows, its), ORIGINAL_IDS: its} for split, its in places.items()})
+    def number(
+        self, kind: str, dealt: Sequence[Any], types: Sequence[Any] | None = None, may_be_untyped: bool = False
+    ) -> Numbered:
+        runs, uses = zip(*dealt)
+        every = pa.chunked_array([chunk for run in runs for chunk in run.chunks], runs[0].type)
+        labels, codes = many_distinct(every) if kind == ENTITIES else distinct(every)
+        if types is None:
+            order, type_offsets = pc.sort_indices(labels), None
+        else:
+            no_types = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())).empty_table()
+            order, type_offsets = _by_type(
+                labels, types_of(labels, pa.concat_tables(types or [no_types]), may_be_untyped)
+            )
+        ids, by_chunk = ranks(order), _cut(codes, runs)
 
-    def arguments(self) -> dict[str, Any]:
-        """Returns the keywords with which `KGDataset` makes a dataset of this."""
-        entities, relations = (self.vocabulary.spaces[kind] for kind in (ENTITIES, RELATIONS))
-        types = self.vocabulary.load_types()
-        is_scattered = types is not None and types.offsets is None
-        return {
-            "n_entity": entities.size,
-            "n_relation_type": relations.size,
-            "triples": self.by_split("triples"),
-            **{column: self.by_split(column) or None for column in (ORIGINAL_IDS, *CANDIDATE_COLUMNS)},
-            "entity_dict": entities.labels(),
-            "relation_dict": relations.labels(),
-            "type_offsets": types and types.offsets,
-            "entity_types": types and types.scattered,
-            "type_dict": types and types.names if is_scattered else None,
-            "extra": {
-                split: {name: rows[extra_column(name)] for name in self.extra} for split, rows in self.splits.items()
-            },
-            "extra_dict": self.vocabulary.extra_dict(self.extra),
-        }
+        def ids_of(place: int) -> NDArray[np.int32]:
+            its_ids = ids[by_chunk[place]]
+            return its_ids if uses[place] is None else its_ids[uses[place]]
 
-    @property
-    def _counts(self) -> tuple[int, int]:
-        return self.vocabulary.spaces[ENTITIES].size, self.vocabulary.spaces[RELATIONS].size
+        return Numbered(IdSpace(len(labels), [constant(labels.take(order))]), type_offsets, ids_of)
 
 
-def _take(rows: Columns, places: NDArray[np.int64]) -> Columns:
-    return {column: values.take(places, axis=0) for column, values in rows.items()}
+def _cut(values: NDArray[Any], like: Sequence[Any]) -> list[NDArray[Any]]:
+    return np.split(values, np.cumsum([len(run) for run in like])[:-1])
 
 
-def open_checked(source: Any, options: Mapping[str, Any]) -> Input:
-    """Opens an input with the readers' options, and refuses a name that an extra column may not have."""
-    opened = open_input(source, **{name: value for name, value in options.items() if name not in ColumnOptions._fields})
-    for name in opened.extra:
-        checked_name(name)
-    return opened
+def _by_type(entities: pa.Array, kinds: pa.Array) -> tuple[NDArray[np.int64], dict[str, int]]:
+    """Returns the order of the entities by type and then by label, and where each type starts in it."""
+    order = sort_order(pa.table({"type": kinds, "label": entities}))
+    runs = pc.value_counts(kinds.take(order))
+    counts = runs.field("counts").to_numpy()
+    return order, dict(zip(runs.field("values").to_pylist(), (np.cumsum(counts) - counts).tolist()))
 
 
-def assemble(opened: Input, skipped: Skipped, options: ColumnOptions, old: Vocabulary | None = None) -> Contents:
-    """Reads an input, and numbers it by itself. What reading leaves out is added to `skipped`.
+def many_distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
+    """As `distinct`, for large_string labels that are neither null nor empty, and too many for the cache.
 
-    If the graph is to take the ids of `old`, its columns take the same types, and its entities may lack a type.
+    One hash table for a million labels misses the cache on every row. Dealing the rows into buckets first gives small
+    tables, which threads can also fill side by side.
     """
-    roles = ROLES + TYPE_ROLES if opened.type_columns else ROLES
-    batches = {split: _read(pieces, skipped) for split, pieces in opened.splits.items()}
-    if not batches["train"]:
-        raise opened.no_training_triples(skipped)
-    kind = pa.int32() if opened.ids else pa.large_string()
-    tables = {split: _table(its_batches, roles, kind) for split, its_batches in batches.items()}
-    if opened.ids:
-        splits, spaces = _with_own_ids(tables, opened.ids)
-        type_offsets = opened.ids.type_offsets
-    else:
-        types = _types_in_columns(tables.values()) if opened.type_columns else None
-        if opened.node_table is not None:
-            types = _table(_read(opened.node_table, skipped), NODE_ROLES, kind)
-        triples, entities, relations, type_offsets = encode(tables, types, may_be_untyped=old is not None)
-        splits = {split: {"triples": its_triples} for split, its_triples in triples.items()}
-        spaces = {ENTITIES: IdSpace.of(len(entities), entities), RELATIONS: IdSpace.of(len(relations), relations)}
-    for name in opened.extra:
-        column = extra_column(name)
-        runs = {split: [batch[column] for batch in its_batches] for split, its_batches in batches.items()}
-        arrays, labels = encode_column(name, opened.name, runs, options, old and old.column_type(name))
-        for split, values in arrays.items():
-            splits[split][column] = values
-        if labels is not None:
-            spaces[column] = IdSpace.of(len(labels), labels)
-    return Contents.of(Vocabulary(spaces, constant(EntityTypes.of_ranges(type_offsets))), opened.extra, splits)
+    runs = [chunk[at : at + _RUN_LENGTH] for chunk in column.chunks for at in range(0, len(chunk), _RUN_LENGTH)]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        dealt = list(pool.map(_deal, runs, np.cumsum([0, *map(len, runs)])))
+        buckets = list(pool.map(partial(_distinct_in_bucket, dealt), range(_N_BUCKET)))
+    positions, n_before = np.empty(len(column), np.int32), 0
+    for bucket, (labels, in_bucket) in enumerate(buckets):
+        positions[np.concatenate([run.rows[run.of(bucket)] for run in dealt])] = in_bucket + n_before
+        n_before += len(labels)
+    return pa.concat_arrays([labels for labels, _ in buckets]), positions
 
 
-def _read(pieces: Iterable[Piece], skipped: Skipped) -> list[pa.RecordBatch]:
-    return [batch for piece in pieces for batch in piece.batches(skipped)]
+class _Dealt(NamedTuple):
+    """A run of labels in order of bucket, with the row that each came from."""
+
+    labels: pa.Array
+    rows: NDArray[np.int64]
+    bucket_starts: NDArray[np.int64]
+
+    def of(self, bucket: int) -> slice:
+        return slice(self.bucket_starts[bucket], self.bucket_starts[bucket + 1])
 
 
-def _table(batches: Iterable[pa.RecordBatch], roles: Sequence[str], kind: pa.DataType) -> pa.Table:
-    return pa.Table.from_batches([batch.select(roles) for batch in batches], pa.schema(dict.fromkeys(roles, kind)))
+def _deal(run: pa.Array, first_row: int) -> _Dealt:
+    _, offset_buffer, text_buffer = run.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(run) + 1, run.offset * 8)
+    text, first, last = np.frombuffer(text_buffer, np.uint8), offsets[:-1], offsets[1:] - 1
+    # Any function of a label's own bytes is right. Labels tend to differ at the end, or failing that, in the middle.
+    buckets = (text[last] + 5 * text[np.maximum(last - 1, first)] + 11 * text[(first + last) >> 1]) % _N_BUCKET
+    order = np.argsort(buckets, kind="stable")
+    return _Dealt(run.take(order), order + first_row, np.searchsorted(buckets[order], np.arange(_N_BUCKET + 1)))
 
 
-def _types_in_columns(tables: Iterable[pa.Table]) -> pa.Table:
-    """Returns the distinct pairs of an entity and a type, as a node table."""
-    ends = [pa.table([table[end], table[f"{end}_type"]], NODE_ROLES) for table in tables for end in ("head", "tail")]
-    return pa.concat_tables(ends).group_by(list(NODE_ROLES)).aggregate([])
-
-
-def _with_own_ids(tables: Mapping[str, pa.Table], ids: Ids) -> tuple[dict[str, Columns], dict[str, IdSpace]]:
-    def space(stated: int | None, load: Any, *roles: str) -> IdSpace:
-        size = stated or 1 + max(pc.max(table[role]).as_py() or 0 for table in tables.values() for role in roles)
-        return IdSpace(size, [constant(load())] if load else [])
-
-    splits, entities = {}, space(ids.n_entity, ids.entity_labels, "head", "tail")
-    for split, table in tables.items():
-        splits[split] = {"triples": np.column_stack([table[role].to_numpy() for role in ROLES])}
-        for side, loaders in (("neg_heads", ids.neg_heads), ("neg_tails", ids.neg_tails)):
-            if split in loaders:
-                name, rows = f"{side}[{split!r}]", loaders[split]()
-                splits[split][side] = checked_candidates(name, rows, len(table), "triples", entities.size)
-    return splits, {ENTITIES: entities, RELATIONS: space(ids.n_relation, ids.relation_labels, "relation")}
+def _distinct_in_bucket(dealt: list[_Dealt], bucket: int) -> tuple[pa.Array, NDArray[np.int32]]:
+    return distinct(pa.chunked_array([run.labels[run.of(bucket)] for run in dealt]))

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Tuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.ids.hashing import hash_triples
+from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph, Driver, Kept, take
 from raykg.readers.interface import PARTS
 
 Triples = NDArray[np.int32]
@@ -43,6 +45,33 @@ def check_all_train(filled: Iterable[str], has_candidates: bool) -> None:
     others = [name for name in filled if name != "train"]
     if others:
         raise ValueError(f"split needs an input that is all train, and this one has {' and '.join(others)} already")
+
+
+def split_train(driver: Driver, graph: ChunkedGraph, shares: Sequence[float], seed: int) -> ChunkedGraph:
+    """Replaces the splits of a graph, of which only train has triples, with train, valid and test."""
+    chunks = graph.splits["train"]
+    lowest = driver.run_one("Splitting (1/2)", partial(_keep_lowest, driver, *graph.counts, seed), chunks)
+    firsts = np.cumsum([0, *map(len, chunks)]).tolist()
+    groups = driver.grouped(list(zip(firsts, chunks)), lambda item: item[1].n_bytes)
+    by_group = driver.run("Splitting (2/2)", partial(_deal_chunks, driver, lowest, shares, seed), groups)
+    return graph.with_chunks(dict(zip(PARTS, zip(*(parts for group in by_group for parts in group)))))
+
+
+def _keep_lowest(driver: Driver, n_entity: int, n_relation: int, seed: int, chunks: Sequence[Chunk]) -> list[Kept]:
+    return list(map(driver.keep, lowest_draws((each.load()["triples"] for each in chunks), n_entity, n_relation, seed)))
+
+
+def _deal_chunks(
+    driver: Driver, lowest: Sequence[Kept], shares: Sequence[float], seed: int, chunks: Sequence[tuple[int, Chunk]]
+) -> list[list[Chunk]]:
+    draws, dealt = (lowest[0](), lowest[1]()), []
+    for first, chunk in chunks:
+        rows = dict(chunk.load())
+        if driver.keeps_original_ids:
+            rows[ORIGINAL_IDS] = np.arange(first, first + len(chunk))
+        parts = deal(rows["triples"], draws, shares, seed)
+        dealt.append([driver.keep_chunk(take(rows, np.flatnonzero(parts == part))) for part in range(len(PARTS))])
+    return dealt
 
 
 def lowest_draws(chunks: Iterable[Triples], n_entity: int, n_relation: int, seed: int) -> LowestDraws:

@@ -24,7 +24,7 @@ from raykg.readers.interface import (
     content_error,
     shorten,
 )
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.selection import MARKS, Selection, numbered, select
 from raykg.readers.tables import RowPiece, as_extra, as_mark
 
@@ -74,7 +74,7 @@ def are_integers(table: pa.Table, roles: Sequence[str] = ROLES) -> bool:
     return all(pc.all(pc.match_substring_regex(table[role], r"^(0|[1-9]\d{0,9})$")).as_py() for role in roles)
 
 
-def select_ids(name: str, n_column: int, options: Options) -> Selection:
+def select_ids(name: str, n_column: int, options: FileOptions) -> Selection:
     """The selection for an integer array."""
     if n_column != 3 and not (options.columns or options.implies_order):
         raise content_error(name, f"expected 3 columns, found {n_column}. {options.pass_columns}")

@@ -34,7 +34,7 @@ from raykg.readers.interface import NODE_ROLES, PARTS, EmptyPiece, Ids, Input, P
 from raykg.readers.left_out import refuse_folds, refuse_unread_triples
 from raykg.readers.memory import open_data
 from raykg.readers.misreading import in_id_spaces
-from raykg.readers.options import TABLE_OPTIONS, WHITESPACE, Options, check_columns
+from raykg.readers.options import TABLE_OPTIONS, WHITESPACE, FileOptions, check_columns
 from raykg.readers.splits import files_of_dict, find_splits, follow_split_column, usual_names
 from raykg.readers.tables import as_text, check_agreement
 from raykg.readers.text.blocks import LinePiece, TextSpan
@@ -46,9 +46,9 @@ def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None,
     if keywords.get("format") is not None:
         checks.choice("format", keywords["format"], FORMATS)
     if entity_types is None:
-        node_table, options = None, Options.checked(type_columns=type_columns, **keywords)
+        node_table, options = None, FileOptions.checked(type_columns=type_columns, **keywords)
     else:
-        options = Options.checked(**keywords)
+        options = FileOptions.checked(**keywords)
         node_table = open_node_table(entity_types, type_columns, options)
         options = replace(options, taken_by_node_table=options_taken(node_table))
     opened = _open_path(os.fsdecode(path), options, node_table) if is_path(path) else _open_objects(path, options)
@@ -60,7 +60,7 @@ def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None,
     return in_id_spaces(opened, options)
 
 
-def _open_path(path: str, options: Options, node_table: Sequence[Piece] | None) -> Input:
+def _open_path(path: str, options: FileOptions, node_table: Sequence[Piece] | None) -> Input:
     root, patterns = locate(path)
     format = options.format or (None if patterns else folder_format_of(root))
     if format in FOLDER_FORMATS and not patterns:
@@ -74,7 +74,7 @@ def _open_path(path: str, options: Options, node_table: Sequence[Piece] | None) 
     return opened
 
 
-def _open_objects(data: Any, options: Options) -> Input:
+def _open_objects(data: Any, options: FileOptions) -> Input:
     """Data in memory, or a dict with data or a path for each split."""
     given = memory.own_splits(data)
     objects, ids = memory.as_id_arrays({part: given[name] for name, part in usual_names(given).items()})
@@ -88,7 +88,7 @@ def _open_objects(data: Any, options: Options) -> Input:
 
 
 def _open_sources(
-    sources: Mapping[str, Sequence[Any]], options: Options, ids: Ids | None = None
+    sources: Mapping[str, Sequence[Any]], options: FileOptions, ids: Ids | None = None
 ) -> dict[str, list[Piece]]:
     """Each split's sources are files that stand alone, or objects in memory."""
     if options.format in FOLDER_FORMATS:
@@ -114,7 +114,7 @@ def _open_sources(
     return {part: [piece for source in sources.get(part, ()) for piece in open_one(part, source)] for part in parts}
 
 
-def _checked_input(name: str, splits: dict[str, list[Piece]], options: Options) -> Input:
+def _checked_input(name: str, splits: dict[str, list[Piece]], options: FileOptions) -> Input:
     """Checks that the pieces fit together, refuses likely misreadings, and follows what the rows say of themselves."""
     pieces = [piece for split in splits.values() for piece in split if not isinstance(piece, EmptyPiece)]
     check_agreement(name, pieces, options)
@@ -132,9 +132,9 @@ def _checked_input(name: str, splits: dict[str, list[Piece]], options: Options) 
     return Input(name, splits, Ids() if True in has_ids or options.integers == "ids" else None)
 
 
-def open_node_table(entity_types: Any, columns: Any, given: Options) -> list[Piece]:
+def open_node_table(entity_types: Any, columns: Any, given: FileOptions) -> list[Piece]:
     """`columns` are those of the label and the type. `given` are the options for the triples."""
-    options = Options(
+    options = FileOptions(
         format=given.format,
         columns=check_columns("type_columns", columns, NODE_ROLES),
         encoding=given.encoding,
@@ -160,7 +160,7 @@ def options_taken(pieces: Sequence[Piece]) -> tuple[str, ...]:
     return ("encoding",) if any(isinstance(piece, LinePiece) for piece in pieces) else ()
 
 
-def _open_file(file: Entry, options: Options, delimiter: str | None) -> list[Piece]:
+def _open_file(file: Entry, options: FileOptions, delimiter: str | None) -> list[Piece]:
     format = FILE_FORMATS[file_format_of(file)]
     if "type_columns" not in format.takes:
         raise file.error("a node table must be TSV, CSV, Parquet, Arrow or JSON Lines")

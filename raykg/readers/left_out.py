@@ -24,7 +24,7 @@ from raykg.readers.files import Entry
 from raykg.readers.formats.id_folders import DGLKE_MAPS, OPENKE_MAPS
 from raykg.readers.formats.registry import FILE_FORMATS, file_format_of
 from raykg.readers.interface import ROLES, Input, Piece, content_error, shorten
-from raykg.readers.options import WHITESPACE, Options
+from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.selection import EDGE_LABEL, known_header
 from raykg.readers.splits import TO_JOIN, bare_number, holds_negatives, splits_named_in
 from raykg.readers.tables import as_mark
@@ -128,7 +128,7 @@ class _Graph(NamedTuple):
     relations: pa.Array
 
 
-def refuse_unread_triples(folder: Entry, opened: Input, options: Options) -> None:
+def refuse_unread_triples(folder: Entry, opened: Input, options: FileOptions) -> None:
     """Raises a ValueError if `folder` has triples that are neither in `opened` nor named as negatives."""
     graphs = None
     for file in _unread_files(folder, opened):
@@ -161,7 +161,7 @@ def _unread_files(folder: Entry, opened: Input) -> Iterator[Entry]:
             yield from (file for file in files if file.size and not holds_negatives(file.name))
 
 
-def _readings(file: Entry, options: Options) -> Iterator[Reading]:
+def _readings(file: Entry, options: FileOptions) -> Iterator[Reading]:
     """The ways in which a file might hold triples: as the splits do, or as text with its columns in any usual order."""
     format = None
     try:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from raykg.readers.ids import IdRows, limits, select_ids
 from raykg.readers.interface import Ids, Piece, blame_rows, blaming, row_runs
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.selection import numbered, roles_by_name, select
 from raykg.readers.splits import SPLITS, with_unread_marks
 from raykg.readers.tables import TablePiece, selected_table
@@ -121,7 +121,7 @@ def _edges(data: Any, prefix: str = "") -> NDArray[Any]:
     return np.column_stack([heads, np.zeros_like(heads) if kinds is None else kinds.cpu().numpy().ravel(), tails])
 
 
-def open_data(name: str, data: Any, options: Options, ids: Ids | None = None) -> list[Piece]:
+def open_data(name: str, data: Any, options: FileOptions, ids: Ids | None = None) -> list[Piece]:
     """The pieces of one table or array, which messages call `name`. `ids` has the counts for an integer array."""
     if is_a(data, "ray.data", "Dataset"):
         return _ray_blocks(name, data, options)
@@ -182,14 +182,14 @@ def _columns_of(part: NDArray[Any], first_row: int, rows: range) -> list[NDArray
     return list(part[rows.start - first_row : rows.stop - first_row].T)
 
 
-def _data_frame(name: str, frame: Any, options: Options) -> list[Piece]:
+def _data_frame(name: str, frame: Any, options: FileOptions) -> list[Piece]:
     """An index that marks rows, as after `set_index("split")`, counts as a column."""
     marks = [level for level in frame.index.names if level in ("split", "negated") and level not in frame.columns]
     columns = [*(column for _, column in frame.items()), *map(frame.index.get_level_values, marks)]
     return table_pieces(name, columns, [*map(str, frame.columns), *marks], options)
 
 
-def _rows(name: str, rows: Sequence[Any], options: Options) -> list[Piece]:
+def _rows(name: str, rows: Sequence[Any], options: FileOptions) -> list[Piece]:
     """Tuples or dicts. As in an array, tuples of nothing but integers are ids."""
     if not rows:
         return []
@@ -200,7 +200,7 @@ def _rows(name: str, rows: Sequence[Any], options: Options) -> list[Piece]:
     return table_pieces(name, columns, names, options)
 
 
-def columns_of_rows(name: str, rows: Sequence[Any], options: Options) -> tuple[list[str], list[list[Any]]]:
+def columns_of_rows(name: str, rows: Sequence[Any], options: FileOptions) -> tuple[list[str], list[list[Any]]]:
     """The names and the values of the columns of some dicts, or of tuples, the first of which may be a header."""
     if all(isinstance(row, Mapping) for row in rows):
         keys = list(dict.fromkeys(key for row in rows for key in row))
@@ -224,7 +224,7 @@ def table_pieces(
     name: str,
     columns: Sequence[Any],
     names: Sequence[str],
-    options: Options,
+    options: FileOptions,
     partition: Mapping[str, str | None] | None = None,
 ) -> list[Piece]:
     """The pieces of a table of labels, given its columns as arrays or lists."""
@@ -239,7 +239,7 @@ def table_pieces(
     ]
 
 
-def _ray_blocks(name: str, dataset: Any, options: Options) -> list[Piece]:
+def _ray_blocks(name: str, dataset: Any, options: FileOptions) -> list[Piece]:
     import ray
 
     # By default, Ray Data hands out blocks in the order in which they happen to be finished.

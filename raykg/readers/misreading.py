@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from raykg.readers.ids import are_integers
 from raykg.readers.interface import EDGE_ROLES, ROLES, TYPE_ROLES, Input, Piece, Skipped, content_error, shorten
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.selection import SIGN, TRUTH, hinted_roles, kind_named, plain
 from raykg.readers.splits import SIGNS, are_row_numbers
 from raykg.readers.tables import NO, SAMPLE_ROWS, SEARCH_ROWS, YES, RowPiece, row_pieces, sample_of, top_tables
@@ -29,7 +29,7 @@ _NUMBER = r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$"
 _TO_ALIGN = "If its columns differ from train's, make them alike, or give every file a header"
 
 
-def refuse_misreading(splits: Mapping[str, Sequence[Piece]], options: Options) -> None:
+def refuse_misreading(splits: Mapping[str, Sequence[Piece]], options: FileOptions) -> None:
     """Checks the first file of train by itself, and the other files and splits against that."""
     refuse_false_triples(splits)
     refuse_merged_spaces([piece for pieces in splits.values() for piece in pieces], options)
@@ -282,7 +282,7 @@ class InSpaces(Piece):
             yield pa.table({**columns, **{name: batch[name] for name in batch.schema.names[len(ROLES) :]}})
 
 
-def in_id_spaces(opened: Input, options: Options) -> Input:
+def in_id_spaces(opened: Input, options: FileOptions) -> Input:
     """Follows the option `id_spaces`. The spaces are the entities' types, unless other options give those."""
     if not isinstance(options.id_spaces, tuple):
         return opened
@@ -299,7 +299,7 @@ def in_id_spaces(opened: Input, options: Options) -> Input:
     return replace(opened, splits=splits, type_columns=opened.node_table is None)
 
 
-def refuse_merged_spaces(pieces: Sequence[Piece], options: Options) -> None:
+def refuse_merged_spaces(pieces: Sequence[Piece], options: FileOptions) -> None:
     """Refuses columns of integers that are named for different kinds of entity, and have a number in common."""
     # With types, an entity that would have two is an error anyway.
     if options.id_spaces is not None or options.type_columns or options.taken_by_node_table is not None:

@@ -17,7 +17,7 @@ TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "header", "encoding", "ragged")
 
 
 @dataclass(frozen=True)
-class Options:
+class FileOptions:
     """The keywords of `KGDataset.read`, and the `roles` of the columns to read: a triple's, or a node table's.
 
     `taken_by_node_table` names the options that the node table uses, if there is one. The triples' format need
@@ -42,7 +42,7 @@ class Options:
     taken_by_node_table: tuple[str, ...] | None = None
 
     @classmethod
-    def checked(cls, **keywords: Any) -> Options:
+    def checked(cls, **keywords: Any) -> FileOptions:
         """The options that a user gave, in their usual form. Only the format is left for its registry to check."""
         if unknown := keywords.keys() - _CHECKS.keys():
             raise TypeError(f"{min(unknown)!r} is no option for reading. Those are {', '.join(_CHECKS)}")
@@ -107,7 +107,7 @@ class Options:
         """Fails if an option was given that would be ignored in silence."""
         allowed = (*taken, *(self.taken_by_node_table or ()))
         for name in (*TEXT_OPTIONS, "keep_literals"):
-            if name not in allowed and getattr(self, name) != getattr(Options, name):
+            if name not in allowed and getattr(self, name) != getattr(FileOptions, name):
                 raise ValueError(f"{name}={getattr(self, name)!r} does not apply to {what}")
 
 

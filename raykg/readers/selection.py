@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from raykg.caching import cached_property
 from raykg.readers.interface import EDGE_ROLES, NODE_ROLES, ROLES, shorten
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 
 _ENDS = (EDGE_ROLES, ("subject", "object"), ("source", "target"), ("src", "dst"), ("from", "to"), ("node1", "node2"))
 _ENDS_OR_IDS = (*_ENDS, *((f"{head}_id", f"{tail}_id") for head, tail in _ENDS))
@@ -178,7 +178,7 @@ class Selection:
 
 def select(
     names: Sequence[str],
-    options: Options,
+    options: FileOptions,
     partition: Mapping[str, str | None] | None = None,
     trust_order: bool = False,
 ) -> Selection:
@@ -202,7 +202,7 @@ def select(
     return Selection(tuple(names), positions, fixed, bool(by_name))
 
 
-def roles_by_name(names: Sequence[str], options: Options) -> dict[str, int] | None:
+def roles_by_name(names: Sequence[str], options: FileOptions) -> dict[str, int] | None:
     """The positions of the columns that the options name, or else of a known header's. None unless all are there."""
     if options.columns and options.names_columns:
         positions = positions_of(options.columns, names)
@@ -213,7 +213,7 @@ def roles_by_name(names: Sequence[str], options: Options) -> dict[str, int] | No
     return (known_header(names, EDGE_ROLES) if is_edge_list else None) or known_header(names, options.roles)
 
 
-def _roles_by_position(names: Sequence[str], options: Options, trust_order: bool) -> dict[str, int]:
+def _roles_by_position(names: Sequence[str], options: FileOptions, trust_order: bool) -> dict[str, int]:
     if options.names_columns:
         raise ValueError(f"the header {shorten(list(names))} must have each of {options.given_columns} once")
     if options.columns:
@@ -226,7 +226,7 @@ def _roles_by_position(names: Sequence[str], options: Options, trust_order: bool
     return {role: at for at, role in enumerate(roles)}
 
 
-def _further_columns(names: Sequence[str], taken: list[int], options: Options) -> dict[str, int]:
+def _further_columns(names: Sequence[str], taken: list[int], options: FileOptions) -> dict[str, int]:
     """The positions of the type columns, the extra columns and the truth column, given those `taken` by the roles."""
     among = f"columns of {shorten(list(names))}"
     if len(set(taken)) < len(taken) or max(taken) >= len(names):

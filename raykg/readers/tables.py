@@ -28,7 +28,7 @@ from raykg.readers.interface import (
     label_problem,
     shorten,
 )
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.selection import EDGE_LABEL, MARKS, NEGATED, TRUTH, Selection, id_space
 
 SAMPLE_ROWS, SEARCH_ROWS = 20_000, 4_000_000
@@ -39,7 +39,7 @@ YES, NO = ("1", "+1", "1.0", "true", "yes"), ("-1", "-1.0", "0", "0.0", "false",
 class RowPiece(Piece):
     """A piece of a table, from which it reads the columns in `selection`."""
 
-    options: Options
+    options: FileOptions
     selection: Selection
 
     @abstractmethod
@@ -106,7 +106,7 @@ def row_pieces(pieces: Sequence[Piece]) -> list[RowPiece]:
     return [piece for piece in pieces if isinstance(piece, RowPiece)]
 
 
-def check_agreement(name: str, pieces: Sequence[Piece], options: Options) -> None:
+def check_agreement(name: str, pieces: Sequence[Piece], options: FileOptions) -> None:
     """Refuses edge lists among triples, and a `truth_column` that none of the pieces of the input `name` has."""
     examples = {piece.selection.fixed.get("relation") in (EDGE_LABEL, 0): piece.name for piece in row_pieces(pieces)}
     if len(examples) > 1:

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 import torch
 
+from raykg import KGDataset
 from raykg.ids.labels import ColumnLabels, Labels
-from raykg.ids.numbering import encode, many_distinct
+from raykg.ingest.in_memory import many_distinct
 
 WORDS = ["b", "007", "é", "b", "nan"]
 
@@ -110,7 +111,7 @@ def test_labels_have_no_gaps():
 def test_ids_follow_utf8_bytes_whatever_the_order_and_chunks(seed):
     rng = random.Random(seed)
     words = ["".join(rng.choices("aZ9é\uffee😀", k=rng.randint(1, 3))) for _ in range(30)]
-    splits = {part: [rng.choices(words, k=3) for _ in range(n)] for part, n in [("x", 50), ("y", 0), ("z", 7)]}
+    splits = {part: [rng.choices(words, k=3) for _ in range(n)] for part, n in [("train", 50), ("y", 0), ("z", 7)]}
 
     def table(rows):
         columns = [[row[position] for row in rows] for position in range(3)]
@@ -118,8 +119,9 @@ def test_ids_follow_utf8_bytes_whatever_the_order_and_chunks(seed):
         chunked = [pa.chunked_array([column[:cut], column[cut:]], pa.large_string()) for column in columns]
         return pa.table(chunked, names=["head", "relation", "tail"])
 
-    triples, entities, relations, _ = encode({part: table(rows) for part, rows in splits.items()})
-    rows = splits["x"] + splits["z"]
+    graph = KGDataset.read({part: table(rows) for part, rows in splits.items()})
+    triples, entities, relations = graph.triples, graph.entity_dict, graph.relation_dict
+    rows = splits["train"] + splits["z"]
     assert entities == sorted({label for row in rows for label in row[::2]}, key=str.encode)
     assert relations == sorted({row[1] for row in rows}, key=str.encode)
     for part, expected in splits.items():

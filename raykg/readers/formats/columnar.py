@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from raykg.readers import interface
 from raykg.readers.files import Entry
 from raykg.readers.interface import BATCH_ROWS, EmptyPiece, Piece, blaming
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.selection import select
 from raykg.readers.splits import N_TOP_VALUES, may_mark_rows, with_unread_marks
 from raykg.readers.tables import TablePiece
@@ -23,7 +23,7 @@ _MIN_BYTES_A_ROW = 16
 _READ_BYTES = 1 << 20
 
 
-def open_parquet(file: Entry, options: Options) -> list[Piece]:
+def open_parquet(file: Entry, options: FileOptions) -> list[Piece]:
     """The pieces of a file, each of about `PIECE_BYTES` once it is decompressed."""
     if not file.size:
         return [EmptyPiece(file.path)]
@@ -96,7 +96,7 @@ class RowGroups(TablePiece):
 _FILE_MAGIC = b"ARROW1"
 
 
-def open_arrow(file: Entry, options: Options) -> list[Piece]:
+def open_arrow(file: Entry, options: FileOptions) -> list[Piece]:
     """The whole file as one piece."""
     with file.reading_as("Arrow"), file.open_seekable() as source:
         names = _reader(source).schema.names

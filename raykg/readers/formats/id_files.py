@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from raykg.readers.files import Entry
 from raykg.readers.ids import Limits, check_count, id_table, labels_by_id, limits
 from raykg.readers.interface import ROLES, TO_SKIP, Ids, Piece, Skipped, blaming, shorten
-from raykg.readers.options import WHITESPACE, Options
+from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.tables import first_bad_row
 from raykg.readers.text.blocks import TextSpan
 
@@ -25,7 +25,9 @@ _GAP = "[ \t]+"
 _ID, _LABEL = f"(?P<id>{_INTEGER})", "(?P<label>.*[^ \t])"
 
 
-def open_id_triples(file: Entry, options: Options, ids: Ids, order: tuple[str, ...], has_count: bool) -> list[Piece]:
+def open_id_triples(
+    file: Entry, options: FileOptions, ids: Ids, order: tuple[str, ...], has_count: bool
+) -> list[Piece]:
     """The pieces of a file whose lines have three ids, with the roles in `order`, below a count if `has_count`."""
     whole = TextSpan(file, options.encoding)
     spans = [whole] if has_count else whole.split()  # Only a reader of all of a file can check its count.
@@ -68,7 +70,7 @@ class IdMap:
     pattern: str
 
     @classmethod
-    def open(cls, file: Entry, options: Options, label_first: bool) -> IdMap:
+    def open(cls, file: Entry, options: FileOptions, label_first: bool) -> IdMap:
         """Takes the first form in which the top lines have different ids, starting with the layout's usual one."""
         span = TextSpan(file, options.encoding)
         top = [line.strip(" \t") for line in span.top_lines() if line.strip()]

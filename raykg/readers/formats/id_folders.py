@@ -13,7 +13,7 @@ from raykg.readers.formats.id_files import IdMap, ids_of, open_id_triples
 from raykg.readers.ids import LabelsAsIds, are_integers, limits
 from raykg.readers.interface import ROLES, Ids, Input, Piece, Skipped, content_error, shorten
 from raykg.readers.misreading import refuse_false_triples
-from raykg.readers.options import WHITESPACE, Options
+from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.selection import numbered, roles_by_name
 from raykg.readers.splits import find_splits, follow_split_column, named_splits
 from raykg.readers.tables import check_agreement, row_pieces, sample_of
@@ -26,7 +26,7 @@ _USUAL, _RELATION_LAST = (0, 1, 2), (0, 2, 1)
 _ORDERS = (_USUAL, _RELATION_LAST, (1, 0, 2))
 
 
-def open_mapped(root: Entry, options: Options, entities: IdMap, relations: IdMap) -> Input:
+def open_mapped(root: Entry, options: FileOptions, entities: IdMap, relations: IdMap) -> Input:
     """The splits in the folder `root`, with the ids of the two maps."""
     if not root.is_folder:
         raise root.error("this gives labels their ids, and has no triples. Pass its folder")
@@ -79,7 +79,7 @@ class LookedUp(Piece):
             yield pa.table([*ids, *table.columns[3:]], table.column_names)
 
 
-def _open_file(file: Entry, options: Options) -> list[Piece]:
+def _open_file(file: Entry, options: FileOptions) -> list[Piece]:
     line = next(filter(str.strip, TextSpan(file, options.encoding).top_lines()), "")
     is_csv, delimiter = file.plain_name.endswith(".csv"), options.delimiter or likely_delimiter(line)
     if options.header is None:
@@ -93,7 +93,12 @@ def _open_file(file: Entry, options: Options) -> list[Piece]:
 
 
 def _reading(
-    name: str, sample: pa.Table, orders: list[tuple[int, int, int]], options: Options, entities: IdMap, relations: IdMap
+    name: str,
+    sample: pa.Table,
+    orders: list[tuple[int, int, int]],
+    options: FileOptions,
+    entities: IdMap,
+    relations: IdMap,
 ) -> tuple[bool, tuple[int, int, int]]:
     """Whether the file `name` holds ids, and which of `orders` its columns have, judged by a `sample` of it."""
     columns, relation_labels = sample.columns, relations()
@@ -146,7 +151,7 @@ OPENKE_MAPS = ("entity2id.txt", "relation2id.txt")
 DGLKE_MAPS = ("entities.dict", "entity.dict", "relations.dict", "relation.dict")
 
 
-def open_openke(root: Entry, options: Options) -> Input:
+def open_openke(root: Entry, options: FileOptions) -> Input:
     """`train2id.txt` and so on each have a count, and then head, tail, relation. Other folders have just the maps."""
     # `triple2id.txt` is the older name of train, but beside splits of text, it lists the triples of them all.
     lists_all = root.find("train.txt", "train.tsv", "train.csv") and not root.find(*OPENKE_SPLITS[2:])
@@ -161,7 +166,7 @@ def open_openke(root: Entry, options: Options) -> Input:
     )
 
 
-def open_libkge(root: Entry, options: Options) -> Input:
+def open_libkge(root: Entry, options: FileOptions) -> Input:
     """`train.del` and so on each have head, relation, tail as ids. The maps of labels are optional."""
     files = named_splits(root, "{}.del")
     ids = _ids(root, options, ("entity_ids.del", "relation_ids.del"), label_first=False)
@@ -170,13 +175,13 @@ def open_libkge(root: Entry, options: Options) -> Input:
     )
 
 
-def open_dglke(root: Entry, options: Options) -> Input:
+def open_dglke(root: Entry, options: FileOptions) -> Input:
     """Splits of delimited text, beside `entities.dict` and `relations.dict`."""
     entities, relations = (_map(root, options, names, label_first=False) for names in (DGLKE_MAPS[:2], DGLKE_MAPS[2:]))
     return open_mapped(root, options, entities, relations)
 
 
-def _map(root: Entry, options: Options, names: Sequence[str], label_first: bool) -> IdMap:
+def _map(root: Entry, options: FileOptions, names: Sequence[str], label_first: bool) -> IdMap:
     file = root.folder.find(*names)
     if file is None:
         raise root.folder.error(
@@ -186,6 +191,6 @@ def _map(root: Entry, options: Options, names: Sequence[str], label_first: bool)
     return IdMap.open(file, options, label_first)
 
 
-def _ids(root: Entry, options: Options, names: tuple[str, str], label_first: bool) -> Ids:
+def _ids(root: Entry, options: FileOptions, names: tuple[str, str], label_first: bool) -> Ids:
     """Triples of ids can do without their maps."""
     return ids_of(*(IdMap.open(file, options, label_first) if file else None for file in map(root.folder.find, names)))

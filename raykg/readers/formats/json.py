@@ -16,7 +16,7 @@ import pyarrow.json
 from raykg.readers.files import Entry
 from raykg.readers.interface import ROLES, EmptyPiece, Piece, blame_rows, blaming, shorten
 from raykg.readers.memory import columns_of_rows, table_pieces
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.selection import NEGATED, SPLIT, select
 from raykg.readers.splits import with_unread_marks
 from raykg.readers.tables import selected_table
@@ -25,7 +25,7 @@ from raykg.readers.text.blocks import LinePiece, TextSpan
 _EXTRA_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
-def open_json_lines(file: Entry, options: Options) -> list[Piece]:
+def open_json_lines(file: Entry, options: FileOptions) -> list[Piece]:
     """The pieces of a file. Its top lines give the keys, and the type that each key's values are expected to have."""
     whole = TextSpan(file, options.encoding)
     top = whole.top_lines()
@@ -121,7 +121,7 @@ _BLANK = re.compile("[\ufeff \t\r\n]*")
 _TOP_BYTES = 1 << 12
 
 
-def open_json(file: Entry, options: Options) -> list[Piece]:
+def open_json(file: Entry, options: FileOptions) -> list[Piece]:
     """The pieces of a file with an array, or with an object on each line. Suffixes do not tell these apart."""
     with file.open() as stream:
         top = stream.read(_TOP_BYTES).decode(options.encoding, "ignore")

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from raykg.readers.files import Entry
 from raykg.readers.ids import IdRows, limits, select_ids
 from raykg.readers.interface import EmptyPiece, Ids, Piece, blaming, row_runs
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.splits import N_TOP_VALUES, with_unread_marks
 
 
-def open_npy(file: Entry, options: Options) -> list[Piece]:
+def open_npy(file: Entry, options: FileOptions) -> list[Piece]:
     """The pieces of a file of integers, [triple, column]."""
     return row_ranges([NpyFile.open(file)], options, Ids())
 
@@ -69,7 +69,7 @@ class NpyFile:
             return list(read(rows.start * self.n_column, len(rows) * self.n_column).reshape(len(rows), -1).T)
 
 
-def row_ranges(arrays: Sequence[NpyFile], options: Options, ids: Ids) -> list[Piece]:
+def row_ranges(arrays: Sequence[NpyFile], options: FileOptions, ids: Ids) -> list[Piece]:
     """Pieces of `arrays` side by side."""
     name, row_bytes = " and ".join(array.file.path for array in arrays), sum(array.row_bytes for array in arrays)
     selection, load = select_ids(name, sum(array.n_column for array in arrays), options), partial(_columns, arrays)

@@ -38,7 +38,7 @@ from raykg.readers.interface import (
     blaming,
     shorten,
 )
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.splits import named_splits
 from raykg.readers.tables import as_text
 
@@ -130,7 +130,7 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[known]
 
 
-def open_ogb(root: Entry, options: Options) -> Input:
+def open_ogb(root: Entry, options: FileOptions) -> Input:
     """The splits in a dataset's folder, with its counts, labels, types and candidates."""
     trains = glob(root, ["split", "*", "train.pt"]) or glob(root, ["split", "*", "split_dict.pt"])
     if len(trains) != 1:
@@ -280,7 +280,7 @@ def _read_npz(file: Entry, *keys: str) -> pa.Table:
 _COUNTS = ("num_entities", "num_relations")
 
 
-def open_wikikg90m(root: Entry, options: Options) -> Input:
+def open_wikikg90m(root: Entry, options: FileOptions) -> Input:
     """The train and valid splits in the dataset's folder, with the counts in `meta.pt` if it is there."""
     processed = root.find("processed") or root.folder
     ids = Ids()

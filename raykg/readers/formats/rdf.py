@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import ROLES, Piece, Skipped
-from raykg.readers.options import Options
+from raykg.readers.options import FileOptions
 from raykg.readers.selection import Selection
 from raykg.readers.tables import first_bad_row, selected_table
 from raykg.readers.text.blocks import LinePiece, TextSpan
@@ -38,14 +38,14 @@ _BASE = f"{_SCHEME}//base/{'~/' * _DEPTH}"
 _RESOLVED = re.compile(f"{_SCHEME}(?://base/((?:~/)*))?")
 
 
-def open_rdf_lines(file: Entry, options: Options, syntax: str) -> list[Piece]:
+def open_rdf_lines(file: Entry, options: FileOptions, syntax: str) -> list[Piece]:
     """The pieces of an N-Triples or N-Quads file. `syntax` is a name in `pyoxigraph.RdfFormat`."""
     _oxigraph()
     spans = TextSpan(file, options.encoding).split()
     return [RdfLines(file.path, span.n_bytes, options, _SELECTION, span, syntax) for span in spans]
 
 
-def open_rdf_document(file: Entry, options: Options, syntax: str) -> list[Piece]:
+def open_rdf_document(file: Entry, options: FileOptions, syntax: str) -> list[Piece]:
     """A Turtle, TriG or RDF/XML file as one piece. `syntax` is a name in `pyoxigraph.RdfFormat`."""
     _oxigraph()
     return [RdfDocument(file.path, file.size, file, syntax, options.keep_literals)]

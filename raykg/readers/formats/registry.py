@@ -11,7 +11,7 @@ from raykg.readers.files import Entry, glob
 from raykg.readers.formats import columnar, id_folders, json, npy, ogb
 from raykg.readers.formats.rdf import open_rdf_document, open_rdf_lines
 from raykg.readers.interface import Input, Piece
-from raykg.readers.options import TABLE_OPTIONS, TEXT_OPTIONS, Options
+from raykg.readers.options import TABLE_OPTIONS, TEXT_OPTIONS, FileOptions
 from raykg.readers.text.delimited import open_csv, open_delimited
 
 
@@ -19,7 +19,7 @@ class FileFormat(NamedTuple):
     """A format in which each file stands alone. `takes` lists the format-specific options that it accepts."""
 
     suffixes: tuple[str, ...]
-    open: Callable[[Entry, Options], list[Piece]]
+    open: Callable[[Entry, FileOptions], list[Piece]]
     takes: tuple[str, ...]
 
 
@@ -27,7 +27,7 @@ class FolderFormat(NamedTuple):
     """A folder of files that belong together, known by any of its `markers`: patterns of paths below it."""
 
     markers: tuple[str, ...]
-    open: Callable[[Entry, Options], Input]
+    open: Callable[[Entry, FileOptions], Input]
     takes: tuple[str, ...] = ()
 
 

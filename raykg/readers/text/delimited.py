@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES, TO_SKIP, EmptyPiece, Piece, RowError, Skipped, label_problem
-from raykg.readers.options import WHITESPACE, Options
+from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.selection import RELATION_NAMES, hinted_roles, plain
 from raykg.readers.tables import SEARCH_ROWS, RowPiece, has_labels, is_among, sample_of, top_tables
 from raykg.readers.text.blocks import N_TOP_ROWS, TextBlock, TextSpan
@@ -163,7 +163,7 @@ class DelimitedPiece(RowPiece):
         return ". ".join(sentence for sentence, applies in advice.items() if applies)
 
 
-def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quoting: bool = False) -> list[Piece]:
+def open_delimited(file: Entry, options: FileOptions, delimiters: str = "\t", quoting: bool = False) -> list[Piece]:
     """The pieces of a file, which is TSV by default. The top rows decide among several `delimiters`."""
     whole = TextSpan(file, options.encoding)
     delimiter = options.delimiter or choose_delimiter(whole, delimiters, len(options.roles))
@@ -183,7 +183,7 @@ def open_delimited(file: Entry, options: Options, delimiters: str = "\t", quotin
     return [DelimitedPiece(file.path, span.n_bytes, options, selection, span, dialect, row_format) for span in spans]
 
 
-def open_csv(file: Entry, options: Options) -> list[Piece]:
+def open_csv(file: Entry, options: FileOptions) -> list[Piece]:
     """The pieces of a file with standard quoting, and a comma, a semicolon or a tab between its fields."""
     return open_delimited(file, options, delimiters=",;\t", quoting=True)
 
@@ -214,7 +214,7 @@ _NUMBERED_NAME = re.compile(r"(.{3,}?)(?:[ _]?1|[ _]a)\t\1(?:[ _]?2|[ _]b)", re.
 _COLUMN_NAME = re.compile(r"[^\W\d][\w .()-]+")
 
 
-def check_headers(pieces: Iterable[Piece], options: Options) -> None:
+def check_headers(pieces: Iterable[Piece], options: FileOptions) -> None:
     """Refuses files whose headers disagree, and a first row that may be an unknown header."""
     delimited = [piece for piece in pieces if isinstance(piece, DelimitedPiece)]
     files = [piece for piece in delimited if piece.span.start == 0]

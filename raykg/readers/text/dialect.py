@@ -21,7 +21,7 @@ from pyarrow import csv
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES, blaming, shorten
-from raykg.readers.options import WHITESPACE, Options
+from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.selection import Selection, are_declared, hinted_roles, numbered, roles_by_name, select
 from raykg.readers.splits import SIGNS, SPLITS, are_row_numbers, with_unread_marks
 from raykg.readers.text.blocks import TextBlock, TextSpan, count_lines, whole_lines
@@ -211,7 +211,7 @@ class RowFormat:
     most_filled: int
 
 
-def find_row_format(file: Entry, top: list[Row], options: Options) -> tuple[Selection, RowFormat]:
+def find_row_format(file: Entry, top: list[Row], options: FileOptions) -> tuple[Selection, RowFormat]:
     """`top` starts at the header's line if the options give one."""
     if options.roles == NODE_ROLES:
         # `header` is the triples' option. Skipping a title is safe here: an entity that it hid would have no type.
@@ -264,7 +264,7 @@ def _how_to_split(row: Row) -> str:
     return f"If another character separates them, pass delimiter={repr(likely) if likely else ''}"
 
 
-def _starts_with_header(file: Entry, top: list[Row], options: Options) -> bool:
+def _starts_with_header(file: Entry, top: list[Row], options: FileOptions) -> bool:
     if options.header is False:
         return False
     header = next((row for row in top if roles_by_name(row.fields, options)), None)
@@ -295,7 +295,7 @@ def _reads_like_names(top: list[Row]) -> bool:
     return len(hinted_roles(first)) >= 2 and not is_triple
 
 
-def _number_of_columns(file: Entry, top: list[Row], options: Options) -> int:
+def _number_of_columns(file: Entry, top: list[Row], options: FileOptions) -> int:
     """For a file without a header."""
     widths = [len(row.fields) for row in top]
     if options.columns or options.implies_order:

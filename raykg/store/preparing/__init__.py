@@ -1,1 +1,1 @@
-"""The phases of `prepare`. They pass data through scratch files, so no task holds more than a small share."""
+"""The driver of `prepare`, and the writing of a store's files. No task holds more than a small share of the graph."""

@@ -1,0 +1,107 @@
+"""The options that `KGDataset.read` and `prepare` share, and the steps that both take, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from raykg import checks
+from raykg.ids.arguments import checked_name
+from raykg.ids.columns import ColumnOptions
+from raykg.ids.vocabulary import Vocabulary
+from raykg.ingest.audit import remove_duplicates
+from raykg.ingest.chunks import ChunkedGraph, Driver
+from raykg.ingest.date_columns import number_dates
+from raykg.ingest.growth import keep_ids
+from raykg.ingest.reading import read_input
+from raykg.ingest.splitting import check_all_train, checked_shares, split_train
+from raykg.readers.inputs import open_input
+from raykg.readers.interface import Input, Piece
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options of `KGDataset.read` and `prepare`, once they are checked. `read` documents them."""
+
+    for_files: Mapping[str, Any]
+    """Those that say how to read files and tables. The readers check them."""
+    columns: ColumnOptions
+    drop_duplicates: bool
+    vocabulary: Vocabulary | None
+    unknown: str
+    shares: Sequence[float] | None
+    seed: int
+
+    @classmethod
+    def checked(
+        cls,
+        open_vocabulary: Callable[[Any], Vocabulary | None],
+        /,
+        *,
+        drop_duplicates: bool = False,
+        vocabulary: Any = None,
+        unknown: str = "add",
+        split: Sequence[float] | None = None,
+        seed: int = 0,
+        **for_files: Any,
+    ) -> ReadOptions:
+        """Checks a user's keywords. `open_vocabulary` opens an earlier graph, which takes a higher layer."""
+        if checks.choice("unknown", unknown, ("add", "error", "skip")) != "add" and vocabulary is None:
+            raise ValueError(f"unknown={unknown!r} is about labels that a vocabulary lacks, so pass vocabulary= too")
+        return cls(
+            for_files=for_files,
+            columns=ColumnOptions.among(for_files),
+            drop_duplicates=checks.flag("drop_duplicates", drop_duplicates),
+            vocabulary=open_vocabulary(vocabulary),
+            unknown=unknown,
+            shares=None if split is None else checked_shares(split),
+            seed=checks.integer("seed", seed),
+        )
+
+    @property
+    def given_for_files(self) -> list[str]:
+        """The names of those options for files that the user set, which cannot apply to a dataset."""
+        given = (name for name, value in self.for_files.items() if value is not None and value is not False)
+        return [name for name in given if name != "encoding"]
+
+
+def open_files(source: Any, options: ReadOptions) -> Input:
+    """Opens files or tables, and refuses a name that an extra column may not have."""
+    keywords = {name: value for name, value in options.for_files.items() if name not in ColumnOptions._fields}
+    opened = open_input(source, **keywords)
+    for name in opened.extra:
+        checked_name(name)
+    return opened
+
+
+def check_source(source: Input | ChunkedGraph, options: ReadOptions) -> None:
+    """Refuses what can be seen to be wrong before the rows are read."""
+    if options.shares is None:
+        return
+    if isinstance(source, ChunkedGraph):
+        check_all_train([split for split, size in source.sizes.items() if size], source.has_candidates)
+    else:
+        filled = (split for split, pieces in source.splits.items() if split != "train" and any(map(_has_rows, pieces)))
+        check_all_train(filled, bool(source.ids and (source.ids.neg_heads or source.ids.neg_tails)))
+
+
+def ingest(driver: Driver, source: Input | ChunkedGraph, options: ReadOptions) -> ChunkedGraph:
+    """Applies every rule to opened files, or to a dataset, which has been read already."""
+    if isinstance(source, Input):
+        graph, name = read_input(driver, source, options.columns, options.vocabulary), source.name
+    else:
+        graph, name = source, None
+    graph, old = number_dates(driver, name, graph, options.vocabulary, options.columns)
+    if old is not None:
+        graph = keep_ids(driver, graph, old, options.unknown)
+    if options.drop_duplicates:
+        graph = remove_duplicates(driver, graph)
+    if options.shares is not None:
+        graph = split_train(driver, graph, options.shares, options.seed)
+    return graph
+
+
+def _has_rows(piece: Piece) -> bool:
+    """Reads a piece's first rows, since a file with just a header is not empty, but has no triples."""
+    return next(piece.batches(), None) is not None
