@@ -1,24 +1,27 @@
-"""The partition actor: a host that serves consumers in other processes."""
+"""The partition actor, which keeps the workers of some shards open, and serves consumers in other processes."""
 
 from __future__ import annotations
 
+import ctypes
+import sys
 import threading
 import time
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+import weakref
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import ray
 
-from raykg_actors.heap import keep_freed_memory, returning_freed_memory
 from raykg_actors.parcels import fetch
-from raykg_actors.plans import Assignment, Host, Rank, Run, Worker, fill
+from raykg_actors.plans import Assignment, Rank, Run, Worker, fill
 from raykg_actors.ring import AttachedRing, RingAddress
 from raykg_actors.slots import Patch, SlotLayout
 
 _SWEEP_SECONDS = 1.0
 # A consumer on another machine cannot be seen to die. One that was only idle this long just connects again.
 _IDLE_SECONDS = 3600.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Consumer(NamedTuple):
@@ -35,6 +38,30 @@ class Greeting(NamedTuple):
 
     shares_memory: bool
     node: str
+
+
+class Host:
+    """Keeps the partitions and the open workers of some shards."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, Any] = {}
+        self.partitions: dict[int, Any] = {}
+        # Consumers of one plan share its workers and their indexes, which go with the last of them.
+        self._workers: weakref.WeakValueDictionary[tuple[str | None, int], Worker] = weakref.WeakValueDictionary()
+
+    def open(self, assignment: Assignment, shards: Iterable[int]) -> list[Worker]:
+        """The workers of these shards. They stay open for as long as anyone holds them."""
+        return [self._workers.get((assignment.key, shard)) or self._open(assignment, shard) for shard in shards]
+
+    def _open(self, assignment: Assignment, shard: int) -> Worker:
+        entry, partition = assignment.partitions.get(shard), None
+        if entry is not None:
+            if self._entries.get(shard) != entry:
+                self.partitions[shard], self._entries[shard] = fetch(entry), entry
+            partition = self.partitions[shard]
+        worker: Worker = fetch(assignment.workers[shard]).open(partition)
+        self._workers[assignment.key, shard] = worker
+        return worker
 
 
 class _Session:
@@ -62,16 +89,19 @@ class PartitionActor:
     """Holds some shards' partitions and runs plans on them. It starts empty, so a restart needs no arguments."""
 
     def __init__(self) -> None:
-        keep_freed_memory()
-        self.host = Host(fetch)
+        _keep_freed_memory(True)
+        self.host = Host()
         self._sessions: dict[str, _Session] = {}
         self._deposits: dict[str, object] = {}
         threading.Thread(target=self._sweep, name="raykg-sweep", daemon=True).start()
 
     def connect(self, consumer: Consumer, assignment: Assignment, shards: tuple[int, ...]) -> Greeting:
         """Opens the workers of `shards` to serve a consumer."""
-        with returning_freed_memory():
+        _keep_freed_memory(False)  # nothing would reuse the temporary arrays with which an index is built
+        try:
             workers = self.host.open(assignment, shards)
+        finally:
+            _keep_freed_memory(True)
         self._sessions[consumer.session] = session = _Session(workers, consumer)
         return Greeting(session.ring is not None, ray.get_runtime_context().get_node_id())
 
@@ -104,3 +134,15 @@ class PartitionActor:
             time.sleep(_SWEEP_SECONDS)
             for name in [name for name, session in self._sessions.copy().items() if session.is_abandoned()]:
                 self.disconnect(name)
+
+
+def _keep_freed_memory(keeps: bool) -> None:
+    """Says whether one call's temporary arrays use the last call's pages. Only glibc has these settings.
+
+    By default it hands them back to the kernel in between, and faulting them in again can take a third of an actor's
+    time.
+    """
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    if mallopt:
+        mallopt(_M_MMAP_THRESHOLD, (32 if keeps else 1) << 20)  # glibc allows no larger array on the heap
+        mallopt(_M_TRIM_THRESHOLD, (128 if keeps else 1) << 20)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,8 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raykg_actors.actor import PartitionActor
 from raykg_actors.calls import Call, PoolActor, in_background
-from raykg_actors.channels import SHARED_MEMORY, Deadline
-from raykg_actors.plans import Assignment, Rank, Run
+from raykg_actors.plans import SHARED_MEMORY, Deadline, Rank, Run
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
 from raykg_actors.transport import ActorChannel, Replicas
@@ -27,13 +26,6 @@ _SHARE_WORTH_A_HELPER = 0.25  # of a slot's bytes
 # A reply from another node costs milliseconds of CPU however small it is. So far actors that have little left to send
 # make many runs in one call: as many as fit in this share of the ring's bytes, up to this many rings of runs.
 _SHARE_OF_RING_PER_CALL, _MOST_RINGS_PER_CALL = 0.125, 2
-
-
-class PortableWork(NamedTuple):
-    """The part of a plan that needs no partition, and so can run in any actor."""
-
-    assignment: Assignment
-    fields: Collection[str]
 
 
 class _Reply(NamedTuple):
@@ -81,23 +73,15 @@ _helpers_by_first_far_actor: weakref.WeakValueDictionary[PoolActor, _Helpers] = 
 
 
 class NearbyChannel(ActorChannel):
-    """Moves the `portable` work of far actors to *helpers*: actors that it starts on the consumer's machine.
+    """Moves the portable work of far actors to *helpers*: actors that it starts on the consumer's machine.
 
-    With `prefers_near`, a team that has actors on this machine leaves its others out. If no helper can start, reach the
-    ring or open the plan, the far actors do everything.
+    If each actor makes whole batches and some are on this machine, the others are left out. If no helper can start,
+    reach the ring or open the plan, the far actors do everything.
     """
 
-    def __init__(
-        self,
-        teams: list[Replicas],
-        portable: PortableWork,
-        prefers_near: bool,
-        rank: Rank,
-        slot: SlotLayout,
-        ring: Ring,
-    ) -> None:
+    def __init__(self, teams: list[Replicas], rank: Rank, slot: SlotLayout, ring: Ring) -> None:
         super().__init__(teams, rank, slot, ring)
-        self._portable, self._prefers_near = portable, prefers_near
+        self._assignment = teams[0].assignment
         self._helpers: _Helpers | None = None
         # The far teams that helpers have relieved are not among `_teams`, since they are called less often.
         self._relieved: list[Replicas] = []
@@ -105,7 +89,7 @@ class NearbyChannel(ActorChannel):
 
     def connect(self, deadline: Deadline) -> None:
         super().connect(deadline)
-        if self._prefers_near:
+        if self._assignment.holdings is None:
             self._teams = [team._replace(members=self._near(team) or team.members) for team in self._teams]
         node = ray.get_runtime_context().get_node_id()
         far = [team for team in self._teams if all(self._greetings[each].node != node for each in team.members)]
@@ -115,7 +99,7 @@ class NearbyChannel(ActorChannel):
 
     def _portable_share(self) -> float:
         sizes = {name: spec.nbytes for name, spec in self._slot.fields.items()}
-        return sum(size for name, size in sizes.items() if name in self._portable.fields) / max(sum(sizes.values()), 1)
+        return sum(sizes.get(name, 0) for name in self._assignment.portable_fields) / max(sum(sizes.values()), 1)
 
     def _near(self, team: Replicas) -> list[PoolActor]:
         return [member for member in team.members if self._greetings[member].shares_memory]
@@ -124,11 +108,10 @@ class NearbyChannel(ActorChannel):
         far_members = [member for team in far for member in team.members]
         self._helpers = _helpers_by_first_far_actor.get(far_members[0]) or _Helpers(far_members, node)
         _helpers_by_first_far_actor[far_members[0]] = self._helpers
-        shards, fields = tuple(shard for team in far for shard in team.shards), self._portable.fields
+        shards, fields = tuple(shard for team in far for shard in team.shards), self._assignment.portable_fields
         others = [name for name in self._slot.fields if name not in fields]
-        helpers = Replicas(
-            self._helpers.members, self._portable.assignment, shards, "the actor on this machine", others
-        )
+        portable = self._assignment.portable or self._assignment
+        helpers = Replicas(self._helpers.members, portable, shards, "the actor on this machine", others)
         if not self._can_serve(helpers, deadline):
             self._helpers = None
             return

@@ -1,9 +1,11 @@
-"""Starting and stopping actors, and handing them plans."""
+"""Hosts on actors: starting and stopping them, and handing them plans."""
 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import ray
@@ -11,14 +13,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from raykg_actors.actor import PartitionActor
 from raykg_actors.calls import PoolActor, in_background
-from raykg_actors.channels import Channel, Deployment
-from raykg_actors.nearby import NearbyChannel, PortableWork
-from raykg_actors.parcels import Packer
-from raykg_actors.plans import Assignment, Rank, Worker
+from raykg_actors.forks import ray_was_inherited
+from raykg_actors.nearby import NearbyChannel
+from raykg_actors.parcels import ForSpawnedProcess, Packer
+from raykg_actors.plans import Assignment, Channel, Hosts, Rank
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
 from raykg_actors.transport import Replicas
 
+_ACTORS_FOR_A_GRAPH = 4
 _PROCESS_BYTES = 200 << 20  # Python, Ray and the kernels
 
 _RESERVED_OPTIONS = {
@@ -30,68 +33,78 @@ _RESERVED_OPTIONS = {
 _PLACING_OPTIONS = ("scheduling_strategy", "placement_group", "label_selector", "resources", "accelerator_type")
 
 
-def check_options(options: Mapping[str, Any]) -> None:
-    """Raises a ValueError if Ray would refuse these actor options, or if the loader needs one of them for itself."""
-    for name, reason in _RESERVED_OPTIONS.items():
-        if name in options:
-            raise ValueError(f"actor_options cannot set {name!r}: {reason}")
-    ray.remote(PartitionActor).options(**options)
+class ActorHosts(Hosts):
+    """Starts actors, and runs plans on them. It pickles to handles and references.
 
+    Args:
+        sizes: The bytes of each shard's partition. If there are none, each actor makes whole batches of a graph.
+        num_actors: None for one a shard, or four for a whole graph, and at most the cluster's CPUs.
+        options: Ray's actor options, or a function from an actor's shards to them.
+    """
 
-def cluster_cpus() -> int:
-    """The CPUs of the Ray that this process is connected to."""
-    return int(ray.cluster_resources().get("CPU", 0))
+    members: list[PoolActor]
 
-
-def this_node() -> str:
-    """Ray's id of the node that this process runs on."""
-    return str(ray.get_runtime_context().get_node_id())
-
-
-def is_connected_to(node: str) -> bool:
-    """Whether this process is connected to the Ray that has, or once had, that node."""
-    if not ray.is_initialized():
-        return False
-    return node == this_node() or any(each["NodeID"] == node for each in ray.nodes())  # type: ignore[no-untyped-call]
-
-
-def _with_defaults(options: Mapping[str, Any], data_bytes: int, prefers_this_node: bool) -> dict[str, Any]:
-    """No CPU is reserved, or actors could starve the trainers that they feed. Memory still places them."""
-    defaults: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1}
-    strategy = options.get("scheduling_strategy", "SPREAD")
-    is_captured = strategy in (None, "DEFAULT") and ray.util.get_current_placement_group() is not None
-    if isinstance(strategy, PlacementGroupSchedulingStrategy) or options.get("placement_group") or is_captured:
-        return {**defaults, **options}  # an ordinary bundle has no memory to reserve
-    if prefers_this_node and not options.keys() & _PLACING_OPTIONS:
-        strategy = NodeAffinitySchedulingStrategy(this_node(), soft=True, _spill_on_unavailable=True)
-    return {**defaults, "memory": _PROCESS_BYTES + data_bytes, "scheduling_strategy": strategy, **options}
-
-
-class ActorPool:
-    """An actor for each of `options`, with room for as many `data_bytes`. It pickles to handles and references."""
-
-    def __init__(
-        self, options: Sequence[Mapping[str, Any]], data_bytes: Sequence[int], prefers_this_node: bool
-    ) -> None:
-        actor_class, self.packer = ray.remote(PartitionActor), Packer()
-        self.origin = this_node()
-        """The node of the process that started the actors."""
-        self.is_placed = any(each.keys() & _PLACING_OPTIONS for each in options)
-        """Whether the user has said where the actors go."""
-        chosen = [_with_defaults(*each, prefers_this_node) for each in zip(options, data_bytes)]
+    def __init__(self, sizes: Mapping[int, int], num_actors: int | None, options: Any) -> None:
+        cpus = int(ray.cluster_resources().get("CPU", 0))
+        num_actors = num_actors or max(min(len(sizes) or _ACTORS_FOR_A_GRAPH, cpus), 1)
+        holdings = _deal(list(sizes) or range(num_actors), num_actors)
+        given = [options if isinstance(options, Mapping) else options(held) for held in holdings]
+        for held, each in zip(holdings, given):
+            if not isinstance(each, Mapping):
+                raise TypeError(f"actor_options must return a dict, and for shards {held} it returned {each!r}")
+            check_options(each)
+        # This comes first, since Ray cannot unpickle the handles of another Ray's actors, and does not say why.
+        self._same_ray = _SameRay()
+        self._packer, self._is_placed = Packer(), any(each.keys() & _PLACING_OPTIONS for each in given)
+        needs = [sum(sizes.get(shard, 0) for shard in held) for held in holdings]
+        chosen = [_with_defaults(*each, prefers_this_node=not sizes) for each in zip(given, needs)]
+        actor_class = ray.remote(PartitionActor)
         self.members = [PoolActor(i, actor_class.options(**each).remote(), each) for i, each in enumerate(chosen)]
 
-    def store(self, partitions: Mapping[int, Any]) -> dict[int, Any]:
-        """References to the partitions. They must be kept alive, for restarted actors to fetch again."""
+    def put(self, partition: Any) -> Any:
         self.members[0].check_callable()
-        return {shard: ray.put(partition) for shard, partition in partitions.items()}
+        return ray.put(partition)
 
-    def assign(self, workers: Iterable[tuple[int, Worker]], partitions: Mapping[int, Any]) -> Assignment:
-        """Stores each shard's worker. `partitions` are what `store` gave."""
+    def assign(self, plan: Any, writers: range, shards: range, partitions: Mapping[int, Any]) -> Assignment:
         self.members[0].check_callable()
-        self.packer.forget_writable()
-        stored = {shard: self.packer.put(worker) for shard, worker in workers}
-        return Assignment(secrets.token_hex(8), stored, partitions)
+        self._packer.forget_writable()
+        whole = self._assign(plan.worker, writers, partitions)
+        if not partitions and not self._is_placed:
+            return replace(whole, portable_fields=list(plan.fields))
+        fields = plan.portable_fields
+        portable = self._assign(lambda shard: plan.worker(shard, portable_only=True), writers, {}) if fields else None
+        holdings = _deal(shards, len(self.members)) if partitions else None
+        return replace(whole, holdings=holdings, portable=portable, portable_fields=fields)
+
+    def _assign(self, worker: Callable[[int], Any], shards: range, partitions: Mapping[int, Any]) -> Assignment:
+        return Assignment(secrets.token_hex(8), {shard: self.pack(worker(shard)) for shard in shards}, partitions)
+
+    def count_actors(self, assignment: Assignment, shards: range) -> int:
+        return len(self._teams(assignment, shards))
+
+    def channel(self, assignment: Assignment, shards: range, rank: Rank, slot: SlotLayout, ring: Ring) -> Channel:
+        return NearbyChannel(self._teams(assignment, shards), rank, slot, ring)
+
+    def _teams(self, assignment: Assignment, shards: range) -> list[Replicas]:
+        if assignment.holdings is None:
+            return [Replicas(self.members, assignment, tuple(shards), "an actor of the loader")]
+        teams: dict[tuple[int, ...], Replicas] = {}
+        for member, held in zip(self.members, assignment.holdings):
+            if part := tuple(shard for shard in held if shard in shards):
+                who = f"the actor for shard{'s' * (len(held) > 1)} {', '.join(map(str, held))}"
+                teams.setdefault(part, Replicas([], assignment, part, who)).members.append(member)
+        return list(teams.values())
+
+    def pack(self, value: Any) -> Any:
+        return self._packer.put(value)
+
+    def unpack(self, packed: Any) -> Any:
+        return self._packer.fetch(packed)
+
+    def reduce_for_spawning(self, owner: Any) -> tuple[Any, ...] | None:
+        if get_spawning_popen() is None or self.members[0].is_stopped:
+            return None
+        return _blank, (type(owner),), ForSpawnedProcess(self.members[0], owner.__getstate__)
 
     def stop(self, wait: bool) -> None:
         """It may be called from a finalizer, which must not `wait`."""
@@ -104,31 +117,60 @@ class ActorPool:
             member.stop()
 
 
-class ActorDeployment(Deployment):
-    """A plan on a pool's `members`. `holdings` has the shards of each, or is None if each makes whole batches."""
+class _SameRay:
+    """Unpickling it raises an error, unless the process is connected to the Ray in which it was made."""
 
-    def __init__(
-        self,
-        members: list[PoolActor],
-        holdings: Sequence[Collection[int]] | None,
-        assignment: Assignment,
-        portable: PortableWork,
-    ) -> None:
-        self._members, self._holdings, self._assignment, self._portable = members, holdings, assignment, portable
+    def __init__(self) -> None:
+        self._node = _this_node()
 
-    def _teams(self, shards: Iterable[int]) -> list[Replicas]:
-        if self._holdings is None:
-            return [Replicas(self._members, self._assignment, tuple(shards), "an actor of the loader")]
-        wanted = set(shards)
-        teams: dict[tuple[int, ...], Replicas] = {}
-        for member, held in zip(self._members, self._holdings):
-            if part := tuple(shard for shard in held if shard in wanted):
-                who = f"the actor for shard{'s' * (len(held) > 1)} {', '.join(map(str, held))}"
-                teams.setdefault(part, Replicas([], self._assignment, part, who)).members.append(member)
-        return list(teams.values())
+    def __setstate__(self, state: dict[str, str]) -> None:
+        self._node = state["_node"]
+        if not ray_was_inherited() and not _is_connected_to(self._node):  # a forked child gets its error at first use
+            raise RuntimeError(
+                "this loader or pool is a handle to actors in a Ray that this process is not connected to. Join that "
+                "Ray with ray.init() before unpickling it, or make a new Loader and give it the old one's state_dict()"
+            )
 
-    def count_actors(self, shards: Iterable[int]) -> int:
-        return len(self._teams(shards))
 
-    def channel(self, shards: Iterable[int], rank: Rank, slot: SlotLayout, ring: Ring) -> Channel:
-        return NearbyChannel(self._teams(shards), self._portable, self._holdings is None, rank, slot, ring)
+def check_options(options: Mapping[str, Any]) -> None:
+    """Raises a ValueError if Ray would refuse these actor options, or if the loader needs one of them for itself."""
+    for name, reason in _RESERVED_OPTIONS.items():
+        if name in options:
+            raise ValueError(f"actor_options cannot set {name!r}: {reason}")
+    ray.remote(PartitionActor).options(**options)
+
+
+def _this_node() -> str:
+    """Ray's id of the node that this process runs on."""
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def _is_connected_to(node: str) -> bool:
+    """Whether this process is connected to the Ray that has, or once had, that node."""
+    if not ray.is_initialized():
+        return False
+    return node == _this_node() or any(each["NodeID"] == node for each in ray.nodes())  # type: ignore[no-untyped-call]
+
+
+def _with_defaults(options: Mapping[str, Any], data_bytes: int, prefers_this_node: bool) -> dict[str, Any]:
+    """No CPU is reserved, or actors could starve the trainers that they feed. Memory still places them."""
+    defaults: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1}
+    strategy = options.get("scheduling_strategy", "SPREAD")
+    is_captured = strategy in (None, "DEFAULT") and ray.util.get_current_placement_group() is not None
+    if isinstance(strategy, PlacementGroupSchedulingStrategy) or options.get("placement_group") or is_captured:
+        return {**defaults, **options}  # an ordinary bundle has no memory to reserve
+    if prefers_this_node and not options.keys() & _PLACING_OPTIONS:
+        strategy = NodeAffinitySchedulingStrategy(_this_node(), soft=True, _spill_on_unavailable=True)
+    return {**defaults, "memory": _PROCESS_BYTES + data_bytes, "scheduling_strategy": strategy, **options}
+
+
+def _deal(shards: Sequence[int], num_actors: int) -> list[tuple[int, ...]]:
+    """Each actor's shards."""
+    if num_actors > len(shards):
+        return [(shards[actor % len(shards)],) for actor in range(num_actors)]
+    ends = [actor * len(shards) // num_actors for actor in range(num_actors + 1)]
+    return [tuple(shards[first:end]) for first, end in zip(ends, ends[1:])]
+
+
+def _blank(cls: type) -> object:
+    return object.__new__(cls)

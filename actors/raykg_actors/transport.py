@@ -16,8 +16,7 @@ from ray.exceptions import RayTaskError
 
 from raykg_actors.actor import Consumer, Greeting
 from raykg_actors.calls import Call, PoolActor, Receiver, in_background
-from raykg_actors.channels import OBJECT_STORE, SHARED_MEMORY, Channel, ChannelLostError, Deadline
-from raykg_actors.plans import Assignment, Rank, Run
+from raykg_actors.plans import OBJECT_STORE, SHARED_MEMORY, Assignment, Channel, ChannelLostError, Deadline, Rank, Run
 from raykg_actors.ring import Ring
 from raykg_actors.slots import Patch, SlotLayout
 

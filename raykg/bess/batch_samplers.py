@@ -209,17 +209,17 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
             options: PopTorch's. They are checked against this sampler, and choose a distributed process's shards.
             shuffle: Whether each epoch takes the triples in a new order.
             num_workers: The number of actors. With 0, the work is done in this process.
-            persistent_workers: Keep the actors between epochs. Otherwise each epoch starts its own.
+            persistent_workers: besskge's argument. It changes nothing: the actors live until the loader is closed.
             buffer_size: Slots in the loader's ring.
 
         Raises:
             TypeError: If a subclass overrides `__getitem__` or `get_dataloader_sampler`, which actors do not call.
         """
-        from raykg.loading.loader import EpochLoader, Loader
+        from raykg.loading.loader import Loader
 
         num_workers = checks.integer("num_workers", num_workers)
-        kind = Loader if checks.flag("persistent_workers", persistent_workers) or not num_workers else EpochLoader
-        return kind(self, shuffle=shuffle, num_actors=num_workers, buffer_size=buffer_size, options=options)
+        checks.flag("persistent_workers", persistent_workers)
+        return Loader(self, shuffle=shuffle, num_actors=num_workers, buffer_size=buffer_size, options=options)
 
     @staticmethod
     def worker_init_fn(worker_id: int) -> None:

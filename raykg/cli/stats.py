@@ -23,7 +23,7 @@ from raykg.graph.shards import HEAD, RELATION, TAIL, Partition
 from raykg.ids import dates
 from raykg.ids.labels import MISSING
 from raykg.ingest.audit import audit
-from raykg.loading.feed import DEFAULT_BYTES, Feed
+from raykg.loading.handle import DEFAULT_BYTES, Handle
 from raykg.readers.interface import extra_column
 from raykg_actors.plans import Rank
 
@@ -172,9 +172,11 @@ def memory(
     If a "step" does not fit in `buffer_bytes`, they are for the smallest ring that holds one.
     """
     plan = sampler.batch_plan("bess", None)
-    feed = Feed.of(plan, Rank(), buffer_size=buffer_size, buffer_bytes=sys.maxsize)
-    feed = replace(feed, buffer_bytes=buffer_bytes if fits_in_ring(feed.step_bytes, buffer_bytes) else feed.step_bytes)
-    slot, n_slots = feed.lay_out_ring(sampler.n_shard)
+    handle = Handle.of(plan, Rank(), buffer_size=buffer_size, buffer_bytes=sys.maxsize)
+    handle = replace(
+        handle, buffer_bytes=buffer_bytes if fits_in_ring(handle.step_bytes, buffer_bytes) else handle.step_bytes
+    )
+    slot, n_slots = handle.lay_out_ring(sampler.n_shard)
     data = _shard_bytes(sampler, plan)
     driver = _DRIVER_PROCESS_BYTES
     if isinstance(graph, KGDataset):
@@ -183,7 +185,12 @@ def memory(
         driver += _PARTITIONED_BYTES_PER_TRIPLE * len(sampler.partitioned_triple_set)
     shared = {"driver": driver, "ring": slot.nbytes * n_slots, "tables": _table_bytes(plan)}
     total = sum(shared.values()) + int(data.sum()) + _ACTOR_PROCESS_BYTES * sampler.n_shard
-    return {"largest_actor": _ACTOR_PROCESS_BYTES + int(data.max()), **shared, "step": feed.step_bytes, "total": total}
+    return {
+        "largest_actor": _ACTOR_PROCESS_BYTES + int(data.max()),
+        **shared,
+        "step": handle.step_bytes,
+        "total": total,
+    }
 
 
 def fits_in_ring(step_bytes: int, buffer_bytes: int | None) -> bool:

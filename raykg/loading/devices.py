@@ -13,10 +13,10 @@ import torch
 
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
-from raykg.loading.feed import Feed
+from raykg.loading.handle import Handle
 from raykg.loading.state import Position
 from raykg.loading.stream import StepStream
-from raykg_actors.channels import Deployment
+from raykg_actors.plans import Hosts
 
 Tensors = Dict[str, torch.Tensor]
 
@@ -48,9 +48,9 @@ class _Ahead(NamedTuple):
 class DeviceStream(StepStream):
     """A stream whose tensors are on `device`."""
 
-    def __init__(self, feed: Feed, deployment: Deployment, device: torch.device) -> None:
+    def __init__(self, handle: Handle, hosts: Hosts, device: torch.device) -> None:
         self._copier = _CudaCopier(device) if device.type == "cuda" else _Copier(device)
-        super().__init__(feed, deployment, self._copier.locked)
+        super().__init__(handle, hosts, self._copier.locked)
         self._ahead: _Ahead | None = None
 
     def take(self, epoch: int, step: int) -> Tensors:
@@ -62,8 +62,8 @@ class DeviceStream(StepStream):
         else:
             finish = ahead.finish
             self._count_last_step(+1)
-        following = self.feed.after(position, 1)
-        if self.feed.may_prefetch(following, epoch):
+        following = self.handle.after(position, 1)
+        if self.handle.may_prefetch(following, epoch):
             try:
                 self._ahead = _Ahead(following, self._copier.start(super().take(*following)))
                 self._count_last_step(-1)
@@ -152,7 +152,7 @@ class _CudaCopier(_Copier):
                     runtime.cudaHostUnregister(ring.ctypes.data)
 
 
-def checked_rank(options: Any, n_shard: int, batches_per_step: int) -> tuple[int, int]:
+def rank_in_options(options: Any, n_shard: int, batches_per_step: int) -> tuple[int, int]:
     """This process's rank and the world size, if `options` expect the batches that a sampler makes."""
     group_size = getattr(options, "input_group_size", 1)
     if group_size != 1:

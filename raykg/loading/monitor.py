@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from raykg.loading.feed import Feed
-from raykg_actors.channels import OBJECT_STORE
+from raykg.loading.handle import Handle
 from raykg_actors.forks import ray_is_usable, ray_was_inherited
-
-if TYPE_CHECKING:
-    from raykg_actors.metrics import Metrics
+from raykg_actors.plans import OBJECT_STORE
 
 WINDOW_SECONDS = 10.0
 _TOO_MUCH_WAITING = 0.3
@@ -22,10 +19,11 @@ _LEVELS = ("ring_slots", "ring_bytes", "ring_filled", "padding_share")
 class Monitor:
     """Looks at a stream once a window. Times are by `time.monotonic`."""
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed, self._warned = feed, False
+    def __init__(self, handle: Handle) -> None:
+        self._handle, self._warned = handle, False
         self._start, self._waited = math.inf, 0.0
-        self._metrics: Metrics | None = None
+        self._metrics: dict[str, Any] = {}
+        self._counted: dict[str, float] = {}
 
     def is_due(self, now: float) -> bool:
         """Whether the window has ended."""
@@ -49,7 +47,7 @@ class Monitor:
             )
 
     def _remedy(self, transports: Mapping[int, str]) -> str:
-        if self._feed.user_code:
+        if self._handle.user_code:
             return "Your own sampling code runs in the trainer's process; speed it up, or use a built-in sampler"
         if ray_was_inherited():
             return "A forked process makes its own batches; start it with 'spawn', so that it can use actors"
@@ -60,12 +58,19 @@ class Monitor:
         return "Raise num_actors if CPUs are free, or ask for less: fewer fields, or shared negatives"
 
     def publish(self, stats: Mapping[str, Any]) -> None:
-        """Updates the metrics, if this process is connected to Ray."""
+        """Updates the metrics that Ray's agent serves to Prometheus, if this process is connected to Ray."""
         if not ray_is_usable():
             return
-        if self._metrics is None:
-            from raykg_actors.metrics import Metrics
+        from ray.util.metrics import Counter, Gauge
 
-            shards = self._feed.shards
-            self._metrics = Metrics(_LEVELS, {"batches": self._feed.layout.kind, "shards": f"{shards[0]}-{shards[-1]}"})
-        self._metrics.publish({name: value for name, value in stats.items() if name != "transports"})
+        shards = self._handle.shards
+        tags = {"batches": self._handle.layout.kind, "shards": f"{shards[0]}-{shards[-1]}"}
+        for name in stats.keys() - {"transports"}:
+            if name not in self._metrics:
+                kind = Gauge if name in _LEVELS else Counter
+                self._metrics[name] = kind(f"raykg_{name}", f"Loader.stats()[{name!r}]", tag_keys=tuple(tags))
+            if name in _LEVELS:
+                self._metrics[name].set(stats[name], tags)
+            elif stats[name] > self._counted.get(name, 0):
+                self._metrics[name].inc(stats[name] - self._counted.get(name, 0), tags)
+                self._counted[name] = stats[name]

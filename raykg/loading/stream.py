@@ -19,11 +19,10 @@ import numpy as np
 import torch
 
 from raykg.kernels.kernel import Array
-from raykg.loading.feed import Feed
+from raykg.loading.handle import Handle
 from raykg.loading.monitor import Monitor
 from raykg.loading.state import Position
-from raykg_actors.channels import ChannelLostError, Deadline, Deployment
-from raykg_actors.plans import Run
+from raykg_actors.plans import ChannelLostError, Deadline, Hosts, Run
 from raykg_actors.ring import Ring
 
 
@@ -36,12 +35,12 @@ class _Order(NamedTuple):
 class Connection:
     """One ring and the calls that fill it. After any failure it is closed whole, and another takes over."""
 
-    def __init__(self, feed: Feed, deployment: Deployment, totals: dict[str, float]) -> None:
-        self._feed, self._totals = feed, totals
-        self._n_actors = n_actors = deployment.count_actors(feed.writers)
-        self._slot, n_slots = feed.lay_out_ring(n_actors)
+    def __init__(self, handle: Handle, hosts: Hosts, totals: dict[str, float]) -> None:
+        self._handle, self._totals = handle, totals
+        self._n_actors = n_actors = hosts.count_actors(handle.assignment, handle.writers)
+        self._slot, n_slots = handle.lay_out_ring(n_actors)
         self._ring = Ring(n_slots, self._slot.nbytes, shared=n_actors > 0)
-        self.channel = deployment.channel(feed.writers, feed.rank, self._slot, self._ring)
+        self.channel = hosts.channel(handle.assignment, handle.writers, handle.rank, self._slot, self._ring)
         self._free = list(range(n_slots))
         self._orders: deque[_Order] = deque()
         self._lent: dict[int, weakref.ref[Array]] = {}
@@ -110,24 +109,24 @@ class Connection:
 
     def _upcoming(self) -> Iterator[Run]:
         """What `_next_runs` will give if the consumer does not seek. A user's code is not run to find that out."""
-        feed, position, length = self._feed, self._next, self._run_length
-        while feed.user_code is None:
+        handle, position, length = self._handle, self._next, self._run_length
+        while handle.user_code is None:
             yield (run := self._run_at(position, length))
-            position, length = feed.after(position, run.n_steps), min(2 * length, self._slot.capacity)
+            position, length = handle.after(position, run.n_steps), min(2 * length, self._slot.capacity)
 
     def _run_at(self, position: Position, length: int) -> Run:
-        n_steps = min(length, len(self._feed.steps(position.step)))
-        return Run(*position, n_steps, self._feed.shuffle, filler_first=self._feed.filler_first)
+        n_steps = min(length, len(self._handle.steps(position.step)))
+        return Run(*position, n_steps, self._handle.shuffle, filler_first=self._handle.filler_first)
 
     def _next_runs(self, count: int, epoch: int) -> list[Run]:
-        feed = self._feed
+        handle = self._handle
         runs: list[Run] = []
-        while len(runs) < count and feed.may_prefetch(self._next, epoch):
+        while len(runs) < count and handle.may_prefetch(self._next, epoch):
             run = self._run_at(self._next, self._run_length)
             try:
-                runs.append(run._replace(user_results=feed.user_code(run)) if feed.user_code else run)
+                runs.append(run._replace(user_results=handle.user_code(run)) if handle.user_code else run)
             except Exception:
-                if not _fails_again(feed, run):  # so it came from a signal handler, say, and waiting would lose it
+                if not _fails_again(handle, run):  # so it came from a signal handler, say, and waiting would lose it
                     raise
                 # The steps before the faulty one are good, so the error waits until the consumer gets there.
                 if run.n_steps > 1:
@@ -136,7 +135,7 @@ class Connection:
                 if self._orders or runs:
                     break
                 raise
-            self._next = feed.after(self._next, run.n_steps)
+            self._next = handle.after(self._next, run.n_steps)
             self._run_length = min(2 * self._run_length, self._slot.capacity)
         return runs
 
@@ -173,10 +172,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork)
 
 
-def _fails_again(feed: Feed, run: Run) -> bool:
+def _fails_again(handle: Handle, run: Run) -> bool:
     try:
-        if feed.user_code:
-            feed.user_code(run)
+        if handle.user_code:
+            handle.user_code(run)
     except Exception:
         return True
     return False
@@ -189,9 +188,9 @@ class StepStream:
     """
 
     def __init__(
-        self, feed: Feed, deployment: Deployment, locked: Callable[[Array], ContextManager[Any]] | None = None
+        self, handle: Handle, hosts: Hosts, locked: Callable[[Array], ContextManager[Any]] | None = None
     ) -> None:
-        self.feed, self.deployment, self._locked = feed, deployment, locked
+        self.handle, self._hosts, self._locked = handle, hosts, locked
         self.is_closed = False
         self._waiting = threading.Lock()  # held while a thread uses the connection
         self._connection: Connection | None = None
@@ -199,13 +198,13 @@ class StepStream:
         self._names: tuple[str, ...] = ()
         self._tensors: Iterator[tuple[torch.Tensor, ...]] = iter(())
         self._epoch, self._steps, self._n_taken = 0, range(0), 0
-        self._tally = np.zeros((0, len(feed.layout.counters)), np.int64)
-        self._counted = np.zeros(len(feed.layout.counters), np.int64)
+        self._tally = np.zeros((0, len(handle.layout.counters)), np.int64)
+        self._counted = np.zeros(len(handle.layout.counters), np.int64)
         self._totals = {"steps": 0, "wait_seconds": 0.0, "calls": 0, "restarts": 0}
-        self._monitor = Monitor(feed)
+        self._monitor = Monitor(handle)
 
     def take(self, epoch: int, step: int) -> dict[str, torch.Tensor]:
-        """Returns a step's fields. It waits for them, and connects again after a failure, until the feed's timeout."""
+        """Returns a step's fields. It waits for them, and connects again after a failure, until the timeout."""
         try:
             steps, n_taken = self._steps, self._n_taken
             if n_taken >= len(steps) or steps[n_taken] != step or epoch != self._epoch:
@@ -226,17 +225,17 @@ class StepStream:
             raise ValueError("the loader was closed while it waited for a step")
 
     def _advance(self, position: Position) -> None:
-        started, feed, connection = time.monotonic(), self.feed, self._connection
+        started, handle, connection = time.monotonic(), self.handle, self._connection
         self._end_run()
         try:
-            arrays, run, is_lent = self._take_run(position, Deadline(feed.timeout, self._check_open))
+            arrays, run, is_lent = self._take_run(position, Deadline(handle.timeout, self._check_open))
         except Exception:
             self._check_open()  # closing also stops the actors, whose errors are then beside the point
             raise
-        views, self._tally = feed.layout.split(feed.shown, arrays, run, feed.rank)
-        fields = [map(_merged, each) if feed.merges_axes else each for each in views.values()]
+        views, self._tally = handle.layout.split(handle.shown, arrays, run, handle.rank)
+        fields = [map(_merged, each) if handle.merges_axes else each for each in views.values()]
         self._tensors = zip(*(map(torch.from_numpy, each if is_lent else map(np.copy, each)) for each in fields))
-        self._names, self._epoch, self._steps = tuple(views), run.epoch, feed.steps(run.step)[: run.n_steps]
+        self._names, self._epoch, self._steps = tuple(views), run.epoch, handle.steps(run.step)[: run.n_steps]
         now = time.monotonic()
         self._totals["wait_seconds"] += now - started
         if self._connection is not connection:
@@ -261,7 +260,7 @@ class StepStream:
                 connection.close(wait=False)  # last, so that the surviving actors keep their indexes
 
     def _connect(self, deadline: Deadline) -> Connection:
-        self._connection = connection = Connection(self.feed, self.deployment, self._totals)
+        self._connection = connection = Connection(self.handle, self._hosts, self._totals)
         if self._locked:
             connection.lock_ring(self._locked)
         connection.channel.connect(deadline)
@@ -279,7 +278,7 @@ class StepStream:
 
     def stats(self) -> dict[str, Any]:
         """Returns what `Loader.stats` gives."""
-        layout, n_taken, connection = self.feed.layout, self._n_taken, self._connection
+        layout, n_taken, connection = self.handle.layout, self._n_taken, self._connection
         counted = dict(zip(layout.counters, (self._counted + self._tally[:n_taken].sum(axis=0)).tolist()))
         idle = {"ring_slots": 0, "ring_bytes": 0, "ring_filled": 0, "transports": {}}
         ring = connection.stats() if connection else idle
@@ -291,10 +290,10 @@ class StepStream:
         if self._connection:
             self._connection.is_stale = True
 
-    def switch(self, feed: Feed, deployment: Deployment) -> None:
-        """Goes on with other settings or hosts, and keeps the totals."""
+    def switch(self, handle: Handle) -> None:
+        """Goes on with other settings or another plan, and keeps the totals."""
         self.disconnect()
-        self.feed, self.deployment, self._monitor = feed, deployment, Monitor(feed)
+        self.handle, self._monitor = handle, Monitor(handle)
 
     def disconnect(self, wait: bool = True) -> None:
         """Frees the ring. A finalizer must not `wait`, since it may be running on one of Ray's own threads."""

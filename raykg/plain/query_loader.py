@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,14 @@ from raykg import checks
 from raykg.batches.plan import Plan
 from raykg.collation.sample_list import SampleList, with_side
 from raykg.graph.whole import SIDES, checked_columns
+from raykg.loading.loader import Loader
 from raykg.plain.answers import Queries, QueryTable, query_table
-from raykg.plain.plain_loader import PlainLoader, plain_layout, shared_graph
+from raykg.plain.plain_loader import plain_layout, shared_graph
 from raykg.plain.recipe import DataDigests
 from raykg.plain.rows import Rows, compute
 
 
-class QueryLoader(PlainLoader):
+class QueryLoader(Loader):
     """Serves each distinct query of a split once an epoch, with all its known answers. It is a `Loader`.
 
     A batch of B queries has `entity`, `relation` and the `match` columns, each [B], and `answer_index`, [2, pair]: a
@@ -87,16 +88,10 @@ class QueryLoader(PlainLoader):
             lambda: {**settings, **digests.values},
             lambda: "That is for the queries with the most answers. Lower batch_size",
         )
-        super().__init__(shared, _Planned(plan), rank, world_size, shuffle=shuffle, **loader_options)
+        super().__init__(plan, rank=rank, world_size=world_size, shuffle=shuffle, **loader_options)
+        if shared.uses_tasks:
+            self.state_dict()  # its fingerprint is worked out in tasks, so it cannot wait until Ray may be gone
 
     def __iter__(self) -> Iterator[SampleList]:
         """Runs the next epoch, from its first batch unless a position was just set."""
         yield from map(partial(with_side, side=self._side), super().__iter__())  # a loop would keep its last batch
-
-
-@dataclass(frozen=True)
-class _Planned:
-    plan: Plan
-
-    def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
-        return replace(self.plan, wanted=fields)

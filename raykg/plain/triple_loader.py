@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from raykg import checks
 from raykg.graph.whole import checked_columns
-from raykg.loading.feed import Feed
-from raykg.loading.pool import PartitionPool
+from raykg.loading.loader import Loader
 from raykg.plain.layout import PlainStage
 from raykg.plain.negatives import CORRUPTIONS, KnownAnswers
 from raykg.plain.neighbors import Neighborhoods
-from raykg.plain.plain_loader import PlainLoader, plain_layout, shared_graph
+from raykg.plain.plain_loader import plain_layout, shared_graph
 from raykg.plain.recipe import DataDigests, TripleRecipe
 from raykg.plain.rows import Rows
 from raykg.plain.triples import Column, RowNumbers, Triples
 from raykg.plain.triples import subsampling_weights as weight_column
-from raykg_actors.channels import Deployment
 
 
-class TripleLoader(PlainLoader):
+class TripleLoader(Loader):
     """Serves a split's triples as flat batches of global ids, with negatives. It is a `Loader`.
 
     An epoch has every triple once. Batch j depends only on the data, the settings, the seed, the epoch and j, so any
@@ -133,11 +131,11 @@ class TripleLoader(PlainLoader):
             digests=DataDigests(
                 {"triples": ([served.split], list(served.dtypes)), "filter": (known, match), "edges": (edges, ())}
             ),
-        ).with_negatives(negatives)
-        super().__init__(shared, recipe, rank, world_size, shuffle=shuffle, **loader_options)
-        assert self._plan is not None
-        self._recipe, self._wanted = _Travelling(recipe, self.pool), self._plan.wanted
-        self._replacement: tuple[Feed, Deployment] | None = None
+        )
+        self._recipe = partial(_plan, recipe)
+        super().__init__(self._recipe(negatives), rank=rank, world_size=world_size, shuffle=shuffle, **loader_options)
+        if shared.uses_tasks:
+            self.state_dict()  # its fingerprint is worked out in tasks, so it cannot wait until Ray may be gone
 
     def set_negatives(self, negatives: Any) -> None:
         """Replaces the negatives from the next iteration on, for example with hard ones that the model has just found.
@@ -148,31 +146,8 @@ class TripleLoader(PlainLoader):
         Args:
             negatives: As for the constructor.
         """
-        self._check_open()
-        recipe, old = self._recipe.get().with_negatives(negatives), self._stream.feed
-        plan = recipe.batch_plan("plain", self._wanted)
-        feed = old.for_plan(plan)
-        self._replacement = feed, self.pool.deploy(plan, feed.writers)
-        self._recipe, self._plan = _Travelling(recipe, self.pool), plan
-        vars(self).pop("_fingerprint", None)
-
-    def _begin_epoch(self) -> None:
-        super()._begin_epoch()
-        if self._replacement:
-            (feed, deployment), self._replacement = self._replacement, None
-            self._stream.switch(replace(feed, rank=self._stream.feed.rank), self._reachable(deployment))
+        self._replan(negatives)
 
 
-class _Travelling:
-    """A recipe that pickles small. Its arrays go through the object store, and are fetched only if they are needed."""
-
-    def __init__(self, recipe: TripleRecipe | None, pool: PartitionPool, packed: Any = None) -> None:
-        self._recipe, self._pool, self._packed = recipe, pool, packed
-
-    def get(self) -> TripleRecipe:
-        self._recipe = self._recipe or self._pool.unpack(self._packed)
-        return self._recipe
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        self._packed = self._packed or self._pool.pack(self._recipe)
-        return _Travelling, (None, self._pool, self._packed)
+def _plan(recipe: TripleRecipe, negatives: Any) -> Any:
+    return recipe.with_negatives(negatives).batch_plan("plain", None)

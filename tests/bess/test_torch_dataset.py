@@ -115,11 +115,10 @@ def test_get_dataloader_without_workers_is_a_loader_in_this_process(shuffle):
 
 
 @pytest.mark.usefixtures("cluster")
-@pytest.mark.parametrize("persistent", [False, True])
-def test_get_dataloader_keeps_its_actors_between_epochs_only_if_they_are_persistent(persistent):
+def test_get_dataloader_keeps_its_actors_between_epochs():
     sampler = rigid_sampler(partitioned(random_triples(300)))
     steps, actors = [], []
-    with sampler.get_dataloader(num_workers=1, persistent_workers=persistent) as loader:
+    with sampler.get_dataloader(num_workers=1, persistent_workers=False) as loader:
         for _ in range(2):
             epoch = iter(loader)
             steps += map(copied, islice(epoch, 1))
@@ -127,4 +126,4 @@ def test_get_dataloader_keeps_its_actors_between_epochs_only_if_they_are_persist
             steps += map(copied, epoch)
     assert_same_steps(steps, two_epochs(in_process(sampler)))
     first, second = actors
-    assert (first is second) == persistent
+    assert first is second

@@ -179,9 +179,8 @@ def test_closing_and_exiting_inside_a_step_is_an_exit():
         list(loader)
 
 
-@pytest.mark.parametrize("kind", ["a loader", "an iterator of get_dataloader"])
-def test_garbage_that_is_collected_on_rays_own_thread_stops_its_actors(shared_pool, kind):
-    loader = raykg.Loader(SAMPLER, num_actors=1) if kind == "a loader" else SAMPLER.get_dataloader(num_workers=1)
+def test_garbage_that_is_collected_on_rays_own_thread_stops_its_actors(shared_pool):
+    loader = raykg.Loader(SAMPLER, num_actors=1)
     batches, collected = iter(loader), Future()
     next(batches)
     actor, garbage = process_of(loader.pool.actors[0]), [batches, loader]

@@ -4,8 +4,8 @@ import pytest
 
 import raykg
 from helpers import partitioned, rigid_sampler, uniform_negatives
-from raykg.loading import feed
-from raykg.loading.feed import memory_limit
+from raykg.loading import handle
+from raykg.loading.handle import memory_limit
 
 V1 = "5:cpu,cpuacct:/pod/app\n4:memory:/pod/app\n0::/\n"
 
@@ -34,7 +34,7 @@ def test_the_default_ring_follows_the_limit_and_a_given_size_does_not(monkeypatc
     sampler = rigid_sampler(triples, uniform_negatives(triples, 256))  # half a MiB a step
 
     def ring_bytes(limit, **options):
-        monkeypatch.setattr(feed, "memory_limit", lambda: limit)
+        monkeypatch.setattr(handle, "memory_limit", lambda: limit)
         with raykg.Loader(sampler, num_actors=0, **options) as loader:
             next(iter(loader))
             return loader.stats()["ring_bytes"]

@@ -16,7 +16,7 @@ SAMPLER = rigid_sampler(partitioned())
 
 def warnings_after(waits, transports):
     """`waits` is the seconds waited in each window of 10, after a slow start."""
-    watcher, stats = monitor.Monitor(in_process(SAMPLER)._stream.feed), {"wait_seconds": 60.0, "transports": transports}
+    watcher, stats = monitor.Monitor(in_process(SAMPLER)._handle), {"wait_seconds": 60.0, "transports": transports}
     watcher.begin(60.0, stats)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

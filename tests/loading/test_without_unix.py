@@ -10,7 +10,7 @@ import pytest
 
 import raykg
 from helpers import assert_same_steps, in_process, one_epoch, partitioned, rigid_sampler
-from raykg_actors import heap, ring
+from raykg_actors import actor, ring
 
 SAMPLER = rigid_sampler(partitioned())
 
@@ -33,7 +33,7 @@ def like_windows(monkeypatch):
     real_load, portable = ctypes.CDLL, [name for name in dir(mmap) if name.startswith(("ACCESS_", "PAGESIZE"))]
     monkeypatch.setattr(ctypes, "CDLL", load_library)
     monkeypatch.setattr(ring, "mmap", types.SimpleNamespace(mmap=PlainMap, **{n: getattr(mmap, n) for n in portable}))
-    for module in (ring, heap):
+    for module in (ring, actor):
         monkeypatch.setattr(module, "sys", types.SimpleNamespace(**{**vars(sys), "platform": "win32"}))
     for name in ("memfd_create", "fork", "register_at_fork", "sched_getaffinity", "getuid", "posix_fallocate"):
         monkeypatch.delattr(os, name, raising=False)
@@ -49,5 +49,5 @@ def test_batches_are_the_same_and_outlive_their_loader(either_way, request):
 
 
 def test_an_actor_sets_up_its_heap_without_the_c_library(like_windows):
-    with heap.returning_freed_memory():
-        assert ring.AttachedRing.attach(ring.Ring(1, 8, shared=True).address) is None
+    actor._keep_freed_memory(True)
+    assert ring.AttachedRing.attach(ring.Ring(1, 8, shared=True).address) is None

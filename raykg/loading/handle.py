@@ -1,17 +1,19 @@
-"""One consumer's settings, and the size of the ring that follows from them."""
+"""A loader's handle: its settings, its plan's place on the hosts, and the size of the ring that follows from them."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from raykg.batches.plan import ConsumerCode, Plan
 from raykg.batches.stage import Field, Layout
 from raykg.loading.state import Position
-from raykg_actors.plans import Rank
+from raykg_actors.plans import Assignment, Rank
 from raykg_actors.ring import in_whole_pages
 from raykg_actors.slots import SlotLayout
 
@@ -21,11 +23,12 @@ _BYTES_IN_PROCESS = 1 << 20  # enough to hide Python, and still in the cache whe
 DEFAULT_BYTES = 1 << 30
 _SHARE_OF_A_CONTAINER = 8  # it also holds the model, Ray's object store, the actors and any other loader
 _STEPS_OF_USER_CODE = 8  # it runs in the consumer, which should not stall for long
+_UNASSIGNED = Assignment(None, {}, {})
 
 
-@dataclass(frozen=True)
-class Feed:
-    """The part of a plan that a consumer needs, with the consumer's own settings. It holds no data."""
+@dataclass(frozen=True, eq=False)
+class Handle:
+    """The part of a plan that a consumer needs, with the consumer's own settings. With actors, it holds no data."""
 
     layout: Layout
     made: Mapping[str, Field]
@@ -36,29 +39,43 @@ class Feed:
     buffer_size: int
     buffer_bytes: int | None
     """None for the default, which depends on the memory of the process that iterates."""
+    knows_its_rank: bool = True
+    """If not, `rank` is checked against torch.distributed before each epoch."""
     shuffle: bool = True
     merges_axes: bool = False
     """Whether the first two axes of each field are handed out as one."""
+    wanted: tuple[str, ...] | None = None
+    """As for a `Plan`."""
+    device: torch.device | None = None
     timeout: float = 0.0
     filler_first: bool = False
     """As for a `Run`."""
+    assignment: Assignment = _UNASSIGNED
+    fingerprint: dict[str, Any] | None = None
+    """Only in a loader that has no plan to work it out from, such as a pickled copy."""
+    packed_recipe: Any = None
+    """Where such a loader fetches the function that makes other plans, if it needs one."""
 
     @classmethod
-    def of(cls, plan: Plan, rank: Rank, **settings: Any) -> Feed:
+    def of(cls, plan: Plan, rank: Rank, **settings: Any) -> Handle:
         """Raises a ValueError if one step does not fit in `buffer_bytes`."""
-        feed = cls(plan.layout, plan.fields, plan.shown, plan.needs_every_shard, plan.user_code, rank, **settings)
-        most = feed.buffer_bytes or DEFAULT_BYTES
-        if feed.step_bytes > most:
+        return cls(plan.layout, {}, {}, False, None, rank, wanted=plan.wanted, **settings).for_plan(plan)
+
+    def for_plan(self, plan: Plan) -> Handle:
+        """The same consumer's handle for another plan, which is yet to be assigned."""
+        handle = replace(self, layout=plan.layout, made=plan.fields, shown=plan.shown, fingerprint=None)
+        handle = replace(handle, needs_every_shard=plan.needs_every_shard, user_code=plan.user_code)
+        if handle.step_bytes > (most := self.buffer_bytes or DEFAULT_BYTES):
             raise ValueError(
-                f"one step takes {feed.step_bytes:,} bytes, more than buffer_bytes={most:,}. "
+                f"one step takes {handle.step_bytes:,} bytes, more than buffer_bytes={most:,}. "
                 f"{plan.advice()}, or raise buffer_bytes"
             )
-        return feed
+        return handle
 
-    def for_plan(self, plan: Plan) -> Feed:
-        """The same consumer's feed for another plan."""
-        names = "buffer_size", "buffer_bytes", "shuffle", "merges_axes", "timeout", "filler_first"
-        return self.of(plan, self.rank, **{name: getattr(self, name) for name in names})
+    @property
+    def is_plain(self) -> bool:
+        """Whether ranks take turns at whole batches, and not their own shards of each."""
+        return self.layout.kind == "plain"
 
     @property
     def shards(self) -> range:
