@@ -24,10 +24,10 @@ import torch
 
 import raykg
 from benchmarks.harness.graphs import WN18RR, partition, skewed_graph
+from benchmarks.harness.namespaces import Cluster, isolated, isolated_cluster, why_not_isolated
 from benchmarks.harness.tables import Table, figure
 from benchmarks.harness.timing import endless
 from benchmarks.harness.workloads import Workload
-from tests.cluster.namespaces import Cluster, isolated, isolated_cluster, why_not_isolated
 
 _N_NODES, _N_SLOTS = 2, 4
 _SMALL_RING = {"buffer_size": _N_SLOTS, "buffer_bytes": _N_SLOTS << 20}  # so that little is made ahead of a fault

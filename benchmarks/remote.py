@@ -28,11 +28,11 @@ from numpy.typing import NDArray
 import raykg
 from benchmarks.harness.graphs import N_SHARD, WIKIKG2, partition, skewed_graph
 from benchmarks.harness.machine import describe_machine, own_bytes, peak_bytes
+from benchmarks.harness.namespaces import isolated, isolated_cluster, network_bytes, why_not_isolated
 from benchmarks.harness.scale import SMALLEST, Scale
 from benchmarks.harness.tables import Table, figure, millions
 from benchmarks.harness.timing import endless, mean_per_step, pace_of, touched
 from benchmarks.harness.workloads import WORKLOADS, Workload
-from tests.cluster.namespaces import isolated, isolated_cluster, network_bytes, why_not_isolated
 
 _FAR = {"label_selector": {"role": "loader"}}
 _NEAR = {"label_selector": {"role": "!loader"}}
@@ -107,8 +107,7 @@ def _comparison(title: str, base: str, bases: Mapping[str, Reading], there: Mapp
 def _earlier_readings(checkout: Path, scale: float) -> dict[str, Reading]:
     """Runs this same benchmark on the raykg of another checkout."""
     with tempfile.TemporaryDirectory() as folder:
-        for name in ("benchmarks", "tests"):
-            Path(folder, name).symlink_to(Path(__file__).resolve().parents[1] / name)
+        Path(folder, "benchmarks").symlink_to(Path(__file__).resolve().parent)
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [checkout, checkout / "actors"]))}
         command = isolated(sys.executable, "-m", "benchmarks.remote", f"--scale={scale}", "--save=readings.json")
         subprocess.run(command, cwd=folder, env=environment, check=True)

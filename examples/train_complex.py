@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 
 import torch
+from kge.models import STD, cubes, multiply
 from torch import Tensor, nn
 
 import raykg
-
-STD = 1e-3  # of the first weights
 
 
 class ComplEx(nn.Module):
@@ -35,18 +34,6 @@ class ComplEx(nn.Module):
         relation = self.relation(batch)
         scores: Tensor = self.dropout(multiply(head, relation)) @ self.entities.T
         return penalty * ((cubes(head) + cubes(relation))[row] + cubes(tail)) - scores.log_softmax(1)[row, answer]
-
-
-def multiply(left: Tensor, right: Tensor) -> Tensor:
-    """The product of complex rows, each of which holds its real parts and then its imaginary ones."""
-    (a, b), (c, d) = left.chunk(2, 1), right.chunk(2, 1)
-    return torch.cat([a * c - b * d, a * d + b * c], 1)
-
-
-def cubes(rows: Tensor) -> Tensor:
-    """The sum of each row's cubed moduli."""
-    real, imaginary = rows.square().chunk(2, 1)
-    return (real + imaginary).pow(1.5).sum(1)
 
 
 def train(model: ComplEx, loader: raykg.QueryLoader, args: argparse.Namespace) -> None:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
 
 import torch
 from kge.inputs import N_NEGATIVE, argument_parser, read_graph
-from kge.launch import fit, parse_with_worker_arguments
+from kge.launch import end_epoch, fit, parse_with_worker_arguments, resume
 from kge.models import STD, Model, new_model
 from torch import Tensor, nn
 
@@ -30,14 +29,14 @@ class WholeTable(nn.Module):
         return losses
 
 
-def train(
-    args: argparse.Namespace, log: Callable[[str], None], loader: raykg.Loader, whole: WholeTable
-) -> tuple[Tensor, Tensor]:
+def train(args: argparse.Namespace, loader: raykg.Loader, whole: WholeTable) -> tuple[Tensor, Tensor]:
     import ray.train.torch
 
     loader, replica = prepare_loader(loader), ray.train.torch.prepare_model(whole)
     optimizer = torch.optim.Adagrad(replica.parameters(), args.learning_rate)
-    for epoch in range(args.epochs):
+    parts = {"whole": whole, "optimizer": optimizer}
+    resume(loader, parts)
+    for epoch in range(loader.epoch, args.epochs):
         means = []
         for batch in loader:
             losses = replica(batch)
@@ -45,7 +44,7 @@ def train(
             losses.sum().backward()
             optimizer.step()
             means.append(losses.detach().mean())
-        log(f"epoch {epoch + 1}  loss {torch.stack(means).mean():.3f}")
+        end_epoch(epoch, means, loader, parts)
     return whole.entities.weight, whole.model.relations.weight
 
 

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import tempfile
-from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from kge.inputs import argument_parser, read_and_shard, tail_prediction_sampler
-from kge.launch import fit, parse_with_worker_arguments
+from kge.launch import end_epoch, fit, parse_with_worker_arguments, resume
 from kge.models import STD, Model, new_model
 
 import raykg
-from raykg.train import ShardedEmbedding, prepare_loader, restore_position, save_position
-
-EPOCHS_PER_CHECKPOINT = 5
+from raykg.train import ShardedEmbedding, prepare_loader
 
 
 def train(
-    args: argparse.Namespace, log: Callable[[str], None], loader: raykg.Loader, sharding: raykg.Sharding, model: Model
+    args: argparse.Namespace, loader: raykg.Loader, sharding: raykg.Sharding, model: Model
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Runs on every worker. Each holds its own shards of the entities, and a copy of the relations."""
     import ray.train.torch
@@ -45,30 +40,8 @@ def train(
             dist.all_reduce(model.relations.weight.grad)  # a sum over the workers, as the entities' gradient is
             optimizer.step()
             means.append(losses.detach().mean())
-        log(f"epoch {epoch + 1}  loss {torch.stack(means).nanmean():.3f}")
-        if (epoch + 1) % EPOCHS_PER_CHECKPOINT == 0:
-            checkpoint(loader, parts)
+        end_epoch(epoch, means, loader, parts)
     return entities.gather_table(), model.relations.weight
-
-
-def checkpoint(loader: raykg.Loader, parts: dict[str, Any]) -> None:
-    """Each worker saves its own shards, and Ray Train merges the folders."""
-    import ray.train
-
-    with tempfile.TemporaryDirectory() as folder:
-        torch.save({name: part.state_dict() for name, part in parts.items()}, f"{folder}/rank{dist.get_rank()}.pt")
-        save_position(loader, folder)
-        ray.train.report({}, ray.train.Checkpoint.from_directory(folder))
-
-
-def resume(loader: raykg.Loader, parts: dict[str, Any]) -> None:
-    import ray.train
-
-    if latest := ray.train.get_checkpoint():
-        with latest.as_directory() as folder:
-            restore_position(loader, folder)
-            for name, state in torch.load(f"{folder}/rank{dist.get_rank()}.pt", "cpu").items():
-                parts[name].load_state_dict(state)
 
 
 def main() -> None:

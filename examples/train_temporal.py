@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import torch
+from kge.models import STD, multiply
 from torch import Tensor, nn
-from train_complex import STD, ComplEx, multiply, train, training_arguments
+from train_complex import ComplEx, train, training_arguments
 
 import raykg
 

@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import argparse
 import tempfile
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+import torch.distributed as dist
 
+import raykg
 from kge.models import MODELS
+from raykg.train import restore_position, save_position
+
+EPOCHS_PER_CHECKPOINT = 5
 
 
 def parse_with_worker_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
@@ -33,27 +36,30 @@ def parse_with_worker_arguments(parser: argparse.ArgumentParser) -> argparse.Nam
     return args
 
 
-def fit(train: Callable[..., tuple[Tensor, ...]], args: argparse.Namespace, **inputs: Any) -> list[Tensor]:
-    """Runs `train(args, log, **inputs)` on every worker, and gives the tensors that it returns on rank 0.
+def fit(train: Callable[..., Any], args: argparse.Namespace, **inputs: Any) -> Any:
+    """Runs `train(args, **inputs)` on every worker, and gives what it returns on rank 0, by way of a last checkpoint.
 
-    A failed worker restarts them all. What rank 0 passes to `log` is printed here.
+    A failed worker restarts them all.
     """
     import ray.train.torch
-    from ray.util.queue import Queue
-
-    lines, results = (Queue(actor_options={"num_cpus": 0}) for _ in range(2))
 
     def work(config: dict[str, Any]) -> None:
-        is_first = ray.train.get_context().get_world_rank() == 0
-        tensors = train(args, lines.put if is_first else lambda line: None, **config)
-        if is_first:
-            results.put([tensor.numpy(force=True) for tensor in tensors])
+        outcome = train(args, **config)
+        with tempfile.TemporaryDirectory() as folder:
+            if dist.get_rank() == 0:
+                torch.save(outcome, f"{folder}/outcome.pt")
+            ray.train.report({}, ray.train.Checkpoint.from_directory(folder))
 
-    def print_lines() -> None:
-        for line in iter(lines.get, None):
-            print(line, flush=True)
+    class Log(ray.train.UserCallback):  # It runs in Ray Train's controller, which may be on another node.
+        def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+            if metrics[0]:
+                with log.open("a") as file:
+                    print("epoch {epoch}  loss {loss:.3f}".format(**metrics[0]), file=file)
 
-    trainer = ray.train.torch.TorchTrainer(
+    args.out.mkdir(parents=True, exist_ok=True)
+    (log := args.out / "log.txt").write_text("")
+    print(f"Training; {log} gets a line after each epoch", flush=True)
+    result = ray.train.torch.TorchTrainer(
         work,
         train_loop_config=inputs,
         scaling_config=ray.train.ScalingConfig(num_workers=args.workers, use_gpu=args.gpu),
@@ -61,13 +67,34 @@ def fit(train: Callable[..., tuple[Tensor, ...]], args: argparse.Namespace, **in
             storage_path=str(args.out),
             failure_config=ray.train.FailureConfig(max_failures=2),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+            callbacks=[Log()],
         ),
-    )
-    printer = threading.Thread(target=print_lines, daemon=True)
-    printer.start()
-    try:
-        trainer.fit()
-        return [torch.tensor(array) for array in results.get()]
-    finally:
-        lines.put(None)
-        printer.join()
+    ).fit()
+    print(log.read_text(), end="")
+    assert result.checkpoint is not None
+    with result.checkpoint.as_directory() as folder:
+        return torch.load(f"{folder}/outcome.pt", "cpu")
+
+
+def end_epoch(epoch: int, losses: Sequence[torch.Tensor], loader: raykg.Loader, parts: Mapping[str, Any]) -> None:
+    """Reports the mean loss, and now and then a checkpoint of the `parts`. Ray Train merges the workers' folders."""
+    import ray.train
+
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint = None
+        if (epoch + 1) % EPOCHS_PER_CHECKPOINT == 0:
+            torch.save({name: part.state_dict() for name, part in parts.items()}, f"{folder}/rank{dist.get_rank()}.pt")
+            save_position(loader, folder)
+            checkpoint = ray.train.Checkpoint.from_directory(folder)
+        ray.train.report({"epoch": epoch + 1, "loss": torch.stack(list(losses)).nanmean().item()}, checkpoint)
+
+
+def resume(loader: raykg.Loader, parts: Mapping[str, Any]) -> None:
+    """After a restart, takes the loader and the `parts` back to the last checkpoint."""
+    import ray.train
+
+    if latest := ray.train.get_checkpoint():
+        with latest.as_directory() as folder:
+            restore_position(loader, folder)
+            for name, state in torch.load(f"{folder}/rank{dist.get_rank()}.pt", "cpu").items():
+                parts[name].load_state_dict(state)

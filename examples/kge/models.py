@@ -51,20 +51,29 @@ class Model(nn.Module, ABC):
         return raykg.evaluate(score, graph, split, inverse=True)
 
 
+def multiply(left: Tensor, right: Tensor) -> Tensor:
+    """The product of complex rows, each of which holds its real parts and then its imaginary ones."""
+    (a, b), (c, d) = left.chunk(2, -1), right.chunk(2, -1)
+    return torch.cat([a * c - b * d, a * d + b * c], -1)
+
+
+def cubes(rows: Tensor) -> Tensor:
+    """The sum of each row's cubed moduli."""
+    real, imaginary = rows.square().chunk(2, -1)
+    return (real + imaginary).pow(1.5).sum(-1)
+
+
 class ComplEx(Model):
-    """A relation multiplies the head, in complex numbers. A row holds the real parts and then the imaginary ones."""
+    """A relation multiplies the head, in complex numbers."""
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
-        (a, b), (c, d) = head.chunk(2, -1), relation.chunk(2, -1)
-        return nn.functional.dropout(torch.cat([a * c - b * d, a * d + b * c], -1), 0.2, self.training)
+        return nn.functional.dropout(multiply(head, relation), 0.2, self.training)
 
     def score(self, query: Tensor, candidates: Tensor) -> Tensor:
         return query @ candidates.transpose(-1, -2)
 
     def penalty(self, rows: Tensor) -> Tensor:
-        """N3: the cubed moduli."""
-        real, imaginary = rows.chunk(2, -1)
-        return 0.01 * (real * real + imaginary * imaginary).pow(1.5).sum(-1)
+        return 0.01 * cubes(rows)  # N3
 
 
 class TransE(Model):

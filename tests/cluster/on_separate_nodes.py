@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import raykg
-from cluster.namespaces import SHM_BYTES, isolated_cluster, network_bytes
+from benchmarks.harness.namespaces import SHM_BYTES, isolated_cluster, network_bytes
 from cluster.streams import (
     SAMPLER,
     SAMPLERS,

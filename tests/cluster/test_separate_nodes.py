@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster.namespaces import isolated, why_not_isolated
+from benchmarks.harness.namespaces import isolated, why_not_isolated
 
 
 @pytest.mark.ray

@@ -36,8 +36,7 @@ def test_sharded_complex_learns_and_saves_what_it_learnt(train_example, tmp_path
     assert len(losses) == 5
     assert losses[-1] < losses[0] / 2
     assert mrr > 0.5
-    (checkpoint,) = tmp_path.glob("*/checkpoint_*/")
-    assert sorted(file.name for file in checkpoint.iterdir()) == ["rank0.pt", "rank1.pt", "raykg-loader.json"]
+    assert (tmp_path / "log.txt").read_text().startswith("epoch 1  loss ")
 
     graph = generated_graph()
     entities = pq.read_table(tmp_path / "entities.parquet").to_pydict()
