@@ -42,6 +42,7 @@ nav:
   - Train one whole table:
       - plain.md
       - neighborhoods.md
+      - stages.md
   - Train a sharded table:
       - batches.md
       - negatives.md

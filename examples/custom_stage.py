@@ -1,5 +1,7 @@
 """A field of your own: each triple's `head_degree`, which the actors add to every batch.
 
+This is for sharded batches. For plain ones, `raykg.Lookup("head_degree", degrees, by="head")` is enough.
+
 Run it with `python examples/custom_stage.py`.
 """
 
@@ -11,7 +13,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 import raykg
-from raykg.bess.layout import BessLayout, BessWork
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,16 +20,16 @@ class HeadDegree(raykg.Stage):
     degrees: NDArray[Any]  # [entity], by global id
     entities: NDArray[Any]  # the sharding's table from (shard, local id) to global id
 
-    def fields(self, layout: BessLayout) -> dict[str, raykg.Field]:
+    def fields(self, layout: Any) -> dict[str, raykg.Field]:
         return {"head_degree": layout.per_triple("int32")}  # shaped like `relation`, in either layout
 
-    def fill(self, work: BessWork) -> None:
+    def fill(self, work: Any) -> None:
         heads = work.global_triples(self.entities)[..., 0]  # [batch, triple], for one shard and a run of steps
         work.put("head_degree", self.degrees[heads])
 
 
 class SamplerWithDegrees(raykg.RigidShardedBatchSampler):
-    def batch_stages(self, layout: BessLayout) -> list[raykg.Stage]:
+    def batch_stages(self, layout: Any) -> list[raykg.Stage]:
         triples = self.partitioned_triple_set
         degrees = raykg.degree_weights(triples, power=1).astype("int32")
         return [*super().batch_stages(layout), HeadDegree(degrees, triples.sharding.shard_and_idx_to_entity)]

@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 # Names are imported on first use, so that an actor never pays for torch, nor a trainer without actors for Ray.
 # Type checkers read them from __init__.pyi.
 _EXPORTS = {
-    "batches.stage": ["Field", "Stage"],
+    "batches.stage": ["AtMost", "Field", "Stage"],
     "bess.batch_samplers": ["RandomShardedBatchSampler", "RigidShardedBatchSampler", "ShardedBatchSampler"],
     "bess.candidates": ["FilteredNegativeSampler", "TripleBasedShardedNegativeSampler"],
     "bess.negative_samplers": [
@@ -43,6 +43,7 @@ _EXPORTS = {
     "padded.triple_text": ["TripleText"],
     "plain.query_loader": ["QueryLoader"],
     "plain.triple_loader": ["TripleLoader"],
+    "plain.user_stages": ["Lookup", "Map"],
     "store.prepare": ["prepare"],
     "store.store": ["Store", "open_store"],
 }

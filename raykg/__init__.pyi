@@ -1,5 +1,6 @@
 from raykg import negatives as negatives
 from raykg import train as train
+from raykg.batches.stage import AtMost as AtMost
 from raykg.batches.stage import Field as Field
 from raykg.batches.stage import Stage as Stage
 from raykg.bess.batch_samplers import RandomShardedBatchSampler as RandomShardedBatchSampler
@@ -43,6 +44,8 @@ from raykg.padded.tokens import tokenize_labels as tokenize_labels
 from raykg.padded.triple_text import TripleText as TripleText
 from raykg.plain.query_loader import QueryLoader as QueryLoader
 from raykg.plain.triple_loader import TripleLoader as TripleLoader
+from raykg.plain.user_stages import Lookup as Lookup
+from raykg.plain.user_stages import Map as Map
 from raykg.store.prepare import prepare as prepare
 from raykg.store.store import Store as Store
 from raykg.store.store import open_store as open_store

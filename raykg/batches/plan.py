@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from raykg.batches.stage import Field, Layout, Stage, Work
+from raykg.batches.stage import STAGE_ATTRIBUTES, Field, Layout, Stage, Work
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
 from raykg_actors.plans import Rank, Run
@@ -67,8 +67,9 @@ class Plan:
         offered: dict[str, Field] = {}
         for stage in self.stages:
             for name, field in stage.fields(self.layout).items():
-                if offered.setdefault(name, field) is not field:
+                if name in offered:
                     raise ValueError(f"these batches would have two fields named {name!r}; rename the column or mask")
+                offered[name] = field
         return offered
 
     @cached_property
@@ -87,7 +88,8 @@ class Plan:
         for stage in reversed(self.stages):
             if needed & stage.fields(self.layout).keys():
                 needed.update(stage.reads)
-        return {name: field for name, field in self._offered.items() if name in needed}
+        made = {name: field for name, field in self._offered.items() if name in needed}
+        return {**made, **self.layout.own_fields(made)}
 
     @cached_property
     def _running(self) -> list[Stage]:
@@ -119,6 +121,8 @@ class Plan:
         merged: dict[str, Any] = {}
         for part in parts:
             for name, value in part.items():
+                if name == STAGE_ATTRIBUTES:
+                    value = merged.pop(name, "") + value
                 if merged.get(name) not in (None, value):  # None stands for a stage that the plan may not have
                     raise ValueError(f"the fingerprint already has the key {name!r}; rename it in your stage")
                 merged[name] = value

@@ -2,35 +2,54 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import hashlib
+import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Mapping, NamedTuple, TypeVar
+from typing import Any, Callable, ClassVar, Generic, Mapping, NamedTuple, TypeVar, Union
 
+import numpy as np
+
+from raykg.ids.digest import digest
 from raykg.kernels.kernel import Array
 from raykg_actors.plans import Rank, Run
 from raykg_actors.slots import ArraySpec, Output
 
 LayoutType = TypeVar("LayoutType")
 
+# The fingerprint's entry for stages that have no `fingerprint` of their own.
+STAGE_ATTRIBUTES = "your stages' attributes"
+
 
 class Field(NamedTuple):
     """Declares one array of a batch.
 
     Attributes:
-        shape: For one batch of one shard. The layout puts its own axes in front.
+        shape: Its axes in one batch. Each is a number or, in plain batches, a name such as "row", or a function from
+            the batch's number of rows to a length. In sharded batches, the axes [batch, shard] come in front.
         dtype: NumPy's name for it, such as "int32".
         is_hidden: A hidden field is always made, for the layout or another stage, and never handed out.
-        per_row: In plain batches, how much shorter each axis is for each row that a short batch lacks.
-        length_field: In plain batches, the hidden field that has the real length of the last axis, if `shape` is only
-            the largest.
     """
 
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: str
     is_hidden: bool = False
-    per_row: tuple[int, ...] = ()
-    length_field: str | None = None
+
+
+class AtMost(NamedTuple):
+    """An axis whose length differs from batch to batch. A stage names it in `axes`.
+
+    Attributes:
+        largest: The greatest length, for which each batch has room.
+    """
+
+    largest: int
+
+
+Length = Union[int, Callable[[int], int], AtMost]
 
 
 @dataclass(eq=False)
@@ -63,11 +82,10 @@ class Work(Generic[LayoutType]):
 class Stage:
     """Declares fields, and fills them for a whole run of steps at a time.
 
-    A stage is made in the user's process, cut down by `for_shard`, pickled, and then opened in the process that runs
-    it. Each large NumPy array in it is stored once, however many shards and stages have it, and arrives read-only.
-    Actors keep what they were sent, so do not change a stage or its arrays while a loader uses it: make a new loader.
-
-    Only `fields` and `fill` must be written.
+    Subclass it, and write `fields` and `fill`. Give it to `TripleLoader` in `stages`, or return it from a sharded
+    sampler's `batch_stages`. It runs in the actors, so it must pickle, should not import torch, and must be pure: any
+    call may be repeated elsewhere. Each large NumPy array in it is stored once on each node, and arrives read-only.
+    Actors keep what they were sent, so to change a stage or its arrays, make a new loader.
 
     Attributes:
         reads: Fields of earlier stages that `fill` reads. They are made even if the user has not asked for them.
@@ -83,9 +101,20 @@ class Stage:
         """Writes the fields. It is called if any of them is wanted, and its result may depend on `work` alone."""
         raise NotImplementedError
 
-    def fingerprint(self, source: Any) -> dict[str, Any]:
-        """The settings, as JSON values, that must not change between saving a position and resuming from it."""
+    def axes(self, layout: Any) -> dict[str, Length]:
+        """The axes that this stage names in plain batches: each a number, a function of the rows, or an `AtMost`."""
         return {}
+
+    def fingerprint(self, source: Any) -> dict[str, Any]:
+        """The settings, as JSON values, that must not change between saving a position and resuming from it.
+
+        By default, a hash of the stage's attributes: its arrays, numbers and strings, and collections of those.
+        """
+        if type(self).__module__.startswith("raykg."):  # the plan's own settings cover the built-in stages
+            return {}
+        of_class = {name: value for cls in type(self).__mro__[::-1] for name, value in vars(cls).items()}
+        public = {name: value for name, value in of_class.items() if name[0] != "_" and not callable(value)}
+        return {STAGE_ATTRIBUTES: digest_of_values({**public, **vars(self)})}
 
     def for_shard(self, layout: Any, source: Any, shard: int) -> Stage:
         """What is sent to one shard's host. A stage that has a value for every triple keeps only that shard's."""
@@ -102,6 +131,30 @@ class Stage:
     def needs_every_shard(self, layout: Any) -> bool:
         """Whether a rank's fields are also written by the shards of other ranks."""
         return False
+
+
+def digest_of_values(value: Any) -> str:
+    """A hash of the arrays, numbers and strings in `value`, which is the same in any process. The rest is ignored."""
+    return hashlib.sha256(repr(list(_plain_values(value))).encode()).hexdigest()[:16]
+
+
+def _plain_values(value: Any) -> Iterator[Any]:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, (numbers.Number, str, bytes)):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        yield [plain for each in value for plain in _plain_values(each)]
+    elif isinstance(value, (Mapping, set, frozenset)):
+        entries = value.items() if isinstance(value, Mapping) else zip(value, value)
+        yield sorted(repr([*_plain_values(key), found]) for key, each in entries for found in _plain_values(each))
+    elif isinstance(value, functools.partial):
+        yield from _plain_values([value.args, value.keywords])
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from _plain_values([getattr(value, each.name, None) for each in dataclasses.fields(value)])
+    elif hasattr(type(value), "__array__"):
+        array = np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
+        yield from _plain_values(array.tolist()) if array.dtype.hasobject else [digest(array)]
 
 
 # A hidden field: what each step adds to the layout's `counters`.
@@ -144,6 +197,10 @@ class Layout(ABC):
     def split(self, fields: Mapping[str, Field], arrays: dict[str, Array], run: Run, rank: Rank) -> FilledRun:
         """Cuts a filled slot into steps, for those `fields` that are handed out."""
 
+    def own_fields(self, fields: Mapping[str, Field]) -> dict[str, Field]:
+        """The hidden fields that `split` needs, in order to cut out these `fields`."""
+        return {}
+
     def steps(self, first: int, rank: Rank) -> range:
         """The positions that are left in an epoch, from `first` on. They are the same for every rank."""
         return range(first, self.n_steps)
@@ -176,6 +233,12 @@ class ShardedLayout(Layout):
 
     def arrays(self, fields: Mapping[str, Field], rank: Rank) -> dict[str, ArraySpec]:
         n_own = len(self.shards(rank))
+        for name, field in fields.items():
+            if not all(isinstance(axis, numbers.Integral) for axis in field.shape):
+                raise ValueError(
+                    f"the field {name!r} has the shape {field.shape}, but only plain batches have named axes; "
+                    "give numbers, or use layout.per_triple(dtype)"
+                )
         arrays = {
             name: ArraySpec((self.batches_per_step, n_own, *field.shape), field.dtype) for name, field in fields.items()
         }

@@ -13,14 +13,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from raykg import checks
-from raykg.batches.stage import Field
+from raykg.batches.stage import AtMost, Field, Length, Stage
 from raykg.checks import frozen
-from raykg.graph.partition import HEAD, RELATION, TAIL
-from raykg.graph.shards import query_keys
+from raykg.graph.shards import HEAD, RELATION, TAIL, query_keys
 from raykg.kernels.answers import Answers, first_rows
 from raykg.kernels.kernel import Array
 from raykg.kernels.positives import gather_rows, pair_up_answers
-from raykg.plain.layout import PlainLayout, PlainStage, PlainWork
+from raykg.plain.layout import PlainLayout, PlainWork
 from raykg.plain.rows import Rows, Split, derive
 from raykg_actors.derived import SharedValue
 
@@ -29,26 +28,30 @@ T = TypeVar("T")
 FORWARDS, BACKWARDS = 0, 1
 
 
-class Question(NamedTuple):
-    """Which queries to look up, and where."""
+def index_answers(
+    asked: Split,
+    directions: tuple[int, ...],
+    known: Sequence[Split],
+    match: Sequence[str],
+    build: Callable[[Answers, Array], T],
+) -> SharedValue[T]:
+    """Groups the `known` triples by query, and builds an index of them for the queries of the `asked` split.
 
-    asked: Split
-    directions: tuple[int, ...]
-    known: Sequence[Split]
-    match: Sequence[str]
-    """The extra columns that an answer's triple must share with the query's."""
-
-    def answered(self, finish: Callable[[Answers, Array], T]) -> SharedValue[T]:
-        """`finish` of the known answers, and of the keys of the asked triples, in one direction after the other."""
-        for splits in ([self.asked], self.known):
-            n_queries = len(self.directions) * sum(split.n_triple for split in splits)
-            checks.integer("the number of triples to index, counted once for each side", n_queries, 0, checks.MAX_ID)
-        splits = [self.asked, *self.known]
-        arrays = [array for each in splits for array in (each.triples, *(each.columns[name] for name in self.match))]
-        return derive(_answer, finish, self.directions, len(splits), *arrays)
+    Args:
+        asked: The split whose triples will be looked up.
+        directions: FORWARDS, BACKWARDS or both.
+        known: The splits that give the answers.
+        match: The extra columns that an answer's triple must share with the query's.
+        build: Makes the index, from the answers and from the asked triples' keys, one direction after the other.
+    """
+    for splits in ([asked], known):
+        n_queries = len(directions) * sum(split.n_triple for split in splits)
+        checks.integer("the number of triples to index, counted once for each side", n_queries, 0, checks.MAX_ID)
+    arrays = [array for each in (asked, *known) for array in (each.triples, *(each.columns[name] for name in match))]
+    return derive(_answer, build, directions, 1 + len(known), *arrays)
 
 
-def _answer(finish: Callable[[Answers, Array], T], directions: tuple[int, ...], n_splits: int, *arrays: Array) -> T:
+def _answer(build: Callable[[Answers, Array], T], directions: tuple[int, ...], n_splits: int, *arrays: Array) -> T:
     per_split = len(arrays) // n_splits
     triples, *columns = (arrays[place::per_split] for place in range(per_split))
     contexts = [each[:, RELATION] for each in triples]
@@ -65,7 +68,7 @@ def _answer(finish: Callable[[Answers, Array], T], directions: tuple[int, ...], 
         return out
 
     values = [each[:, HEAD if direction else TAIL] for direction in directions for each in triples[1:]]
-    return finish(Answers.of(keys(range(1, n_splits)), np.concatenate(values)), keys(range(1)))
+    return build(Answers.of(keys(range(1, n_splits)), np.concatenate(values)), keys(range(1)))
 
 
 def _numbered_pairs(contexts: Sequence[Array], column: Sequence[Array]) -> list[Array]:
@@ -73,9 +76,6 @@ def _numbered_pairs(contexts: Sequence[Array], column: Sequence[Array]) -> list[
     values = np.unique(np.concatenate(column), return_inverse=True)[1]
     numbers = np.unique(np.concatenate(contexts).astype(np.int64) << 32 | values, return_inverse=True)[1]
     return np.split(numbers, np.cumsum([len(each) for each in contexts])[:-1])
-
-
-_N_PAIRS = "_n_pairs"
 
 
 class QueryTable(NamedTuple):
@@ -100,7 +100,7 @@ class QueryTable(NamedTuple):
 def query_table(served: Rows, side: str, known: Sequence[Split], match: Sequence[str]) -> SharedValue[QueryTable]:
     """The distinct queries of the served rows, with the answers that the `known` splits give them."""
     directions = (FORWARDS, BACKWARDS) if side == "tail" else (BACKWARDS, FORWARDS)
-    return Question(served.split, directions[: 1 + served.inverse], known, match).answered(_table)
+    return index_answers(served.split, directions[: 1 + served.inverse], known, match, _table)
 
 
 def _table(answers: Answers, keys: Array) -> QueryTable:
@@ -109,8 +109,8 @@ def _table(answers: Answers, keys: Array) -> QueryTable:
 
 
 @dataclass(frozen=True, eq=False)
-class Queries(PlainStage):
-    """Its layout's rows are the queries of `table`."""
+class QueryFields(Stage):
+    """Writes each query's entity, relation and columns, and its answers. The layout's rows are those of `table`."""
 
     table: SharedValue[QueryTable]
     most_pairs: int
@@ -120,12 +120,14 @@ class Queries(PlainStage):
     columns: dict[str, tuple[str, SharedValue[Array]]]
     """The dtype and the values of each column that is part of a query."""
 
+    def axes(self, layout: PlainLayout) -> dict[str, Length]:
+        return {"pair": AtMost(self.most_pairs)}
+
     def fields(self, layout: PlainLayout) -> dict[str, Field]:
         return {
-            **{name: layout.per_row(layout.id_dtype) for name in ("entity", "relation")},
-            **{name: layout.per_row(dtype) for name, (dtype, _) in self.columns.items()},
-            "answer_index": Field((2, self.most_pairs), layout.id_dtype, length_field=_N_PAIRS),
-            _N_PAIRS: Field((), "int64", is_hidden=True),
+            **{name: Field(("row",), layout.id_dtype) for name in ("entity", "relation")},
+            **{name: Field(("row",), dtype) for name, (dtype, _) in self.columns.items()},
+            "answer_index": Field((2, "pair"), layout.id_dtype),
         }
 
     def fill(self, work: PlainWork) -> None:
@@ -138,7 +140,6 @@ class Queries(PlainStage):
         for name, (_, values) in self.columns.items():
             work.put(name, values.get().take(rows, mode="wrap"))
         n_pairs = table.sizes(work.rows).sum(axis=1)
-        work.put(_N_PAIRS, n_pairs)
         for batch, queries in enumerate(work.rows if "answer_index" in work else ()):
-            pairs = work.claim_varying("answer_index", batch, n_pairs[batch])
+            pairs = work.claim_one("answer_index", batch, (2, n_pairs[batch]))
             pair_up_answers(pairs, table.lists[queries], frozen(table.starts), frozen(table.answers))

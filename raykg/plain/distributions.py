@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import io
+import copy
 import math
-import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import cloudpickle
 import numpy as np
 
 from raykg import checks
-from raykg.caching import cached_property
 from raykg.ids.digest import digest
 from raykg.kernels.bulk_draws import draw_from_pools, draw_uniform
 from raykg.kernels.kernel import Array
@@ -22,22 +18,43 @@ from raykg.kernels.negatives import COIN_SIDES, alias_table, checked_weights, sw
 from raykg.plain.layout import PlainWork
 from raykg.plain.rows import Pools, Rows, derive, group_into_pools, relation_pool
 from raykg.plain.triples import IDS
-from raykg_actors import by_value
+from raykg.plain.user_stages import UserCopy, as_array
 from raykg_actors.derived import SharedValue
+
+D = TypeVar("D", bound="Distribution")
 
 # The fields that say which entity a row's negatives replace.
 REPLACED = ("head", "tail", "corrupt_head")
 
 
-class Drawer(ABC):
-    """A distribution as actors run it, for one graph. It has its own copy of whatever the user gave."""
+class Distribution(ABC):
+    """A way to choose negatives. Give one, or a list of them, to `TripleLoader` as `negatives`.
 
+    Attributes:
+        n: How many negatives it draws for each row, for each group of rows, or for each batch.
+        shared: Whether all the rows of a batch share them, in `shared_negative`.
+    """
+
+    has_log_prob = True
+    columns_per_row = 0
+    """How many negatives it adds to `n` for each row of a batch."""
     reads: tuple[str, ...] = ()
-    """The fields that it reads."""
+    """The fields that `fill` reads."""
+
+    def __init__(self, n: int, shared: bool = False) -> None:
+        self.n = checks.integer(f"the n of {type(self).__name__}", n, 1, checks.MAX_ID)
+        self.shared = checks.flag("shared", shared)
 
     @abstractmethod
-    def draw(self, work: PlainWork, place: int, out: Array) -> None:
-        """Fills contiguous `out`: [batch, row, negative], or [batch, negative] if the negatives are shared.
+    def bind(self, rows: Rows, corrupt: str) -> Distribution:
+        """Returns the copy that a loader of these `rows` sends to its actors, which has no tensors.
+
+        It raises a ValueError if the rows do not suit the distribution.
+        """
+
+    @abstractmethod
+    def fill(self, work: PlainWork, place: int, out: Array) -> None:
+        """A bound copy draws into contiguous `out`: [batch, row, negative], or [batch, negative] if they are shared.
 
         `place` is the distribution's place in the user's list, which keys its random stream.
         """
@@ -46,30 +63,14 @@ class Drawer(ABC):
         """The log of the chance of each of `ids`, in any shape that broadcasts to theirs."""
         raise NotImplementedError
 
-
-class Distribution(ABC):
-    """A way to choose negatives. Give one, or a list of them, to `TripleLoader` as `negatives`.
-
-    Attributes:
-        n: How many negatives it draws for each row or, if they are shared, for each batch.
-        shared: Whether all the rows of a batch share them, in `shared_negative`.
-    """
-
-    has_log_prob = True
-    columns_per_row = 0
-    """How many negatives it adds to `n` for each row of a batch."""
-
-    def __init__(self, n: int, shared: bool = False) -> None:
-        self.n = checks.integer(f"the n of {type(self).__name__}", n, 1, checks.MAX_ID)
-        self.shared = checks.flag("shared", shared)
-
-    @abstractmethod
-    def drawer(self, served: Rows, corrupt: str) -> Drawer:
-        """Returns what a loader of these rows sends to its actors. It raises a ValueError if they do not suit it."""
-
     def settings(self) -> dict[str, Any]:
         """What a saved position knows it by, beyond its repr, as JSON values."""
         return {}
+
+    def _copy(self: D, **attributes: Any) -> D:
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
 
     def __repr__(self) -> str:
         """Also a part of a loader's fingerprint, so it must not change."""
@@ -81,14 +82,6 @@ def replaced_entities(work: PlainWork) -> Array:
     return np.where(work.read("corrupt_head"), work.read("head"), work.read("tail"))
 
 
-def as_array(name: str, values: Any) -> Array:
-    """A list, an array, or a tensor on any device, as a NumPy array."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.double() if values.is_floating_point() else values
-    return checks.rectangular(name, values)
-
-
 class Uniform(Distribution):
     """Draws any entity, with equal chances.
 
@@ -97,21 +90,16 @@ class Uniform(Distribution):
         shared: Draw `n` for the whole batch instead, into `shared_negative`.
     """
 
-    def drawer(self, served: Rows, corrupt: str) -> Drawer:
-        return UniformDrawer(served.n_entity)
+    _n_entity: int
 
+    def bind(self, rows: Rows, corrupt: str) -> Uniform:
+        return self._copy(_n_entity=rows.n_entity)
 
-@dataclass(frozen=True)
-class UniformDrawer(Drawer):
-    """Gives every entity the same chance."""
-
-    n_entity: int
-
-    def draw(self, work: PlainWork, place: int, out: Array) -> None:
-        draw_uniform(out.reshape(len(out), -1), work.key("negatives", place), work.numbers, self.n_entity)
+    def fill(self, work: PlainWork, place: int, out: Array) -> None:
+        draw_uniform(out.reshape(len(out), -1), work.key("negatives", place), work.numbers, self._n_entity)
 
     def log_prob(self, work: PlainWork, ids: Array) -> float:
-        return -math.log(self.n_entity)
+        return -math.log(self._n_entity)
 
 
 class Weighted(Distribution):
@@ -124,15 +112,27 @@ class Weighted(Distribution):
         shared: Draw `n` for the whole batch instead, into `shared_negative`.
     """
 
+    _tables: SharedValue[_Tables]
+
     def __init__(self, n: int, weights: Any = None, power: float = 0.75, shared: bool = False) -> None:
         super().__init__(n, shared)
         self.weights, self.power = weights, checks.number("power", power, -np.inf)
 
-    def drawer(self, served: Rows, corrupt: str) -> Drawer:
+    def bind(self, rows: Rows, corrupt: str) -> Weighted:
         if self.weights is None:
-            return _WeightedDrawer(derive(_tables, served.degrees, self.power))
-        weights = checked_weights("weights", as_array("weights", self.weights).copy(), served.n_entity)
-        return _WeightedDrawer(derive(_tables, weights[None], self.power))
+            return self._copy(_tables=derive(_tables, rows.degrees, self.power))
+        weights = checked_weights("weights", as_array("weights", self.weights).copy(), rows.n_entity)
+        return self._copy(weights=None, _tables=derive(_tables, weights[None], self.power))
+
+    def fill(self, work: PlainWork, place: int, out: Array) -> None:
+        aliases, ids = checks.frozen(self._tables.get().aliases), out.reshape(len(out), -1)
+        coins = np.empty(ids.shape, np.int32)
+        draw_uniform(ids, work.key("negatives", place), work.numbers, len(aliases))
+        draw_uniform(coins, work.key("coins", place), work.numbers, COIN_SIDES)
+        swap_for_aliases(ids.reshape(1, 1, 1, 1, -1), coins.reshape(1, 1, 1, 1, -1), aliases[None], 0)
+
+    def log_prob(self, work: PlainWork, ids: Array) -> Array:
+        return self._tables.get().log_probs.take(ids)
 
     def settings(self) -> dict[str, Any]:
         if self.weights is None:
@@ -158,21 +158,6 @@ def _tables(parts: Array, power: float) -> _Tables:
     return _Tables(alias_table(shares), (logs - np.log(shares.sum())).astype(np.float32))
 
 
-@dataclass(frozen=True)
-class _WeightedDrawer(Drawer):
-    tables: SharedValue[_Tables]
-
-    def draw(self, work: PlainWork, place: int, out: Array) -> None:
-        aliases, ids = checks.frozen(self.tables.get().aliases), out.reshape(len(out), -1)
-        coins = np.empty(ids.shape, np.int32)
-        draw_uniform(ids, work.key("negatives", place), work.numbers, len(aliases))
-        draw_uniform(coins, work.key("coins", place), work.numbers, COIN_SIDES)
-        swap_for_aliases(ids.reshape(1, 1, 1, 1, -1), coins.reshape(1, 1, 1, 1, -1), aliases[None], 0)
-
-    def log_prob(self, work: PlainWork, ids: Array) -> Array:
-        return self.tables.get().log_probs.take(ids)
-
-
 class InBatch(Distribution):
     """Adds a column to `shared_negative` for each row: that row's replaced entity.
 
@@ -180,14 +165,21 @@ class InBatch(Distribution):
     share of the served rows' tails, of their heads or, if both sides are corrupted, of both together.
     """
 
-    columns_per_row = 1
+    columns_per_row, reads = 1, REPLACED
+    _log_shares: SharedValue[Array]
 
     def __init__(self) -> None:
         self.n, self.shared = 0, True
 
-    def drawer(self, served: Rows, corrupt: str) -> Drawer:
-        sides = [0, 1] if served.inverse else {"head": [0], "tail": [1]}.get(corrupt, [0, 1])
-        return _InBatchDrawer(derive(_log_shares, served.degrees, sides))
+    def bind(self, rows: Rows, corrupt: str) -> InBatch:
+        sides = [0, 1] if rows.inverse else {"head": [0], "tail": [1]}.get(corrupt, [0, 1])
+        return self._copy(_log_shares=derive(_log_shares, rows.degrees, sides))
+
+    def fill(self, work: PlainWork, place: int, out: Array) -> None:
+        out[...] = replaced_entities(work)
+
+    def log_prob(self, work: PlainWork, ids: Array) -> Array:
+        return self._log_shares.get().take(ids)
 
     def __repr__(self) -> str:
         return "InBatch()"
@@ -198,49 +190,70 @@ def _log_shares(degrees: Array, sides: list[int]) -> Array:
     return np.asarray(np.log(np.maximum(counts, 1) / counts.sum()), np.float32)
 
 
-@dataclass(frozen=True)
-class _InBatchDrawer(Drawer):
-    log_shares: SharedValue[Array]
-    reads = REPLACED
+class _FromPools(Distribution):
+    """Draws uniformly from a pool of entities that depends on the row."""
 
-    def draw(self, work: PlainWork, place: int, out: Array) -> None:
-        out[...] = replaced_entities(work)
+    _pools: SharedValue[Pools]
+
+    def __init__(self, n: int) -> None:
+        super().__init__(n)
+
+    @abstractmethod
+    def _pool_of_rows(self, work: PlainWork) -> Array: ...
+
+    def _ranges(self, work: PlainWork) -> tuple[Array, Array]:
+        starts, pool = self._pools.get().starts, self._pool_of_rows(work)
+        return starts[pool], starts[pool + 1] - starts[pool]
+
+    def fill(self, work: PlainWork, place: int, out: Array) -> None:
+        members = checks.frozen(self._pools.get().members)
+        draw_from_pools(out, work.key("negatives", place), work.numbers, *self._ranges(work), members)
 
     def log_prob(self, work: PlainWork, ids: Array) -> Array:
-        return self.log_shares.get().take(ids)
+        return np.asarray(-np.log(self._ranges(work)[1])[..., None])
 
 
-class SameType(Distribution):
+class SameType(_FromPools):
     """Draws uniformly from the entities that have the replaced entity's type. The graph must have entity types.
 
     Args:
         n: How many to draw for each row.
     """
 
-    def __init__(self, n: int) -> None:
-        super().__init__(n)
+    reads = REPLACED
+    _types: SharedValue[Array]
 
-    def drawer(self, served: Rows, corrupt: str) -> Drawer:
-        if served.entity_types is None:
+    def bind(self, rows: Rows, corrupt: str) -> SameType:
+        if rows.entity_types is None:
             raise ValueError(
                 "SameType needs entity types, and the graph has none. Give KGDataset.read entity_types, or use "
                 "SameRelation, which needs none"
             )
-        return _TypeDrawer(derive(_type_pools, served.entity_types), served.entity_types)
+        return self._copy(_pools=derive(_type_pools, rows.entity_types), _types=rows.entity_types)
+
+    def _pool_of_rows(self, work: PlainWork) -> Array:
+        return self._types.get().take(replaced_entities(work))
 
 
-class SameRelation(Distribution):
+def _type_pools(types: Array) -> Pools:
+    return group_into_pools(types, int(types.max()) + 1)
+
+
+class SameRelation(_FromPools):
     """Draws uniformly from the distinct entities that the served rows have on the replaced side of the row's relation.
 
     Args:
         n: How many to draw for each row.
     """
 
-    def __init__(self, n: int) -> None:
-        super().__init__(n)
+    reads = ("relation", "corrupt_head")
+    _n_relation: int
 
-    def drawer(self, served: Rows, corrupt: str) -> Drawer:
-        return _RelationDrawer(served.relation_pools, served.n_relation)
+    def bind(self, rows: Rows, corrupt: str) -> SameRelation:
+        return self._copy(_pools=rows.relation_pools, _n_relation=rows.n_relation)
+
+    def _pool_of_rows(self, work: PlainWork) -> Array:
+        return relation_pool(work.read("relation"), work.read("corrupt_head"), self._n_relation)
 
 
 class FromTable(Distribution):
@@ -259,67 +272,21 @@ class FromTable(Distribution):
         super().__init__(n)
         self.table, self.by = table, checks.choice("by", by, ("entity", "triple"))
 
-    def drawer(self, served: Rows, corrupt: str) -> Drawer:
-        n_rows, name = served.n_entity if self.by == "entity" else served.n_rows, f"the table by {self.by}"
-        table = checks.ids(name, as_array(name, self.table), (n_rows, "candidate"), served.n_entity)
+    def bind(self, rows: Rows, corrupt: str) -> FromTable:
+        n_rows, name = rows.n_entity if self.by == "entity" else rows.n_rows, f"the table by {self.by}"
+        table = checks.ids(name, as_array(name, self.table), (n_rows, "candidate"), rows.n_entity)
         checks.integer("the number of candidates in the table", table.shape[1], 1, checks.MAX_ID)
-        return _TableDrawer(table, REPLACED if self.by == "entity" else ())
+        return self._copy(table=table, reads=REPLACED if self.by == "entity" else ())
+
+    def fill(self, work: PlainWork, place: int, out: Array) -> None:
+        rows = (replaced_entities(work) if self.by == "entity" else work.rows).astype(np.int64)
+        members, width = checks.frozen(self.table.reshape(-1)), self.table.shape[1]
+        key = work.key("negatives", place)
+        draw_from_pools(out, key, work.numbers, rows * width, np.full_like(rows, width), members)
 
     def settings(self) -> dict[str, Any]:
         """Not the table itself: a run that resumes may well find its hard negatives anew."""
         return {"by": self.by}
-
-
-def _type_pools(types: Array) -> Pools:
-    return group_into_pools(types, int(types.max()) + 1)
-
-
-@dataclass(frozen=True)
-class _PoolDrawer(Drawer):
-    pools: SharedValue[Pools]
-
-    @abstractmethod
-    def _pool_of_rows(self, work: PlainWork) -> Array: ...
-
-    def _ranges(self, work: PlainWork) -> tuple[Array, Array]:
-        starts, pool = self.pools.get().starts, self._pool_of_rows(work)
-        return starts[pool], starts[pool + 1] - starts[pool]
-
-    def draw(self, work: PlainWork, place: int, out: Array) -> None:
-        members = checks.frozen(self.pools.get().members)
-        draw_from_pools(out, work.key("negatives", place), work.numbers, *self._ranges(work), members)
-
-    def log_prob(self, work: PlainWork, ids: Array) -> Array:
-        return np.asarray(-np.log(self._ranges(work)[1])[..., None])
-
-
-@dataclass(frozen=True)
-class _TypeDrawer(_PoolDrawer):
-    types: SharedValue[Array]
-    reads = REPLACED
-
-    def _pool_of_rows(self, work: PlainWork) -> Array:
-        return self.types.get().take(replaced_entities(work))
-
-
-@dataclass(frozen=True)
-class _RelationDrawer(_PoolDrawer):
-    n_relation: int
-    reads = ("relation", "corrupt_head")
-
-    def _pool_of_rows(self, work: PlainWork) -> Array:
-        return relation_pool(work.read("relation"), work.read("corrupt_head"), self.n_relation)
-
-
-@dataclass(frozen=True, eq=False)
-class _TableDrawer(Drawer):
-    table: Array
-    reads: tuple[str, ...] = ()
-
-    def draw(self, work: PlainWork, place: int, out: Array) -> None:
-        rows, width = (replaced_entities(work) if self.reads else work.rows).astype(np.int64), self.table.shape[1]
-        members, widths = checks.frozen(self.table.reshape(-1)), np.full_like(rows, width)
-        draw_from_pools(out, work.key("negatives", place), work.numbers, rows * width, widths, members)
 
 
 class Custom(Distribution):
@@ -334,6 +301,7 @@ class Custom(Distribution):
     """
 
     has_log_prob = False
+    _function: UserCopy
 
     def __init__(self, n: int, draw: Callable[[Mapping[str, Array], np.random.Generator], Any]) -> None:
         super().__init__(n)
@@ -341,43 +309,15 @@ class Custom(Distribution):
             raise TypeError(f"draw must be a function of (batch, rng), not {type(draw).__name__}")
         self.draw = draw
 
-    def drawer(self, served: Rows, corrupt: str) -> Drawer:
-        file = io.BytesIO()
-        try:
-            by_value.dump(self.draw, file, cloudpickle)
-        except (TypeError, RuntimeError, pickle.PicklingError) as error:
-            raise TypeError(
-                f"Custom's draw is sent to actors with the variables that it uses, so these must pickle: {error}. "
-                "Make or import that object inside the function"
-            ) from error
-        # As an array, which all the actors on a node share.
-        pickled = np.frombuffer(file.getvalue(), np.uint8)
-        return _CustomDrawer(pickled, (*IDS, "corrupt_head", *served.dtypes), served.n_entity)
+    def bind(self, rows: Rows, corrupt: str) -> Custom:
+        function = UserCopy("Custom's draw", self.draw)
+        return self._copy(draw=None, _function=function, reads=(*IDS, "corrupt_head", *rows.dtypes))
 
-
-class _CustomDrawer(Drawer):
-    def __init__(self, pickled: Array, reads: tuple[str, ...], n_entity: int) -> None:
-        self._pickled, self.reads, self._n_entity = pickled, reads, n_entity
-
-    @cached_property
-    def _function(self) -> Any:
-        return by_value.Unpickler(io.BytesIO(self._pickled.data)).load_all()
-
-    def draw(self, work: PlainWork, place: int, out: Array) -> None:
+    def fill(self, work: PlainWork, place: int, out: Array) -> None:
         fields = {
             name: work.read(name).astype(np.int64 if name in IDS else work.fields[name].dtype) for name in self.reads
         }
-        for batch, number in enumerate(work.numbers.tolist()):
-            rng = np.random.default_rng(work.key("custom", place, number) % 2**64)
-            try:
-                drawn = self._function({name: values[batch] for name, values in fields.items()}, rng)
-            except ModuleNotFoundError as error:
-                raise ModuleNotFoundError(
-                    f"Custom's draw needs the module {error.name!r}, which is not found where it runs. Install it on "
-                    "every node or, if it is your own, import it outside the function, so that it is copied too"
-                ) from error
-            what = f"what Custom's draw returns for batch {number}"
-            out[batch] = checks.ids(what, as_array(what, drawn), out.shape[1:], self._n_entity)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _CustomDrawer, (self._pickled, self.reads, self._n_entity)
+        for batch, rng in enumerate(work.generators("custom", place)):
+            drawn = self._function({name: values[batch] for name, values in fields.items()}, rng)
+            what = f"what Custom's draw returns for batch {work.numbers[batch]}"
+            out[batch] = checks.ids(what, as_array(what, drawn), out.shape[1:], work.layout.n_entity)

@@ -9,15 +9,16 @@ the epoch's first batches again; or its rows are dealt evenly, and a rank that i
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from raykg.batches.stage import Field, FilledRun, Layout, Stage, Work
+from raykg.batches.stage import AtMost, Field, FilledRun, Layout, Length, Stage, Work
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
@@ -25,6 +26,8 @@ from raykg.kernels.streams import derive_key
 from raykg_actors.plans import Rank, Run
 from raykg_actors.slots import ArraySpec, Stripes
 
+# The fields that hold entity ids, of which a batch may have any but the first two.
+ENTITY_FIELDS = ("head", "tail", "negative", "shared_negative", "group_negative")
 _PART_BYTES = 1 << 20  # enough to hide Python, and still in the cache when the next stage reads it
 
 
@@ -47,6 +50,11 @@ class PlainLayout(Layout):
     seed: int
     id_dtype: str
     deals_last_round: bool = False
+    n_entity: int = 0
+    fields: Mapping[str, Field] = dataclasses.field(default_factory=dict)
+    """What the stages so far have declared."""
+    axes: Mapping[str, Length] = dataclasses.field(default_factory=dict)
+    """The axes that they have named. "row" is always there."""
 
     kind: ClassVar[str] = "plain"
     counters: ClassVar[tuple[str, ...]] = ("triples", "bytes")
@@ -59,14 +67,47 @@ class PlainLayout(Layout):
         """The rows in the largest batch."""
         return min(self.batch_size, self.n_rows)
 
-    def per_row(self, dtype: str, *shape: int) -> Field:
-        """A field with a value, or an array of that `shape`, for each row."""
-        return Field((self.most_rows, *shape), dtype, per_row=(1, *[0] * len(shape)))
+    @property
+    def entity_fields(self) -> dict[str, Field]:
+        """Those of `fields` that hold the rows' entities and their negatives."""
+        return {name: self.fields[name] for name in ENTITY_FIELDS if name in self.fields}
 
-    def shape(self, field: Field, size: int) -> tuple[int, ...]:
-        """The field's shape in a batch of `size` rows."""
-        missing = self.most_rows - size
-        return tuple(n - each * missing for n, each in zip(field.shape, field.per_row or [0] * len(field.shape)))
+    @property
+    def most_entities(self) -> int:
+        """How many ids those fields have in the largest batch."""
+        return sum(math.prod(self.shape(field)) for field in self.entity_fields.values())
+
+    def followed_by(self, stage: Stage) -> PlainLayout:
+        """The layout once `stage` has declared its axes and fields."""
+        axes, fields = stage.axes(self), stage.fields(self)
+        for name in fields.keys() & self.fields.keys():
+            raise ValueError(f"these batches would have two fields named {name!r}; rename the column or your field")
+        return dataclasses.replace(self, fields={**self.fields, **fields}, axes={**self.axes, **axes})
+
+    def shape(self, field: Field, size: int | None = None) -> tuple[int, ...]:
+        """The field's shape in a batch of `size` rows, or in the largest. A varying axis has its greatest length."""
+        size = self.most_rows if size is None else size
+        lengths = (size if axis == "row" else self.axes.get(axis, axis) for axis in field.shape)
+        return tuple(n.largest if isinstance(n, AtMost) else n(size) if callable(n) else n for n in lengths)
+
+    def varying_axes(self, field: Field) -> list[str]:
+        """Those of the field's axes that are an `AtMost`."""
+        return [axis for axis in field.shape if isinstance(self.axes.get(axis), AtMost)]
+
+    def own_fields(self, fields: Mapping[str, Field]) -> dict[str, Field]:
+        axes = [axis for field in fields.values() for axis in self.varying_axes(field)]
+        return {_length_field(axis): Field((), "int64", is_hidden=True) for axis in axes}
+
+    def views(self, field: Field, cells: Array, size: int, arrays: Mapping[str, Array], batches: slice) -> Any:
+        """A field of some `batches` of a slot, as [batch, ...]; or, if it has a varying axis, as a list of arrays."""
+        shape, varying, cells = self.shape(field, size), self.varying_axes(field), cells[batches]
+        if not varying:
+            return cells[:, : math.prod(shape)].reshape(len(cells), *shape)
+        lengths = [
+            arrays[_length_field(axis)][batches, 0].tolist() if axis in varying else itertools.repeat(length)
+            for axis, length in zip(field.shape, shape)
+        ]
+        return list(map(_front, cells, zip(*lengths)))
 
     def shards(self, rank: Rank) -> range:
         return range(1)
@@ -85,15 +126,16 @@ class PlainLayout(Layout):
         return rank.number >= left
 
     def arrays(self, fields: Mapping[str, Field], rank: Rank) -> dict[str, ArraySpec]:
-        return {name: ArraySpec((1, math.prod(field.shape)), field.dtype) for name, field in fields.items()}
+        return {name: ArraySpec((1, math.prod(self.shape(field))), field.dtype) for name, field in fields.items()}
 
     def divide(self, work: Work[Any]) -> Iterator[PlainWork]:
         numbers, firsts, sizes = self._batches(work.run, work.rank)
         at_once = max(_PART_BYTES * len(numbers) // max(sum(each.nbytes for each in work.out.arrays.values()), 1), 1)
         for alike in _equal_stretches(sizes):
-            for first in range(alike.start, alike.stop, at_once):
-                cells = slice(first, min(first + at_once, alike.stop))
-                size = int(sizes[first])
+            size = int(sizes[alike.start])
+            count = at_once if size == self.most_rows else 1  # short batches have gaps between them
+            for first in range(alike.start, alike.stop, count):
+                cells = slice(first, min(first + count, alike.stop))
                 yield PlainWork(**vars(work), cells=cells, numbers=numbers[cells], firsts=firsts[cells], size=size)
 
     def split(self, fields: Mapping[str, Field], arrays: dict[str, Array], run: Run, rank: Rank) -> FilledRun:
@@ -101,16 +143,10 @@ class PlainLayout(Layout):
         stretches, n_bytes = _equal_stretches(sizes), np.zeros(run.n_steps, np.int64)
         views: dict[str, Iterable[Array]] = {}
         for name, field in fields.items():
-            cells = arrays[name]
-            if field.length_field:
-                shapes: Sequence[Any] = [(*field.shape[:-1], n) for n in arrays[field.length_field][:, 0].tolist()]
-                views[name] = map(_front, cells, shapes)
-                n_bytes += np.prod(shapes, axis=1) * cells.itemsize
-                continue
-            parts = [_fronts(cells[alike], self.shape(field, int(sizes[alike.start]))) for alike in stretches]
-            views[name] = itertools.chain(*parts)
+            parts = [self.views(field, arrays[name], int(sizes[alike.start]), arrays, alike) for alike in stretches]
             for alike, part in zip(stretches, parts):
-                n_bytes[alike] += part.nbytes // len(part)
+                n_bytes[alike] += [each.nbytes for each in part] if isinstance(part, list) else part[0].nbytes
+            views[name] = itertools.chain(*parts) if field.shape else map(_front, arrays[name], itertools.repeat(()))
         return FilledRun(views, np.stack([sizes, n_bytes], axis=1))
 
     def _batches(self, run: Run, rank: Rank) -> _Batches:
@@ -135,8 +171,9 @@ def _equal_stretches(sizes: Array) -> list[slice]:
     return list(map(slice, [0, *ends], ends))
 
 
-def _fronts(cells: Array, shape: tuple[int, ...]) -> Array:
-    return cells[:, : math.prod(shape)].reshape(len(cells), *shape)
+def _length_field(axis: str) -> str:
+    """The hidden field that has each batch's length along a varying axis."""
+    return f"_length of {axis}"
 
 
 def _front(cell: Array, shape: tuple[int, ...]) -> Array:
@@ -154,6 +191,8 @@ class PlainWork(Work[PlainLayout]):
     firsts: Array
     """int64: where each starts in the epoch's order."""
     size: int
+    lengths: dict[tuple[str, int], int] = dataclasses.field(default_factory=dict)
+    """By varying axis and batch, those that have been set."""
 
     @cached_property
     def rows(self) -> Array:
@@ -167,27 +206,53 @@ class PlainWork(Work[PlainLayout]):
         """The key of this epoch's random streams for one purpose."""
         return derive_key(f"plain {purpose}", self.layout.seed, self.run.epoch, *numbers)
 
-    def read(self, field: str) -> Array:
-        """A field that an earlier stage has written. The stage must name it in `reads`."""
-        shape = self.layout.shape(self.fields[field], self.size)
-        return _fronts(self.out.arrays[field][self.cells], shape)
+    def generators(self, purpose: str, *numbers: int) -> Iterator[np.random.Generator]:
+        """For each batch, a NumPy generator that depends only on the seed, the epoch, the batch and the arguments."""
+        return (np.random.default_rng(self.key(purpose, *numbers, batch) % 2**64) for batch in self.numbers.tolist())
+
+    def read(self, field: str) -> Any:
+        """A field that an earlier stage has written, [batch, ...]. With a varying axis, it is a list of arrays.
+
+        The stage must name it in `reads`.
+        """
+        return self._views(field)
 
     def claim(self, field: str) -> Array:
-        """A field's contiguous array, all of which the caller must write."""
+        """The array, [batch, ...], of a field without a varying axis. The caller must write all of it."""
         self.out.claim(field, self.cells)
-        return self.read(field)
+        view: Array = self._views(field)
+        return view
 
-    def put(self, field: str, values: Any) -> None:
-        """Writes a field, if it is wanted."""
-        if field in self:
-            self.claim(field)[...] = values
-
-    def claim_varying(self, field: str, batch: int, length: int) -> Array:
-        """One batch's array of a field that has a `length_field`, whose value the caller must also write."""
-        shape, cell = (*self.fields[field].shape[:-1], length), self.cells.start + batch
+    def claim_one(self, field: str, batch: int, shape: tuple[int, ...]) -> Array:
+        """One batch's array of a field, whose `shape` sets the lengths of its varying axes."""
+        declared, cell = self.fields[field], self.cells.start + batch
+        for axis in self.layout.varying_axes(declared):
+            self.lengths[axis, batch] = shape[declared.shape.index(axis)]
+            self.out.put(_length_field(axis), slice(cell, cell + 1), self.lengths[axis, batch])
         start = np.array([cell * self.out.arrays[field].shape[1]])
         self.out.claim_stripes(field, Stripes(start, start + math.prod(shape)))
         return _front(self.out.arrays[field][cell], shape)
 
+    def put(self, field: str, values: Any) -> None:
+        """Writes a field, if it is wanted. `values` are as `read` gives them."""
+        if field in self and self.layout.varying_axes(self.fields[field]):
+            for batch, each in enumerate(values):
+                self.claim_one(field, batch, each.shape)[...] = each
+        elif field in self:
+            self.claim(field)[...] = values
 
-PlainStage = Stage
+    def entities(self) -> Array:
+        """int32 [batch, id]: a copy of the layout's `entity_fields`, each flattened, one after another."""
+        parts = [self.read(name).reshape(len(self.numbers), -1) for name in self.layout.entity_fields]
+        return np.concatenate(parts, axis=1, dtype=np.int32)
+
+    def put_entity_indices(self, indices: Array) -> None:
+        """Writes `head_index`, `tail_index` and so on, from an array with the axes of `entities()`."""
+        for name in self.layout.entity_fields:
+            shape = self.read(name).shape
+            own, indices = np.split(indices, [math.prod(shape[1:])], axis=1)
+            self.put(f"{name}_index", own.reshape(shape))
+
+    def _views(self, field: str) -> Any:
+        arrays = self.out.arrays
+        return self.layout.views(self.fields[field], arrays[field], self.size, arrays, self.cells)

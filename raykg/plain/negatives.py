@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from raykg.batches.stage import Field
+from raykg.batches.stage import Field, Length, Stage
 from raykg.kernels.answers import KnownIndex
 from raykg.kernels.bulk_draws import draw_uniform
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import COIN_SIDES
-from raykg.plain.answers import BACKWARDS, FORWARDS, Question
-from raykg.plain.distributions import REPLACED, Distribution, Drawer, Uniform, UniformDrawer, replaced_entities
-from raykg.plain.layout import PlainLayout, PlainStage, PlainWork
+from raykg.plain.answers import BACKWARDS, FORWARDS, index_answers
+from raykg.plain.distributions import REPLACED, Distribution, Uniform, replaced_entities
+from raykg.plain.layout import PlainLayout, PlainWork
 from raykg.plain.rows import Pools, Rows, Split, derive
 from raykg_actors.derived import SharedValue
 
@@ -25,7 +25,7 @@ CORRUPTIONS = ("tail", "head", "both", "bernoulli")
 
 
 @dataclass(frozen=True)
-class ChooseSides(PlainStage):
+class ChooseSides(Stage):
     """Decides for each row whether its negatives replace the head or the tail."""
 
     corrupt: str
@@ -41,7 +41,7 @@ class ChooseSides(PlainStage):
         return ("relation",) if self.thresholds else ()
 
     def fields(self, layout: PlainLayout) -> dict[str, Field]:
-        return {"corrupt_head": layout.per_row("bool")}
+        return {"corrupt_head": Field(("row",), "bool")}
 
     def fill(self, work: PlainWork) -> None:
         if self.corrupt in ("tail", "head"):
@@ -73,76 +73,70 @@ def checked_distributions(negatives: Any) -> list[Distribution]:
     return [each if isinstance(each, Distribution) else Uniform(int(each)) for each in given]
 
 
-class _Part(NamedTuple):
-    place: int
-    n: int
-    columns_per_row: int
-    drawer: Drawer
-
-
 @dataclass(frozen=True)
-class Negatives(PlainStage):
-    """Draws the field `name`, in which each distribution has its own columns."""
+class Negatives(Stage):
+    """Draws the field `name`, in which each distribution has its own columns. Its last axis is called `name` too."""
 
     name: str
-    parts: Sequence[_Part]
+    parts: Mapping[int, Distribution]
+    """The bound distributions, by their places in the user's list."""
     log_prob: bool
 
     @classmethod
     def of(cls, served: Rows, given: Sequence[Distribution], corrupt: str, log_prob: bool) -> list[Negatives]:
         """A stage for the negatives that each row has, and one for those that are shared, if there are any."""
-        parts: dict[str, list[_Part]] = {"negative": [], "shared_negative": []}
+        parts: dict[str, dict[int, Distribution]] = {"negative": {}, "shared_negative": {}}
         for place, each in enumerate(given):
             if log_prob and not each.has_log_prob:
                 raise ValueError(f"log_prob needs the chance of each draw, which {type(each).__name__} does not know")
-            part = _Part(place, each.n, each.columns_per_row, each.drawer(served, corrupt))
-            parts["shared_negative" if each.shared else "negative"].append(part)
+            parts["shared_negative" if each.shared else "negative"][place] = each.bind(served, corrupt)
         return [cls(name, its_parts, log_prob) for name, its_parts in parts.items() if its_parts]
 
     @property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(name for part in self.parts for name in part.drawer.reads)
+        return tuple(name for part in self.parts.values() for name in part.reads)
 
     @property
     def columns_per_row(self) -> int:
         """How many columns each row of the batch adds, as `InBatch` does."""
-        return sum(part.columns_per_row for part in self.parts)
+        return sum(part.columns_per_row for part in self.parts.values())
 
-    def ids(self, layout: PlainLayout) -> Field:
-        """The shape and dtype of the drawn ids."""
-        width = sum(part.n for part in self.parts) + self.columns_per_row * layout.most_rows
-        if self.name == "negative":
-            return layout.per_row(layout.id_dtype, width)
-        return Field((width,), layout.id_dtype, per_row=(self.columns_per_row,))
+    def axes(self, layout: PlainLayout) -> dict[str, Length]:
+        return {self.name: partial(_n_columns, sum(part.n for part in self.parts.values()), self.columns_per_row)}
 
     def fields(self, layout: PlainLayout) -> dict[str, Field]:
-        ids = self.ids(layout)
-        return {self.name: ids, **({f"{self.name}_log_prob": ids._replace(dtype="float32")} if self.log_prob else {})}
+        shape = ("row", self.name) if self.name == "negative" else (self.name,)
+        log_probs = {f"{self.name}_log_prob": Field(shape, "float32")} if self.log_prob else {}
+        return {self.name: Field(shape, layout.id_dtype), **log_probs}
 
     def is_portable(self, layout: PlainLayout) -> bool:
-        return all(isinstance(part.drawer, UniformDrawer) for part in self.parts)
+        return all(isinstance(part, Uniform) for part in self.parts.values())
 
     def fill(self, work: PlainWork) -> None:
-        front = (len(work.numbers), work.size) if self.name == "negative" else (len(work.numbers),)
+        front = len(work.numbers), *work.layout.shape(work.layout.fields[self.name], work.size)[:-1]
         field, first = work.claim(self.name) if self.name in work else None, 0
         log_probs = work.claim(f"{self.name}_log_prob") if f"{self.name}_log_prob" in work else None
-        for place, n, columns_per_row, drawer in self.parts:
-            width = n + columns_per_row * work.size
+        for place, part in self.parts.items():
+            width = _n_columns(part.n, part.columns_per_row, work.size)
             is_in_place = field is not None and len(self.parts) == 1
             ids = field if field is not None and is_in_place else np.empty((*front, width), work.layout.id_dtype)
-            drawer.draw(work, place, ids)
+            part.fill(work, place, ids)
             if field is not None and not is_in_place:
                 field[..., first : first + width] = ids
             if log_probs is not None:
-                log_probs[..., first : first + width] = drawer.log_prob(work, ids)
+                log_probs[..., first : first + width] = part.log_prob(work, ids)
             first += width
+
+
+def _n_columns(n: int, columns_per_row: int, n_rows: int) -> int:
+    return n + columns_per_row * n_rows
 
 
 _ONE_LANE = np.zeros(1, np.int32)
 
 
 @dataclass(frozen=True)
-class KnownAnswers:
+class FilterIndex:
     """An index of the answers to each served triple, in one direction or in one after the other."""
 
     index: SharedValue[KnownIndex]
@@ -151,11 +145,11 @@ class KnownAnswers:
     knows_served_rows: bool
 
     @classmethod
-    def of(cls, served: Rows, corrupt: str, known: Sequence[Split], match: Sequence[str]) -> KnownAnswers:
+    def of(cls, served: Rows, corrupt: str, known: Sequence[Split], match: Sequence[str]) -> FilterIndex:
         """Indexes the `known` splits in the directions that `corrupt` needs."""
         one_way = None if served.inverse else {"tail": (FORWARDS,), "head": (BACKWARDS,)}.get(corrupt)
-        question = Question(served.split, one_way or (FORWARDS, BACKWARDS), known, match)
-        index = question.answered(partial(KnownIndex, n_entity=served.n_entity))
+        build = partial(KnownIndex, n_entity=served.n_entity)
+        index = index_answers(served.split, one_way or (FORWARDS, BACKWARDS), known, match, build)
         return cls(index, served.split.n_triple, one_way is None, any(each is served.split for each in known))
 
     def entries(self, work: PlainWork) -> Array:
@@ -168,21 +162,19 @@ class KnownAnswers:
 
 
 @dataclass(frozen=True)
-class Filter(PlainStage):
+class Filter(Stage):
     """Writes the mask of one field of negatives. Without `known`, it masks only each row's own entity."""
 
     negatives: str
     """The field that is filtered."""
-    ids: Field
-    known: KnownAnswers | None
+    known: FilterIndex | None
 
     @property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.negatives, *REPLACED
 
     def fields(self, layout: PlainLayout) -> dict[str, Field]:
-        shape, per_row = (layout.most_rows, self.ids.shape[-1]), (1, self.ids.per_row[-1])
-        return {f"{self.negatives}_mask": Field(shape, "bool", per_row=per_row)}
+        return {f"{self.negatives}_mask": Field(("row", self.negatives), "bool")}
 
     def fill(self, work: PlainWork) -> None:
         mask = work.claim(f"{self.negatives}_mask")

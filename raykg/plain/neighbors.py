@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from raykg import checks
-from raykg.batches.stage import Field
+from raykg.batches.stage import AtMost, Field, Length, Stage
 from raykg.kernels.kernel import Array
 from raykg.kernels.subgraphs import (
     DESTINATION,
@@ -22,16 +20,14 @@ from raykg.kernels.subgraphs import (
     edges_of_triples,
     sample_subgraph,
 )
-from raykg.plain.layout import PlainLayout, PlainStage, PlainWork
+from raykg.plain.layout import PlainLayout, PlainWork
 from raykg.plain.rows import Rows, Split, derive
 from raykg.plain.triples import IDS
 from raykg_actors.derived import SharedValue
 
-_N_NODES, _N_EDGES = "_n_nodes", "_n_edges"
-
 
 @dataclass(frozen=True, eq=False)
-class Neighborhoods(PlainStage):
+class Neighborhoods(Stage):
     """Samples a subgraph around each batch's entities, without the batch's own triples."""
 
     adjacency: SharedValue[Adjacency]
@@ -40,8 +36,9 @@ class Neighborhoods(PlainStage):
     n_edge: int
     fan_outs: tuple[int, ...]
     pad_to: tuple[int, int] | None
-    seeds: Mapping[str, Field] = field(default_factory=dict)
+    seeds: tuple[str, ...] = ()
     """The fields whose entities the subgraph starts from."""
+    most_seeds: int = 0
     _spare: list[Scratch] = field(default_factory=list, init=False)
 
     @classmethod
@@ -58,9 +55,9 @@ class Neighborhoods(PlainStage):
         adjacency = derive(Adjacency.of, split.triples, served.n_entity, served.n_relation)
         return cls(adjacency, served.n_entity, served.n_relation, n_edge, fan_outs, pad_to)
 
-    def around(self, layout: PlainLayout, negatives: Mapping[str, Field]) -> Neighborhoods:
-        """The stage for batches that have these fields of negatives."""
-        return replace(self, seeds={**dict.fromkeys(("head", "tail"), layout.per_row(layout.id_dtype)), **negatives})
+    def around(self, layout: PlainLayout) -> Neighborhoods:
+        """The stage that starts from all the fields of entities that `layout` has."""
+        return replace(self, seeds=tuple(layout.entity_fields), most_seeds=layout.most_entities)
 
     @property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -69,7 +66,7 @@ class Neighborhoods(PlainStage):
     @property
     def _largest(self) -> tuple[int, int]:
         """The most nodes, and edges, that any subgraph can have."""
-        n_nodes = reached = min(sum(math.prod(each.shape) for each in self.seeds.values()), self.n_entity)
+        n_nodes = reached = min(self.most_seeds, self.n_entity)
         n_edges, widths = 0, [self.n_edge if each < 0 else each for each in self.fan_outs]
         for width in widths:
             added = min(reached * width, self.n_edge)
@@ -77,19 +74,20 @@ class Neighborhoods(PlainStage):
             n_nodes, n_edges = n_nodes + reached, n_edges + added
         return min(n_nodes, self.n_entity), min(n_edges, self.n_edge, self.n_entity * max(widths))
 
+    def axes(self, layout: PlainLayout) -> dict[str, Length]:
+        return dict(zip(("node", "edge"), self.pad_to or map(AtMost, self._largest)))
+
     def fields(self, layout: PlainLayout) -> dict[str, Field]:
-        (n_nodes, n_edges), dtype, n_hops = self.pad_to or self._largest, layout.id_dtype, len(self.fan_outs)
-        node, edge = (None, None) if self.pad_to else (_N_NODES, _N_EDGES)
-        lengths = {name: Field((), "int64", is_hidden=True) for name in (_N_NODES, _N_EDGES)}
-        masks = {"node_mask": Field((n_nodes,), "bool"), "edge_mask": Field((n_edges,), "bool")}
+        dtype, n_hops = layout.id_dtype, len(self.fan_outs)
+        masks = {"node_mask": Field(("node",), "bool"), "edge_mask": Field(("edge",), "bool")}
         return {
-            "n_id": Field((n_nodes,), dtype, length_field=node),
-            "edge_index": Field((2, n_edges), dtype, length_field=edge),
-            **{name: Field((n_edges,), dtype, length_field=edge) for name in ("edge_type", "e_id")},
+            "n_id": Field(("node",), dtype),
+            "edge_index": Field((2, "edge"), dtype),
+            **{name: Field(("edge",), dtype) for name in ("edge_type", "e_id")},
             "num_sampled_nodes": Field((n_hops + 1,), "int64"),
             "num_sampled_edges": Field((n_hops,), "int64"),
-            **{f"{name}_index": each for name, each in self.seeds.items()},
-            **(masks if self.pad_to else lengths),
+            **{f"{name}_index": layout.fields[name] for name in self.seeds},
+            **(masks if self.pad_to else {}),
         }
 
     def open(self, layout: PlainLayout, partition: Any) -> Neighborhoods:
@@ -102,7 +100,7 @@ class Neighborhoods(PlainStage):
             scratch = self._spare.pop()
         except IndexError:  # it is the first call, or another thread has the scratch memory
             scratch = Scratch.of(*self._largest, self.n_entity, largest_degree)
-        seeds = np.concatenate([work.read(name).reshape(n_batches, -1) for name in self.seeds], 1, dtype=np.int32)
+        seeds = work.entities()
         node_counts = np.empty((n_batches, len(self.fan_outs) + 1), np.int64)
         edge_counts = np.empty((n_batches, len(self.fan_outs)), np.int64)
         fan_outs, key, triples = np.array(self.fan_outs, np.int64), work.key("neighbors"), list(map(work.read, IDS))
@@ -115,12 +113,7 @@ class Neighborhoods(PlainStage):
 
         work.put("num_sampled_nodes", node_counts)
         work.put("num_sampled_edges", edge_counts)
-        work.put(_N_NODES, node_counts.sum(axis=1))
-        work.put(_N_EDGES, edge_counts.sum(axis=1))
-        for name in self.seeds:
-            shape = work.read(name).shape
-            places, seeds = np.split(seeds, [math.prod(shape[1:])], axis=1)
-            work.put(f"{name}_index", places.reshape(shape))
+        work.put_entity_indices(seeds)
 
     def _write(self, work: PlainWork, batch: int, nodes: Array, edges: Array) -> None:
         if self.pad_to and (len(nodes) >= self.pad_to[0] or edges.shape[1] > self.pad_to[1]):
@@ -140,6 +133,7 @@ class Neighborhoods(PlainStage):
         for name, (values, padding) in values_and_padding.items():
             if name in work:
                 length = values.shape[-1]
-                target = work.claim_varying(name, batch, work.fields[name].shape[-1] if self.pad_to else length)
+                shape = work.layout.shape(work.fields[name]) if self.pad_to else values.shape
+                target = work.claim_one(name, batch, shape)
                 target[..., :length] = values
                 target[..., length:] = padding or 0

@@ -9,7 +9,7 @@ import torch
 from raykg import checks
 from raykg.loading.pool import PartitionPool
 from raykg.plain.layout import PlainLayout
-from raykg.plain.rows import SharedGraph
+from raykg.plain.rows import Rows, SharedGraph
 from raykg.store.store import Store, open_graph
 
 _OPTIONS = ("num_actors", "actor_options", "pool", "buffer_size", "buffer_bytes", "timeout", "device", "fields")
@@ -26,16 +26,17 @@ def shared_graph(graph: Any, options: dict[str, Any]) -> SharedGraph:
 
 
 def plain_layout(
-    split: str, n_rows: int, batch_size: int, drop_last: bool, seed: int, dtype: torch.dtype
+    split: str, served: Rows, batch_size: int, drop_last: bool, seed: int, dtype: torch.dtype
 ) -> PlainLayout:
     """The layout for a loader's arguments, which are checked here."""
     if dtype not in (torch.int64, torch.int32):
         raise ValueError(f"dtype must be torch.int64 or torch.int32, not {dtype!r}")
     return PlainLayout(
-        n_rows,
+        served.n_rows,
         checks.integer("batch_size", batch_size, 1, 2**62),
         checks.flag("drop_last", drop_last),
         checks.integer("seed", seed),
         "int64" if dtype == torch.int64 else "int32",
         deals_last_round=split != "train" and not drop_last,
+        n_entity=served.n_entity,
     )

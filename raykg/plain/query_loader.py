@@ -14,7 +14,7 @@ from raykg.batches.plan import Plan
 from raykg.collation.sample_list import SampleList, with_side
 from raykg.graph.whole import SIDES, checked_columns
 from raykg.loading.loader import Loader
-from raykg.plain.answers import Queries, QueryTable, query_table
+from raykg.plain.answers import QueryFields, QueryTable, query_table
 from raykg.plain.plain_loader import plain_layout, shared_graph
 from raykg.plain.recipe import DataDigests
 from raykg.plain.rows import Rows, compute
@@ -65,7 +65,7 @@ class QueryLoader(Loader):
     ) -> None:
         shared = shared_graph(graph, loader_options)
         served, self._side = Rows(shared, split, inverse), checks.choice("side", side, SIDES)
-        layout = plain_layout(split, served.n_rows, batch_size, drop_last, seed, dtype)
+        layout = plain_layout(split, served, batch_size, drop_last, seed, dtype)
         if known is None and split != "train":
             raise ValueError(
                 f"a QueryLoader of {split!r} needs known, or the answers in other splits would pass for wrong ones: "
@@ -77,11 +77,11 @@ class QueryLoader(Loader):
         table = query_table(served, side, splits, match)
         n_queries, most_pairs = compute(QueryTable.measure, table, layout.batch_size)
         columns = {name: (served.dtypes[name], served.split.columns[name]) for name in match}
-        stage = Queries(table, most_pairs, side, served.split.triples, served.n_relation, columns)
+        stage = QueryFields(table, most_pairs, side, served.split.triples, served.n_relation, columns)
         settings = {"loader": "queries", **served.settings(layout), "side": side, "match": match}
         digests = DataDigests({"triples": ([served.split], match), "known": (splits, match)})
         plan = Plan(
-            replace(layout, n_rows=n_queries),
+            replace(layout, n_rows=n_queries).followed_by(stage),
             [stage],
             None,
             served.n_entity,

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from raykg.batches.plan import Plan
+from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.ids.digest import digest
-from raykg.plain.distributions import SameType
-from raykg.plain.layout import PlainLayout, PlainStage
-from raykg.plain.negatives import ChooseSides, Filter, KnownAnswers, Negatives, checked_distributions
+from raykg.plain.distributions import Distribution, SameType
+from raykg.plain.layout import PlainLayout
+from raykg.plain.negatives import ChooseSides, Filter, FilterIndex, Negatives, checked_distributions
 from raykg.plain.neighbors import Neighborhoods
 from raykg.plain.rows import Rows, Split, compute, digest_of
+from raykg.plain.user_stages import UserStage
+
+_ADVICE = "Lower batch_size or the number of negatives, share the negatives, or use dtype=torch.int32"
+_SUBGRAPH_ADVICE = "That is for the largest possible subgraph. Lower neighbors, batch_size or the number of negatives"
 
 
 class DataDigests:
@@ -30,47 +36,51 @@ class DataDigests:
 
 
 @dataclass(frozen=True, eq=False)
-class TripleRecipe:
-    """All that decides a loader's batches. Copies with other negatives share its arrays and indexes."""
+class TripleSettings:
+    """All that decides a loader's batches, except its negatives. Its plans share the arrays and indexes here."""
 
     layout: PlainLayout
     served: Rows
-    positives: Sequence[PlainStage]
+    positives: Sequence[Stage]
     corrupt: str
     log_prob: bool
-    known: KnownAnswers | None
+    known: FilterIndex | None
     neighborhoods: Neighborhoods | None
-    settings: dict[str, Any]
+    user_stages: Sequence[UserStage]
+    fingerprint: dict[str, Any]
     digests: DataDigests
-    negatives: Sequence[PlainStage] = ()
-    negative_settings: dict[str, Any] = field(default_factory=dict)
 
-    def with_negatives(self, negatives: Any) -> TripleRecipe:
-        given = checked_distributions(negatives)
-        drawing = Negatives.of(self.served, given, self.corrupt, self.log_prob)
-        stages: list[PlainStage] = [ChooseSides.of(self.served, self.corrupt)] if drawing else []
-        for stage in drawing:
-            stages.append(stage)
-            if self.known or stage.columns_per_row:
-                stages.append(Filter(stage.name, stage.ids(self.layout), self.known))
-        is_typed = any(isinstance(each, SameType) for each in given)
-        types = compute(digest, self.served.entity_types) if is_typed else None
-        own = [each.settings() for each in given]
-        settings = {name: [each.get(name) for each in own] for known in own for name in known}
-        settings = {"negatives": list(map(repr, given)), **settings}
-        return replace(self, negatives=stages, negative_settings={**settings, "entity_types": types})
 
-    def batch_plan(self, layout: str, fields: tuple[str, ...] | None) -> Plan:
-        stages = [*self.positives, *self.negatives]
-        if self.neighborhoods:
-            seeds = {each.name: each.ids(self.layout) for each in self.negatives if isinstance(each, Negatives)}
-            stages.append(self.neighborhoods.around(self.layout, seeds))
-        return Plan(self.layout, stages, None, self.served.n_entity, self._fingerprint, self._advice, fields)
+def triple_plan(settings: TripleSettings, negatives: Any) -> Plan:
+    """The plan for these settings and a loader's `negatives` argument."""
+    served, given, advice = settings.served, checked_distributions(negatives), _ADVICE
+    stages = [*settings.positives, *_negative_stages(settings, given)]
+    layout = reduce(PlainLayout.followed_by, stages, settings.layout)
+    if settings.neighborhoods:
+        stages.append(settings.neighborhoods.around(layout))
+        layout, advice = layout.followed_by(stages[-1]), _SUBGRAPH_ADVICE
+    for stage in settings.user_stages:
+        stages.append(stage.after(layout))
+        layout = layout.followed_by(stages[-1])
+    fingerprint = {**settings.fingerprint, **_negative_settings(served, given)}
+    return Plan(
+        layout, stages, None, served.n_entity, lambda: {**fingerprint, **settings.digests.values}, lambda: advice
+    )
 
-    def _fingerprint(self) -> dict[str, Any]:
-        return {**self.settings, **self.negative_settings, **self.digests.values}
 
-    def _advice(self) -> str:
-        if self.neighborhoods:
-            return "That is for the largest possible subgraph. Lower neighbors, batch_size or the number of negatives"
-        return "Lower batch_size or the number of negatives, share the negatives, or use dtype=torch.int32"
+def _negative_stages(settings: TripleSettings, given: Sequence[Distribution]) -> Iterator[Stage]:
+    if given:
+        yield ChooseSides.of(settings.served, settings.corrupt)
+    for stage in Negatives.of(settings.served, given, settings.corrupt, settings.log_prob):
+        yield stage
+        if settings.known or stage.columns_per_row:
+            yield Filter(stage.name, settings.known)
+
+
+def _negative_settings(served: Rows, given: Sequence[Distribution]) -> dict[str, Any]:
+    own, is_typed = [each.settings() for each in given], any(isinstance(each, SameType) for each in given)
+    return {
+        "negatives": list(map(repr, given)),
+        **{name: [each.get(name) for each in own] for known in own for name in known},
+        "entity_types": compute(digest, served.entity_types) if is_typed else None,
+    }

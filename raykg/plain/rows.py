@@ -9,7 +9,7 @@ import numpy as np
 
 from raykg import checks
 from raykg.caching import cached_property
-from raykg.graph.partition import HEAD, RELATION, TAIL
+from raykg.graph.shards import HEAD, RELATION, TAIL
 from raykg.graph.whole import WholeGraph
 from raykg.ids.digest import digest
 from raykg.kernels.answers import Answers
@@ -66,12 +66,12 @@ class SharedGraph:
 
 
 def derive(function: Callable[..., T], *arguments: Any) -> SharedValue[T]:
-    """A value that is built in a task if the graph's arrays among its `arguments` are."""
+    """`function(*arguments)`, worked out when first needed: in a Ray task, if any argument is made in one."""
     return SharedValue(function, *arguments, in_task=any(getattr(each, "in_task", False) for each in arguments))
 
 
 def compute(function: Callable[..., T], *arguments: Any) -> T:
-    """The same, for a small value that this process needs now."""
+    """Returns a small `function(*arguments)` now, without bringing a store's arrays among them into this process."""
     derived = derive(function, *arguments)
     if not derived.in_task or ray_was_inherited():
         return derived.get()

@@ -9,16 +9,17 @@ from typing import Any
 import torch
 
 from raykg import checks
+from raykg.batches.stage import Stage
 from raykg.graph.whole import checked_columns
 from raykg.loading.loader import Loader
-from raykg.plain.layout import PlainStage
-from raykg.plain.negatives import CORRUPTIONS, KnownAnswers
+from raykg.plain.negatives import CORRUPTIONS, FilterIndex
 from raykg.plain.neighbors import Neighborhoods
 from raykg.plain.plain_loader import plain_layout, shared_graph
-from raykg.plain.recipe import DataDigests, TripleRecipe
+from raykg.plain.recipe import DataDigests, TripleSettings, triple_plan
 from raykg.plain.rows import Rows
 from raykg.plain.triples import Column, RowNumbers, Triples
 from raykg.plain.triples import subsampling_weights as weight_column
+from raykg.plain.user_stages import checked_stages
 
 
 class TripleLoader(Loader):
@@ -54,6 +55,7 @@ class TripleLoader(Loader):
             for -1. It has PyG's fields, and none of the batch's own triples.
         neighbor_split: The split that gives the subgraph's edges.
         pad_to: (nodes, edges), to give subgraphs fixed shapes, with `node_mask` and `edge_mask`.
+        stages: Objects that add fields of your own, such as a `Lookup`, a `Map` or any other `Stage`. They run last.
         seed: For the order, and for every draw.
         shuffle: Take the rows in a new order in each epoch, and not in the split's.
         drop_last: Serve only rounds in which every rank gets a full batch. Otherwise, for "train", ranks that the last
@@ -86,6 +88,7 @@ class TripleLoader(Loader):
         neighbors: Sequence[int] | None = None,
         neighbor_split: str = "train",
         pad_to: tuple[int, int] | None = None,
+        stages: Sequence[Stage] = (),
         seed: int = 0,
         shuffle: bool = True,
         drop_last: bool = False,
@@ -96,7 +99,7 @@ class TripleLoader(Loader):
     ) -> None:
         shared = shared_graph(graph, loader_options)
         served, corrupt = Rows(shared, split, inverse), checks.choice("corrupt", corrupt, CORRUPTIONS)
-        layout = plain_layout(split, served.n_rows, batch_size, drop_last, seed, dtype)
+        layout = plain_layout(split, served, batch_size, drop_last, seed, dtype)
         known = [] if filter is None else shared.splits(filter, "filter")
         match = sorted(set(checked_columns(shared.graph, match, "match")))
         if match and not known:
@@ -106,21 +109,22 @@ class TripleLoader(Loader):
         edges = [] if neighbors is None else [shared.split(neighbor_split, "neighbor_split")]
         neighborhoods = Neighborhoods.of(served, edges[0], neighbors, pad_to) if edges else None
 
-        positives: list[PlainStage] = [Triples(served.split.triples, served.n_relation)]
+        positives: list[Stage] = [Triples(served.split.triples, served.n_relation)]
         positives += [Column(name, served.dtypes[name], values) for name, values in served.split.columns.items()]
         if checks.flag("return_triple_idx", return_triple_idx):
             positives.append(RowNumbers())
         if checks.flag("subsampling_weights", subsampling_weights):
             positives.append(weight_column(served))
-        recipe = TripleRecipe(
+        settings = TripleSettings(
             layout,
             served,
             positives,
             corrupt,
             checks.flag("log_prob", log_prob),
-            KnownAnswers.of(served, corrupt, known, match) if known else None,
+            FilterIndex.of(served, corrupt, known, match) if known else None,
             neighborhoods,
-            settings={
+            checked_stages(stages),
+            fingerprint={
                 "loader": "triples",
                 **served.settings(layout),
                 "corrupt": corrupt,
@@ -132,7 +136,7 @@ class TripleLoader(Loader):
                 {"triples": ([served.split], list(served.dtypes)), "filter": (known, match), "edges": (edges, ())}
             ),
         )
-        self._recipe = partial(_plan, recipe)
+        self._recipe = partial(triple_plan, settings)
         super().__init__(self._recipe(negatives), rank=rank, world_size=world_size, shuffle=shuffle, **loader_options)
         if shared.uses_tasks:
             self.state_dict()  # its fingerprint is worked out in tasks, so it cannot wait until Ray may be gone
@@ -147,7 +151,3 @@ class TripleLoader(Loader):
             negatives: As for the constructor.
         """
         self._replan(negatives)
-
-
-def _plan(recipe: TripleRecipe, negatives: Any) -> Any:
-    return recipe.with_negatives(negatives).batch_plan("plain", None)

@@ -17,7 +17,6 @@ from helpers import (
     rank_slices,
     uniform_negatives,
 )
-from raykg.batches.stage import Stage
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "custom_stage.py"
@@ -58,13 +57,13 @@ def test_the_script_prints_true_degrees(cluster, capsys):
 
 
 def test_it_is_short_and_the_guide_quotes_it():
-    (quoted,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs" / "development.md").read_text(), re.M | re.S)
+    (quoted,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs" / "stages.md").read_text(), re.M | re.S)
     assert quoted in EXAMPLE.read_text()
     assert len(EXAMPLE.read_text().splitlines()) < 60
 
 
 def test_the_guides_random_stage_is_the_same_in_runs_of_any_length(either_way):
-    (block,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / "development.md").read_text(), re.M | re.S)
+    *_, block = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / "stages.md").read_text(), re.M | re.S)
     names = {"__name__": "__main__"}
     exec(block, names)
 
@@ -90,7 +89,7 @@ def test_the_guides_random_stage_is_the_same_in_runs_of_any_length(either_way):
 
 
 def test_a_stage_cannot_replace_a_key_of_the_samplers_fingerprint():
-    class Reseeded(Stage):
+    class Reseeded(raykg.Stage):
         def fields(self, layout):
             return {}
 
@@ -107,3 +106,18 @@ def test_a_stage_cannot_replace_a_key_of_the_samplers_fingerprint():
     triples = partitioned()
     with pytest.raises(ValueError, match="already has the key 'seed'"):
         in_process(WithReseeded(triples, uniform_negatives(triples), 32, 2, 0)).state_dict()
+
+
+def test_a_saved_position_knows_a_stage_by_its_arrays():
+    class Doubled(SamplerWithDegrees):
+        def batch_stages(self, layout):
+            *others, last = super().batch_stages(layout)
+            return [*others, type(last)(2 * last.degrees, last.entities)]
+
+    triples = partitioned()
+    settings = triples, uniform_negatives(triples), 32, 2, 0
+    state = in_process(SamplerWithDegrees(*settings)).state_dict()
+    with pytest.raises(ValueError, match="your stages' attributes was"):
+        in_process(Doubled(*settings)).load_state_dict(state)
+    del state["fingerprint"]["your stages' attributes"]  # as release 0.2 saved it
+    in_process(SamplerWithDegrees(*settings)).load_state_dict(state)
