@@ -139,14 +139,14 @@ class KnownIndex:
         """The size of the index's arrays."""
         return sum(array.nbytes for array in vars(self).values())
 
-    def mask(self, out: Array, rows: Array, negatives: Array, lane_firsts: Array) -> None:
+    def mask(self, out: Array, rows: Array, negatives: Array, lane_firsts: Array, group: int = 1) -> None:
         """Fills `out`, bool [batch, triple, lane * negative], with false where the negative is a known answer.
 
-        `rows` is [batch, triple], and -1 for no triple. `negatives` is [batch, lane, triple or 1, negative], counted
-        from each lane's entry in `lane_firsts`.
+        `rows` is [batch, triple], and -1 for no triple. `negatives` is [batch, lane, group or 1, negative], counted
+        from each lane's entry in `lane_firsts`, where each `group` triples in turn share a row of negatives.
         """
         hubs = self._hubs, self._shifts, self._bitmap_starts, self._bitmaps
-        _mask_known(out, self._query_of_row[rows], negatives, lane_firsts, self._starts, self._values, *hubs)
+        _mask_known(out, self._query_of_row[rows], negatives, lane_firsts, group, self._starts, self._values, *hubs)
 
 
 @kernel
@@ -163,6 +163,7 @@ def _mask_known(
     queries: Array,
     negatives: Array,
     lane_firsts: Array,
+    group: int,
     starts: Array,
     values: Array,
     hubs: Array,
@@ -173,13 +174,13 @@ def _mask_known(
     _, n_lanes, n_rows, n_negative = negatives.shape
     numbers, last = np.empty(n_lanes * n_negative, np.int32), mask.shape[1] - 1
     for batch in range(mask.shape[0]):
+        row = 0
         for triple in range(mask.shape[1]):
-            if triple < n_rows:  # shared negatives are numbered once
+            if triple == row * group and row < n_rows:  # shared negatives are numbered once
                 for lane in range(n_lanes):
                     for k in range(n_negative):
-                        numbers[np.uint64(lane * n_negative + k)] = (
-                            lane_firsts[lane] + negatives[batch, lane, triple, k]
-                        )
+                        numbers[np.uint64(lane * n_negative + k)] = lane_firsts[lane] + negatives[batch, lane, row, k]
+                row += 1
             # A row's answers are two loads away, and both are likely to miss the cache.
             far, near = (
                 queries[batch, min(triple + 2 * _LOOK_AHEAD, last)],

@@ -33,17 +33,29 @@ class Distribution(ABC):
     Attributes:
         n: How many negatives it draws for each row, for each group of rows, or for each batch.
         shared: Whether all the rows of a batch share them, in `shared_negative`.
+        group: How many consecutive rows share them, in `group_negative`, or None.
     """
 
+    group: int | None = None
     has_log_prob = True
     columns_per_row = 0
     """How many negatives it adds to `n` for each row of a batch."""
     reads: tuple[str, ...] = ()
     """The fields that `fill` reads."""
 
-    def __init__(self, n: int, shared: bool = False) -> None:
+    def __init__(self, n: int, shared: bool = False, group: int | None = None) -> None:
         self.n = checks.integer(f"the n of {type(self).__name__}", n, 1, checks.MAX_ID)
         self.shared = checks.flag("shared", shared)
+        self.group = None if group is None else checks.integer("group", group, 1, checks.MAX_ID)
+        if self.shared and self.group:
+            raise ValueError(
+                "shared negatives are for the whole batch, and not for a group of rows; give one of the two"
+            )
+
+    @property
+    def field(self) -> str:
+        """The field that has its negatives."""
+        return "shared_negative" if self.shared else "group_negative" if self.group else "negative"
 
     @abstractmethod
     def bind(self, rows: Rows, corrupt: str) -> Distribution:
@@ -54,7 +66,7 @@ class Distribution(ABC):
 
     @abstractmethod
     def fill(self, work: PlainWork, place: int, out: Array) -> None:
-        """A bound copy draws into contiguous `out`: [batch, row, negative], or [batch, negative] if they are shared.
+        """A bound copy draws into contiguous `out`: [batch, row or group, negative], or [batch, negative] if shared.
 
         `place` is the distribution's place in the user's list, which keys its random stream.
         """
@@ -74,7 +86,8 @@ class Distribution(ABC):
 
     def __repr__(self) -> str:
         """Also a part of a loader's fingerprint, so it must not change."""
-        return f"{type(self).__name__}({self.n}{', shared=True' * self.shared})"
+        sharing = f", group={self.group}" if self.group else ", shared=True" * self.shared
+        return f"{type(self).__name__}({self.n}{sharing})"
 
 
 def replaced_entities(work: PlainWork) -> Array:
@@ -88,6 +101,7 @@ class Uniform(Distribution):
     Args:
         n: How many to draw for each row.
         shared: Draw `n` for the whole batch instead, into `shared_negative`.
+        group: Draw `n` for each run of this many rows instead, into `group_negative`. It must divide the batch size.
     """
 
     _n_entity: int
@@ -110,12 +124,15 @@ class Weighted(Distribution):
         weights: [entity], finite and not negative. By default, how often each is a head or a tail in the split.
         power: Below 1 it evens the weights out. The default is word2vec's.
         shared: Draw `n` for the whole batch instead, into `shared_negative`.
+        group: Draw `n` for each run of this many rows instead, into `group_negative`. It must divide the batch size.
     """
 
     _tables: SharedValue[_Tables]
 
-    def __init__(self, n: int, weights: Any = None, power: float = 0.75, shared: bool = False) -> None:
-        super().__init__(n, shared)
+    def __init__(
+        self, n: int, weights: Any = None, power: float = 0.75, shared: bool = False, group: int | None = None
+    ) -> None:
+        super().__init__(n, shared, group)
         self.weights, self.power = weights, checks.number("power", power, -np.inf)
 
     def bind(self, rows: Rows, corrupt: str) -> Weighted:

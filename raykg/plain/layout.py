@@ -28,10 +28,12 @@ from raykg_actors.slots import ArraySpec, Stripes
 
 # The fields that hold entity ids, of which a batch may have any but the first two.
 ENTITY_FIELDS = ("head", "tail", "negative", "shared_negative", "group_negative")
+# A hidden field: the rows that each batch serves, if a stage chooses them.
+ROWS = "_rows"
 _PART_BYTES = 1 << 20  # enough to hide Python, and still in the cache when the next stage reads it
 
 
-class _Batches(NamedTuple):
+class Batches(NamedTuple):
     """Some of a rank's batches, as int64 [batch]."""
 
     numbers: Array
@@ -55,17 +57,15 @@ class PlainLayout(Layout):
     """What the stages so far have declared."""
     axes: Mapping[str, Length] = dataclasses.field(default_factory=dict)
     """The axes that they have named. "row" is always there."""
+    most_rows: int = dataclasses.field(init=False)
+    """The rows in the largest batch."""
 
     kind: ClassVar[str] = "plain"
     counters: ClassVar[tuple[str, ...]] = ("triples", "bytes")
 
     def __post_init__(self) -> None:
-        vars(self).update(n_shard=1, batches_per_step=1, n_steps=-(-self.n_rows // self.batch_size))
-
-    @property
-    def most_rows(self) -> int:
-        """The rows in the largest batch."""
-        return min(self.batch_size, self.n_rows)
+        n_steps, largest = -(-self.n_rows // self.batch_size), min(self.batch_size, self.n_rows)
+        vars(self).update(n_shard=1, batches_per_step=1, n_steps=n_steps, most_rows=largest)
 
     @property
     def entity_fields(self) -> dict[str, Field]:
@@ -76,6 +76,10 @@ class PlainLayout(Layout):
     def most_entities(self) -> int:
         """How many ids those fields have in the largest batch."""
         return sum(math.prod(self.shape(field)) for field in self.entity_fields.values())
+
+    def key(self, purpose: str, epoch: int, *numbers: int) -> int:
+        """The key of an epoch's random streams for one purpose."""
+        return derive_key(f"plain {purpose}", self.seed, epoch, *numbers)
 
     def followed_by(self, stage: Stage) -> PlainLayout:
         """The layout once `stage` has declared its axes and fields."""
@@ -129,7 +133,7 @@ class PlainLayout(Layout):
         return {name: ArraySpec((1, math.prod(self.shape(field))), field.dtype) for name, field in fields.items()}
 
     def divide(self, work: Work[Any]) -> Iterator[PlainWork]:
-        numbers, firsts, sizes = self._batches(work.run, work.rank)
+        numbers, firsts, sizes = self.batches(work.run, work.rank)
         at_once = max(_PART_BYTES * len(numbers) // max(sum(each.nbytes for each in work.out.arrays.values()), 1), 1)
         for alike in _equal_stretches(sizes):
             size = int(sizes[alike.start])
@@ -139,7 +143,7 @@ class PlainLayout(Layout):
                 yield PlainWork(**vars(work), cells=cells, numbers=numbers[cells], firsts=firsts[cells], size=size)
 
     def split(self, fields: Mapping[str, Field], arrays: dict[str, Array], run: Run, rank: Rank) -> FilledRun:
-        sizes = self._batches(run, rank).sizes
+        sizes = self.batches(run, rank).sizes
         stretches, n_bytes = _equal_stretches(sizes), np.zeros(run.n_steps, np.int64)
         views: dict[str, Iterable[Array]] = {}
         for name, field in fields.items():
@@ -149,7 +153,7 @@ class PlainLayout(Layout):
             views[name] = itertools.chain(*parts) if field.shape else map(_front, arrays[name], itertools.repeat(()))
         return FilledRun(views, np.stack([sizes, n_bytes], axis=1))
 
-    def _batches(self, run: Run, rank: Rank) -> _Batches:
+    def batches(self, run: Run, rank: Rank) -> Batches:
         """The rank's batches in a run."""
         numbers = run.step + rank.number + rank.world_size * np.arange(run.n_steps, dtype=np.int64)
         if not self.deals_last_round:
@@ -162,7 +166,7 @@ class PlainLayout(Layout):
             each, n_larger = divmod(self.n_rows - start, rank.world_size)
             size = each + (rank.number < n_larger)
             firsts[-1], sizes[-1] = (start + each * rank.number + min(rank.number, n_larger), size) if size else (0, 1)
-        return _Batches(numbers, firsts, sizes)
+        return Batches(numbers, firsts, sizes)
 
 
 def _equal_stretches(sizes: Array) -> list[slice]:
@@ -198,13 +202,15 @@ class PlainWork(Work[PlainLayout]):
     def rows(self) -> Array:
         """int32 [batch, row]: the rows that they serve."""
         layout, firsts = self.layout, self.firsts
+        if ROWS in layout.fields:
+            return np.asarray(self._views(ROWS))
         if not self.run.shuffle:
             return np.asarray(firsts[:, None] + np.arange(self.size), np.int32)
         return permuted(self.key("order"), np.zeros(len(firsts)), layout.n_rows, firsts, self.size)
 
     def key(self, purpose: str, *numbers: int) -> int:
         """The key of this epoch's random streams for one purpose."""
-        return derive_key(f"plain {purpose}", self.layout.seed, self.run.epoch, *numbers)
+        return self.layout.key(purpose, self.run.epoch, *numbers)
 
     def generators(self, purpose: str, *numbers: int) -> Iterator[np.random.Generator]:
         """For each batch, a NumPy generator that depends only on the seed, the epoch, the batch and the arguments."""

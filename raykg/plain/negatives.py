@@ -81,16 +81,20 @@ class Negatives(Stage):
     parts: Mapping[int, Distribution]
     """The bound distributions, by their places in the user's list."""
     log_prob: bool
+    group: int | None
+    """The rows that share each row of "group_negative"."""
 
     @classmethod
     def of(cls, served: Rows, given: Sequence[Distribution], corrupt: str, log_prob: bool) -> list[Negatives]:
-        """A stage for the negatives that each row has, and one for those that are shared, if there are any."""
-        parts: dict[str, dict[int, Distribution]] = {"negative": {}, "shared_negative": {}}
+        """A stage for each field of negatives: those of each row, of the whole batch, and of each group of rows."""
+        parts: dict[str, dict[int, Distribution]] = {"negative": {}, "shared_negative": {}, "group_negative": {}}
+        if len(groups := {each.group for each in given if each.group}) > 1:
+            raise ValueError(f"grouped negatives share one field, so all need the same group, not {sorted(groups)}")
         for place, each in enumerate(given):
             if log_prob and not each.has_log_prob:
                 raise ValueError(f"log_prob needs the chance of each draw, which {type(each).__name__} does not know")
-            parts["shared_negative" if each.shared else "negative"][place] = each.bind(served, corrupt)
-        return [cls(name, its_parts, log_prob) for name, its_parts in parts.items() if its_parts]
+            parts[each.field][place] = each.bind(served, corrupt)
+        return [cls(name, its, log_prob, next(iter(its.values())).group) for name, its in parts.items() if its]
 
     @property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -102,10 +106,13 @@ class Negatives(Stage):
         return sum(part.columns_per_row for part in self.parts.values())
 
     def axes(self, layout: PlainLayout) -> dict[str, Length]:
-        return {self.name: partial(_n_columns, sum(part.n for part in self.parts.values()), self.columns_per_row)}
+        columns = partial(_n_columns, sum(part.n for part in self.parts.values()), self.columns_per_row)
+        if self.group and layout.batch_size % self.group:
+            raise ValueError(f"group must divide batch_size, {layout.batch_size}, and {self.group} does not")
+        return {self.name: columns, **({"group": partial(_n_groups, self.group)} if self.group else {})}
 
     def fields(self, layout: PlainLayout) -> dict[str, Field]:
-        shape = ("row", self.name) if self.name == "negative" else (self.name,)
+        shape = (self.name,) if self.name == "shared_negative" else ("group" if self.group else "row", self.name)
         log_probs = {f"{self.name}_log_prob": Field(shape, "float32")} if self.log_prob else {}
         return {self.name: Field(shape, layout.id_dtype), **log_probs}
 
@@ -130,6 +137,10 @@ class Negatives(Stage):
 
 def _n_columns(n: int, columns_per_row: int, n_rows: int) -> int:
     return n + columns_per_row * n_rows
+
+
+def _n_groups(group: int, n_rows: int) -> int:
+    return -(-n_rows // group)
 
 
 _ONE_LANE = np.zeros(1, np.int32)
@@ -167,6 +178,8 @@ class Filter(Stage):
 
     negatives: str
     """The field that is filtered."""
+    group: int
+    """The rows that share each of its rows, unless all do."""
     known: FilterIndex | None
 
     @property
@@ -182,6 +195,8 @@ class Filter(Stage):
         if self.known is None:
             np.not_equal(ids, replaced_entities(work)[..., None], out=mask)
             return
-        self.known.index.get().mask(mask, self.known.entries(work), ids[:, None], _ONE_LANE)
+        self.known.index.get().mask(mask, self.known.entries(work), ids[:, None], _ONE_LANE, self.group)
         if not self.known.knows_served_rows:
-            mask &= ids != replaced_entities(work)[..., None]
+            mask &= (ids.repeat(self.group, axis=1)[:, : work.size] if self.group > 1 else ids) != replaced_entities(
+                work
+            )[..., None]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from raykg import checks
+from raykg.graph.whole import WholeGraph, checked_columns
+from raykg.ids.times import TIME
 from raykg.loading.pool import PartitionPool
 from raykg.plain.layout import PlainLayout
 from raykg.plain.rows import Rows, SharedGraph
@@ -23,6 +26,11 @@ def shared_graph(graph: Any, options: dict[str, Any]) -> SharedGraph:
     graph, pool = open_graph(graph), options.get("pool")
     has_actors = bool(pool.actors) if isinstance(pool, PartitionPool) else options.get("num_actors") != 0
     return SharedGraph(graph, uses_tasks=has_actors and isinstance(graph, Store))
+
+
+def matched_columns(graph: WholeGraph, match: Sequence[str] | None) -> list[str]:
+    """The `match` argument as a list without repeats. None stands for the graph's time, if it has one."""
+    return list(dict.fromkeys(checked_columns(graph, [TIME] * graph.has_time if match is None else match, "match")))
 
 
 def plain_layout(

@@ -12,10 +12,10 @@ import torch
 from raykg import checks
 from raykg.batches.plan import Plan
 from raykg.collation.sample_list import SampleList, with_side
-from raykg.graph.whole import SIDES, checked_columns
+from raykg.graph.whole import SIDES
 from raykg.loading.loader import Loader
 from raykg.plain.answers import QueryFields, QueryTable, query_table
-from raykg.plain.plain_loader import plain_layout, shared_graph
+from raykg.plain.plain_loader import matched_columns, plain_layout, shared_graph
 from raykg.plain.recipe import DataDigests
 from raykg.plain.rows import Rows, compute
 
@@ -34,7 +34,8 @@ class QueryLoader(Loader):
         side: What the answers are: "tail" for each (head, relation), or "head" for each (relation, tail).
         known: The splits that give the answers: a name, a list of names, or "all". For "train" it defaults to
             that split. Any other split needs it.
-        match: Extra columns, such as ["time"], that are part of a query.
+        match: Extra columns, such as ["time"], that are part of a query. By default ["time"] on a graph with a
+            time, and otherwise none.
         inverse: Also serve the queries of (t, r + n_relation_type, h), so that one `side` covers both ends.
         seed: For the order.
         shuffle: Take the queries in a new order in each epoch.
@@ -53,7 +54,7 @@ class QueryLoader(Loader):
         batch_size: int,
         side: str = "tail",
         known: str | Sequence[str] | None = None,
-        match: Sequence[str] = (),
+        match: Sequence[str] | None = None,
         inverse: bool = False,
         seed: int = 0,
         shuffle: bool = True,
@@ -72,7 +73,7 @@ class QueryLoader(Loader):
                 f"give known='all' to filter or label by every true answer, or known={split!r} for this split's alone"
             )
         splits = [served.split] if known is None else shared.splits(known, "known")
-        match = list(dict.fromkeys(checked_columns(shared.graph, match, "match")))
+        match = matched_columns(shared.graph, match)
 
         table = query_table(served, side, splits, match)
         n_queries, most_pairs = compute(QueryTable.measure, table, layout.batch_size)

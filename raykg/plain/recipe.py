@@ -11,6 +11,7 @@ from raykg.batches.plan import Plan
 from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.ids.digest import digest
+from raykg.plain.distinct import Distinct
 from raykg.plain.distributions import Distribution, SameType
 from raykg.plain.layout import PlainLayout
 from raykg.plain.negatives import ChooseSides, Filter, FilterIndex, Negatives, checked_distributions
@@ -46,6 +47,8 @@ class TripleSettings:
     log_prob: bool
     known: FilterIndex | None
     neighborhoods: Neighborhoods | None
+    distinct: bool
+    features: Sequence[Stage]
     user_stages: Sequence[UserStage]
     fingerprint: dict[str, Any]
     digests: DataDigests
@@ -59,6 +62,11 @@ def triple_plan(settings: TripleSettings, negatives: Any) -> Plan:
     if settings.neighborhoods:
         stages.append(settings.neighborhoods.around(layout))
         layout, advice = layout.followed_by(stages[-1]), _SUBGRAPH_ADVICE
+    elif settings.distinct or settings.features:
+        stages.append(Distinct(tuple(layout.entity_fields)))
+        layout = layout.followed_by(stages[-1])
+    stages += settings.features
+    layout = reduce(PlainLayout.followed_by, settings.features, layout)
     for stage in settings.user_stages:
         stages.append(stage.after(layout))
         layout = layout.followed_by(stages[-1])
@@ -74,7 +82,7 @@ def _negative_stages(settings: TripleSettings, given: Sequence[Distribution]) ->
     for stage in Negatives.of(settings.served, given, settings.corrupt, settings.log_prob):
         yield stage
         if settings.known or stage.columns_per_row:
-            yield Filter(stage.name, settings.known)
+            yield Filter(stage.name, stage.group or 1, settings.known)
 
 
 def _negative_settings(served: Rows, given: Sequence[Distribution]) -> dict[str, Any]:

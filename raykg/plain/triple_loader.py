@@ -10,11 +10,13 @@ import torch
 
 from raykg import checks
 from raykg.batches.stage import Stage
-from raykg.graph.whole import checked_columns
+from raykg.graph.whole import check_has_time
 from raykg.loading.loader import Loader
+from raykg.plain.by_time import batch_by_time
+from raykg.plain.distinct import feature_stages
 from raykg.plain.negatives import CORRUPTIONS, FilterIndex
 from raykg.plain.neighbors import Neighborhoods
-from raykg.plain.plain_loader import plain_layout, shared_graph
+from raykg.plain.plain_loader import matched_columns, plain_layout, shared_graph
 from raykg.plain.recipe import DataDigests, TripleSettings, triple_plan
 from raykg.plain.rows import Rows
 from raykg.plain.triples import Column, RowNumbers, Triples
@@ -28,14 +30,14 @@ class TripleLoader(Loader):
     An epoch has every triple once. Batch j depends only on the data, the settings, the seed, the epoch and j, so any
     actors give the same bytes, and so do any number of ranks until the last round. With B rows, a batch's fields are:
 
-    | Field                                      | Shape          | Present                                     |
-    |--------------------------------------------|----------------|---------------------------------------------|
-    | `head`, `relation`, `tail`, extra columns  | [B]            | Always                                      |
-    | `triple_idx`, `triple_weight`              | [B]            | `return_triple_idx`, `subsampling_weights`  |
-    | `corrupt_head`                             | [B]            | With negatives: true if they replace a head |
-    | `negative`, `shared_negative`              | [B, K], [K']   | With negatives of that kind                 |
-    | `negative_mask`, `shared_negative_mask`    | [B, K], [B, K']| With `filter`; the second also with InBatch |
-    | `negative_log_prob`, `shared_negative_log_prob` | As the ids | `log_prob`                                 |
+    | Field                                           | Shape             | Present                                    |
+    |-------------------------------------------------|-------------------|--------------------------------------------|
+    | `head`, `relation`, `tail`, extra columns       | [B]               | Always                                     |
+    | `triple_idx`, `triple_weight`                   | [B]               | `return_triple_idx`, `subsampling_weights` |
+    | `corrupt_head`                                  | [B]               | With negatives: true if a head is replaced |
+    | `negative`, `shared_negative`, `group_negative` | [B or G, K], [K]  | With negatives of that kind, for G groups  |
+    | Their `_mask`, such as `negative_mask`          | [B, K]            | With `filter`, or with `InBatch`           |
+    | Their `_log_prob`                               | As the ids        | `log_prob`                                 |
 
     Args:
         graph: A `KGDataset`, a `Store`, or the path of a store or of files of triples.
@@ -46,7 +48,8 @@ class TripleLoader(Loader):
             (more often the head, the more tails a relation has for each head).
         filter: The splits whose triples are known: a name, a list of names, or "all". A negative's mask is false if
             it makes a known triple or the row's own. Filtering changes no draw.
-        match: Extra columns, such as ["time"], in which a known triple must also equal the row.
+        match: Extra columns, such as ["time"], in which a known triple must also equal the row. By default
+            ["time"] on a graph with a time, and otherwise none.
         inverse: Also serve (t, r + n_relation_type, h) for each (h, r, t). The inverse of row i of T is row T + i.
         log_prob: Add the natural log of each negative's chance under its own distribution.
         subsampling_weights: Add `triple_weight`, `1 / sqrt(count(h, r) + count(r, t) + 6)`, as RotatE has it.
@@ -55,7 +58,12 @@ class TripleLoader(Loader):
             for -1. It has PyG's fields, and none of the batch's own triples.
         neighbor_split: The split that gives the subgraph's edges.
         pad_to: (nodes, edges), to give subgraphs fixed shapes, with `node_mask` and `edge_mask`.
+        distinct: Add `n_id`, the batch's distinct entities in ascending order, and for each field of entities its
+            places in that, such as `head_index`. With `neighbors`, these are the subgraph's.
+        features: Names in `graph.features`. Each becomes a field with a row for each of `n_id`, so it implies
+            `distinct`.
         stages: Objects that add fields of your own, such as a `Lookup`, a `Map` or any other `Stage`. They run last.
+        by_time: Give each batch the rows of one time, so that any batch may be short. Unshuffled, the times ascend.
         seed: For the order, and for every draw.
         shuffle: Take the rows in a new order in each epoch, and not in the split's.
         drop_last: Serve only rounds in which every rank gets a full batch. Otherwise, for "train", ranks that the last
@@ -80,7 +88,7 @@ class TripleLoader(Loader):
         negatives: Any = None,
         corrupt: str = "both",
         filter: str | Sequence[str] | None = None,
-        match: Sequence[str] = (),
+        match: Sequence[str] | None = None,
         inverse: bool = False,
         log_prob: bool = False,
         subsampling_weights: bool = False,
@@ -88,7 +96,10 @@ class TripleLoader(Loader):
         neighbors: Sequence[int] | None = None,
         neighbor_split: str = "train",
         pad_to: tuple[int, int] | None = None,
+        distinct: bool = False,
+        features: Sequence[str] = (),
         stages: Sequence[Stage] = (),
+        by_time: bool = False,
         seed: int = 0,
         shuffle: bool = True,
         drop_last: bool = False,
@@ -101,7 +112,7 @@ class TripleLoader(Loader):
         served, corrupt = Rows(shared, split, inverse), checks.choice("corrupt", corrupt, CORRUPTIONS)
         layout = plain_layout(split, served, batch_size, drop_last, seed, dtype)
         known = [] if filter is None else shared.splits(filter, "filter")
-        match = sorted(set(checked_columns(shared.graph, match, "match")))
+        match = sorted(matched_columns(shared.graph, match)) if known or match is not None else []
         if match and not known:
             raise ValueError("match says which triples of filter count as known, so it needs filter too")
         if pad_to is not None and neighbors is None:
@@ -110,6 +121,10 @@ class TripleLoader(Loader):
         neighborhoods = Neighborhoods.of(served, edges[0], neighbors, pad_to) if edges else None
 
         positives: list[Stage] = [Triples(served.split.triples, served.n_relation)]
+        if checks.flag("by_time", by_time):
+            check_has_time(shared.graph, "by_time")
+            layout, first_stage = batch_by_time(layout, served)
+            positives.insert(0, first_stage)
         positives += [Column(name, served.dtypes[name], values) for name, values in served.split.columns.items()]
         if checks.flag("return_triple_idx", return_triple_idx):
             positives.append(RowNumbers())
@@ -123,10 +138,13 @@ class TripleLoader(Loader):
             checks.flag("log_prob", log_prob),
             FilterIndex.of(served, corrupt, known, match) if known else None,
             neighborhoods,
+            checks.flag("distinct", distinct),
+            feature_stages(shared.graph, features),
             checked_stages(stages),
             fingerprint={
                 "loader": "triples",
                 **served.settings(layout),
+                **({"by_time": True} if by_time else {}),
                 "corrupt": corrupt,
                 "match": match,
                 "subsampling_weights": bool(subsampling_weights),

@@ -73,7 +73,7 @@ def test_each_query_comes_once_with_all_its_answers(graph, split, names, side, i
         ({"filter": []}, ValueError, "at least one"),
         ({"match": ["time"]}, ValueError, "needs filter"),
         ({"filter": "all", "match": "time"}, TypeError, r"\['time'\]"),
-        ({"filter": "all", "match": None}, TypeError, "match must be a list"),
+        ({"filter": "all", "match": 3}, TypeError, "match must be a list"),
         ({"filter": "all", "match": ["year"]}, ValueError, "'time'"),
     ],
 )
