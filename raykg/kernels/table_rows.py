@@ -10,13 +10,16 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 
 from raykg.kernels.kernel import Array, inline, intrinsic, kernel, prefetch
+from raykg.kernels.threads import share_out
 
 SGD, ADAGRAD, ROW_ADAGRAD = range(3)
 
 _EPSILON = np.float32(1e-10)
-_CACHE_LINE, _BYTES_AHEAD = 64, 4096
+_CACHE_LINE, _BYTES_AHEAD = 64, 8192
+_VALUES_FOR_A_THREAD, _TILE = 1 << 15, 8
 _PAGE, _WILL_NEED = mmap.PAGESIZE, getattr(mmap, "MADV_WILLNEED", 0)
 _madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.int64, numba.int64, numba.int32))
 
@@ -31,72 +34,104 @@ def all_below(ids: Array, end: int) -> bool:
 
 
 @kernel
-def gather_rows(table: Array, ids: Array, out: Array) -> None:
+def gather_rows(threads: int, table: Array, ids: Array, out: Array) -> None:
     """Copies the rows `ids` of `table` [entity, dim] to `out` [id, dim]."""
+    share_out(threads, len(ids), _VALUES_FOR_A_THREAD // table.shape[1], _gather_part, (table, ids, out))
+
+
+@kernel
+def _gather_part(first: int, end: int, table: Array, ids: Array, out: Array) -> None:
     dim, start, target = table.shape[1], np.int64(table.ctypes.data), np.int64(out.ctypes.data)
     ahead = _rows_ahead(dim)
-    for i in range(len(ids)):
-        _prefetch_row(start, ids[min(i + ahead, len(ids) - 1)], dim)
+    for i in range(first, end):
+        _prefetch_row(start, ids[min(i + ahead, end - 1)], dim)
         row, copy = _row(start, ids[i], dim), _row(target, i, dim)
         for column in range(dim):
             copy[column] = row[column]
 
 
 @kernel
-def update_rows(table: Array, sums: Array, ids: Array, gradients: Array, optimizer: int, rate: float) -> None:
-    """Sums each entity's gradients, in their order, and updates its row once.
+def update_rows(threads: int, table: Array, sums: Array, ids: Array, parts: Array, optimizer: int, lr: float) -> None:
+    """Sums each entity's gradients, in their order, and updates its row once. Any threads give the same bytes.
 
     Args:
+        threads: From `find_threads`.
         table: float32 [entity, dim].
         sums: The optimizer's state, float32 [entity, width]. The width is 0 for SGD, dim for ADAGRAD and else 1.
         ids: int64 [use]: the entities, which may repeat.
-        gradients: int64 [part, 2]: the address and length of each array, float32 [length, dim], of the uses in turn.
-            They stay where autograd left them, since joining them would take as long as the update.
+        parts: int64 [part, 2]: the address and length of each array, float32 [length, dim], of the uses' gradients in
+            turn. They stay where autograd left them, since joining them would take as long as the update.
         optimizer: SGD, ADAGRAD or ROW_ADAGRAD.
-        rate: The learning rate.
+        lr: The learning rate.
     """
-    dim, width, lr = table.shape[1], sums.shape[1], np.float32(rate)
+    addresses, (firsts, following) = _row_addresses(parts, len(ids), table.shape[1]), _link_repeats(ids)
+    arguments = table, sums, ids, addresses, firsts, following, optimizer, np.float32(lr)
+    share_out(threads, len(firsts), _VALUES_FOR_A_THREAD // table.shape[1], _update_part, arguments)
+
+
+@kernel
+def _update_part(
+    first: int,
+    end: int,
+    table: Array,
+    sums: Array,
+    ids: Array,
+    addresses: Array,
+    firsts: Array,
+    following: Array,
+    optimizer: int,
+    lr: np.float32,
+) -> None:
+    """A row's rate waits on a sum, a root and a division. So a block's rates come first, and overlap each other."""
+    dim, width = table.shape[1], sums.shape[1]
     rows_start, sums_start = np.int64(table.ctypes.data), np.int64(sums.ctypes.data)
-    addresses, (firsts, following) = _row_addresses(gradients, len(ids), dim), _link_repeats(ids)
-    scratch, ahead = np.empty(dim, np.float32), _rows_ahead(dim + width)
-    for i in range(len(firsts)):
-        coming = firsts[min(i + ahead, len(firsts) - 1)]
-        _prefetch_row(rows_start, ids[coming], dim)
-        _prefetch_row(sums_start, ids[coming], width)
-        use = firsts[i]
-        row, state = _row(rows_start, ids[use], dim), _row(sums_start, ids[use], width)
-        gradient = _floats_at(addresses[use])
-        if following[use]:
-            for column in range(dim):
-                scratch[column] = gradient[column]
-            while following[use]:
-                use = following[use]
-                repeat = _floats_at(addresses[use])
+    ahead = _rows_ahead(dim + width)
+    totals, summed, rates = np.empty((ahead, dim), np.float32), np.empty(ahead, np.int64), np.full(ahead, lr)
+    for block in range(first, end, ahead):
+        size = min(ahead, end - block)
+        for i in range(size):
+            coming, use = ids[firsts[min(block + i + ahead, end - 1)]], firsts[block + i]
+            _prefetch_row(rows_start, coming, dim)
+            _prefetch_row(sums_start, coming, width)
+            summed[i] = _summed(addresses, following, use, np.int64(totals.ctypes.data) + 4 * dim * i, dim)
+            if optimizer == ROW_ADAGRAD:
+                state = _row(sums_start, ids[use], 1)
+                state[0] += _sum_of_squares(_floats_at(summed[i]), dim) / np.float32(dim)
+                rates[i] = lr / (np.sqrt(state[0]) + _EPSILON)
+        for i in range(size):
+            entity, gradient, rate = ids[firsts[block + i]], _floats_at(summed[i]), rates[i]
+            row, state = _row(rows_start, entity, dim), _row(sums_start, entity, width)
+            if optimizer == ADAGRAD:
                 for column in range(dim):
-                    scratch[column] += repeat[column]
-            gradient = _floats_at(np.int64(scratch.ctypes.data))
-        _update_row(row, state, gradient, dim, optimizer, lr)
-    scratch[0] = 0  # Numba frees an array after its last use by name.
+                    value = gradient[column]
+                    state[column] = squares = state[column] + value * value
+                    row[column] -= rate * (value / (np.sqrt(squares) + _EPSILON))
+            else:
+                for column in range(dim):
+                    row[column] -= rate * gradient[column]
 
 
 @inline
-def _update_row(row: Any, state: Any, gradient: Any, dim: int, optimizer: int, lr: np.float32) -> None:
-    if optimizer == ADAGRAD:
-        for column in range(dim):
-            value = gradient[column]
-            total = state[column] + value * value
-            state[column] = total
-            row[column] -= lr * (value / (np.sqrt(total) + _EPSILON))
-        return
-    scale = lr
-    if optimizer == ROW_ADAGRAD:
-        squares = np.float32(0)
-        for column in range(dim):
-            squares = _add_in_any_order(squares, gradient[column] * gradient[column])
-        state[0] += squares / np.float32(dim)
-        scale = lr / (np.sqrt(state[0]) + _EPSILON)
+def _summed(addresses: Array, following: Array, first_use: int, room: np.int64, dim: int) -> Any:
+    """The address of an entity's whole gradient: its only one, or the sum of several, which is written to `room`."""
+    if not following[first_use]:
+        return addresses[first_use]
+    total, gradient, use = _floats_at(room), _floats_at(addresses[first_use]), following[first_use]
     for column in range(dim):
-        row[column] -= scale * gradient[column]
+        total[column] = gradient[column]
+    while use:
+        gradient, use = _floats_at(addresses[use]), following[use]
+        for column in range(dim):
+            total[column] += gradient[column]
+    return room
+
+
+@inline
+def _sum_of_squares(values: Any, count: int) -> np.float32:
+    total = np.float32(0)
+    for i in range(count):
+        total = _add_in_any_order(total, values[i] * values[i])
+    return total
 
 
 @kernel
@@ -128,6 +163,27 @@ def _link_repeats(ids: Array) -> tuple[Array, Array]:
             n_distinct += 1
         latest[slot] = use + 1
     return firsts[:n_distinct], following
+
+
+@kernel
+def transpose(threads: int, source: Array, out: Array) -> None:
+    """Copies float32 `source` [group, dim, row] to `out` [group, row, dim], several times as fast as torch does."""
+    share_out(threads, len(source), _VALUES_FOR_A_THREAD // source[0].size, _transpose_part, (source, out))
+
+
+@kernel
+def _transpose_part(first: int, end: int, source: Array, out: Array) -> None:
+    _, dim, n_rows = source.shape
+    start, target = np.int64(source.ctypes.data), np.int64(out.ctypes.data)
+    tiled_rows, tiled_columns = n_rows - n_rows % _TILE, dim - dim % _TILE
+    for group in range(first, end):
+        for row in range(0, tiled_rows, _TILE):
+            for column in range(0, tiled_columns, _TILE):
+                read, written = (group * dim + column) * n_rows + row, (group * n_rows + row) * dim + column
+                _transpose_tile(start + 4 * read, 4 * n_rows, target + 4 * written, 4 * dim)
+        for row in range(n_rows):
+            for column in range(tiled_columns if row < tiled_rows else 0, dim):
+                out[group, row, column] = source[group, column, row]
 
 
 @kernel
@@ -175,3 +231,23 @@ def _add_in_any_order(typing_context: Any, total: Any, term: Any) -> Any:
         return builder.fadd(*arguments, flags=("reassoc",))
 
     return numba.float32(numba.float32, numba.float32), generate
+
+
+@intrinsic
+def _transpose_tile(typing_context: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
+    """Transposes a square of float32 in registers, by interleaving its halves again and again. Strides are in bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def line(start: Any, stride: Any, number: int) -> Any:
+            address = builder.add(start, builder.mul(stride, stride.type(number)))
+            return builder.inttoptr(address, ir.VectorType(ir.FloatType(), _TILE).as_pointer())
+
+        half, order = _TILE // 2, ir.VectorType(ir.IntType(32), _TILE)
+        zips = [order([first + lane // 2 + lane % 2 * _TILE for lane in range(_TILE)]) for first in (0, half)]
+        lines = [builder.load(line(arguments[0], arguments[1], number), align=4) for number in range(_TILE)]
+        for _ in range(half.bit_length()):
+            lines = [builder.shuffle_vector(lines[i], lines[i + half], each) for i in range(half) for each in zips]
+        for number, values in enumerate(lines):
+            builder.store(values, line(arguments[2], arguments[3], number), align=4)
+
+    return numba.void(*[numba.int64] * 4), generate

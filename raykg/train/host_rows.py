@@ -16,9 +16,13 @@ import torch
 
 from raykg.kernels.kernel import Array
 from raykg.kernels.table_rows import all_below, gather_rows, request_pages, update_rows
+from raykg.kernels.threads import find_threads
+
+TORCH_THREADS = find_threads(torch._C.__file__)  # noqa: SLF001
 
 _VALUES_IN_A_STREAM = 1 << 20  # The first rows depend on it.
-_MOST_FREE_BUFFERS, _FEWEST_VALUES_REUSED, _MOST_VALUES_REUSED = 12, 1 << 14, 1 << 25
+_HUGE_PAGE = 2 << 20
+_MOST_FREE_BUFFERS, _FEWEST_BYTES_REUSED, _MOST_BYTES_REUSED = 4, 64 << 10, 256 << 20
 
 
 class HostRows:
@@ -31,7 +35,8 @@ class HostRows:
 
     def __init__(self, n_entity: int, dim: int, width: int, path: str | os.PathLike[str] | None) -> None:
         n_values = n_entity * (dim + width)
-        values = _floats_in_memory(n_values) if path is None else _floats_in_file(n_values, os.path.abspath(path))
+        memory = _new_memory(4 * n_values) if path is None else _new_file(4 * n_values, os.path.abspath(path))
+        values = np.frombuffer(memory, np.float32, n_values)
         self.weight = values[: n_entity * dim].reshape(n_entity, dim)
         self.sums = values[n_entity * dim :].reshape(n_entity, width)
         self._may_request_pages = path is not None and hasattr(mmap, "MADV_WILLNEED")
@@ -49,16 +54,18 @@ class HostRows:
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             list(threads.map(fill, range(0, len(self.weight), n_rows)))
 
-    def prepare(self, fields: dict[str, Array]) -> None:
-        """Checks fields of int64 ids, and starts to read any of their rows that are only on disk."""
-        for name, ids in fields.items():
-            if not all_below(ids.ravel(), len(self.weight)):
-                outside = ids.min() if ids.min() < 0 else ids.max()
-                raise ValueError(f"{name} holds {outside}, but the table's ids run from 0 to {len(self.weight) - 1}")
-        if self._may_request_pages and self._has_read_from_disk():
-            for ids in fields.values():
-                for array in (self.weight, self.sums) if self.sums.size else (self.weight,):
-                    request_pages(array, ids.ravel())
+    def gather(self, ids: Array, out: Array, threads: int) -> None:
+        """Copies the rows of int64 `ids` [id] to contiguous `out` [id, dim]. An unknown id is a ValueError."""
+        if not all_below(ids, len(self.weight)):
+            outside = ids.min() if ids.min() < 0 else ids.max()
+            raise ValueError(f"there is no entity {outside}: the table's ids run from 0 to {len(self.weight) - 1}")
+        gather_rows(threads, self.weight, ids, out)
+
+    def request(self, ids: Array) -> None:
+        """Starts to read those rows and their sums that are only on disk. It passes over ids outside the table."""
+        if self._may_request_pages and self._has_read_from_disk() and all_below(ids, len(self.weight)):
+            for array in (self.weight, self.sums) if self.sums.size else (self.weight,):
+                request_pages(array, ids)
 
     def _has_read_from_disk(self) -> bool:
         """Whether this process has since the last call. If not, a request for each row would only cost time."""
@@ -68,54 +75,51 @@ class HostRows:
         self._disk_reads = usage.ru_inblock + usage.ru_majflt
         return self._disk_reads != before
 
-    def gather(self, ids: Array, out: Array) -> None:
-        """Copies the rows of checked int64 `ids` to contiguous `out` [*ids.shape, dim]."""
-        gather_rows(self.weight, ids.ravel(), out.reshape(ids.size, self.weight.shape[1]))
-
     def update(self, ids: Array, gradients: list[torch.Tensor], optimizer: int, lr: float) -> None:
         """Takes one step. The contiguous float32 `gradients` have a row for each of the checked `ids`, in turn."""
         parts = np.array([(each.data_ptr(), each.numel() // self.weight.shape[1]) for each in gradients], np.int64)
-        update_rows(self.weight, self.sums, ids, parts, optimizer, lr)
+        update_rows(TORCH_THREADS, self.weight, self.sums, ids, parts, optimizer, lr)
 
 
 class Buffers:
-    """Lends arrays for gathered rows, and reuses the memory of those that nobody holds any more.
+    """Lends arrays for rows, and reuses the memory of those that nobody holds any more. Any thread may use it.
 
     New memory for each batch would spend more time on page faults than the gather takes.
     """
 
     def __init__(self) -> None:
-        self._free: deque[Array] = deque(maxlen=_MOST_FREE_BUFFERS)
+        self._free: deque[mmap.mmap] = deque(maxlen=_MOST_FREE_BUFFERS)
 
-    def lend(self, shape: tuple[int, ...]) -> torch.Tensor:
-        """A float32 tensor of that shape, with any values. Any thread may call it."""
+    def lend(self, *shape: int) -> Array:
+        """A float32 array of that shape, with any values."""
         size = math.prod(shape)
-        if not _FEWEST_VALUES_REUSED <= size <= _MOST_VALUES_REUSED:
-            return torch.from_numpy(np.empty(shape, np.float32))
-        memory = self._take(size)
-        lent = memory[:size].reshape(shape)
-        weakref.finalize(lent, self._free.append, memory).atexit = False  # The tensor's storage holds `lent`.
-        return torch.from_numpy(lent)
+        if not _FEWEST_BYTES_REUSED <= 4 * size <= _MOST_BYTES_REUSED:
+            return np.empty(shape, np.float32)
+        memory = self._take(4 * size)
+        lent = np.frombuffer(memory, np.float32, size)  # Every view of it holds it, and so does a view's tensor.
+        weakref.finalize(lent, self._free.append, memory).atexit = False
+        return lent.reshape(shape)
 
-    def _take(self, size: int) -> Array:
+    def _take(self, n_bytes: int) -> mmap.mmap:
         with contextlib.suppress(IndexError):  # Another thread has taken the last one.
             for _ in range(len(self._free)):
-                memory = self._free.popleft()
-                if size <= len(memory) < 2 * size:
+                memory = self._free.pop()  # The latest is the likeliest to be in a cache.
+                if n_bytes <= len(memory) <= 4 * n_bytes:
                     return memory
-                self._free.append(memory)
-        return _floats_in_memory(size + size // 4)  # The next batch may have a few more ids.
+                self._free.appendleft(memory)
+        return _new_memory(n_bytes + n_bytes // 8)  # The next batch may have a few more ids.
 
 
-def _floats_in_memory(n_values: int) -> Array:
-    """Zeros that start on a page, so that a row spans no more cache lines than it must."""
-    memory = mmap.mmap(-1, 4 * n_values, access=mmap.ACCESS_COPY)
+def _new_memory(n_bytes: int) -> mmap.mmap:
+    """Zeros that start on a page, so that a row spans no more cache lines than it must, and in huge pages if large."""
+    size = n_bytes if n_bytes < _HUGE_PAGE // 2 else -(-n_bytes // _HUGE_PAGE) * _HUGE_PAGE
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with contextlib.suppress(AttributeError, OSError):  # Only Linux has huge pages, and it may be built without.
         memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.float32)
+    return memory
 
 
-def _floats_in_file(n_values: int, path: str) -> Array:
+def _new_file(n_bytes: int, path: str) -> mmap.mmap:
     """Zeros in a new file, which is removed when this process exits."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if os.path.lexists(path):
@@ -126,14 +130,14 @@ def _floats_in_file(n_values: int, path: str) -> Array:
     with open(path, "x+b") as file:
         try:
             if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process at some later write
-                os.posix_fallocate(file.fileno(), 0, 4 * n_values)
-            file.truncate(4 * n_values)
+                os.posix_fallocate(file.fileno(), 0, n_bytes)
+            file.truncate(n_bytes)
             memory = mmap.mmap(file.fileno(), 0)
         except OSError as error:
             os.remove(path)
-            raise OSError(error.errno, f"cannot map {4 * n_values:,} bytes at {path!r}: {error.strerror}") from error
+            raise OSError(error.errno, f"cannot map {n_bytes:,} bytes at {path!r}: {error.strerror}") from error
         atexit.register(_remove_own_file, path, os.fstat(file.fileno()), os.getpid())
-    return np.frombuffer(memory, np.float32)
+    return memory
 
 
 def _remove_own_file(path: str, made: os.stat_result, process: int) -> None:

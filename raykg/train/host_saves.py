@@ -50,14 +50,18 @@ def load(location: str | os.PathLike[str], table: HostRows, optimizer: str, grow
     folder = Folder.at(location)
     if folder.modified(_FILE) is None:
         raise FileNotFoundError(f"{str(folder)!r} holds no save of a HostEmbedding: it has no {_FILE}")
-    with _opened(folder) as archive:
-        settings = json.loads(archive.read(_SETTINGS))
+    with folder.reading(_FILE) as file:
+        with _reporting_damage(folder):
+            archive = zipfile.ZipFile(file)
+            settings = json.loads(archive.read(_SETTINGS))
         _check_fits(folder, settings, table.weight.shape, optimizer, grow)
-        state = _unpacked(archive.read(_STATE))
-        for name in _arrays(table):
-            with archive.open(name) as member:
-                while member.read(_BYTES_AT_A_TIME):  # At the end, this compares the checksum.
-                    pass
+        with _reporting_damage(folder):
+            packed = archive.read(_STATE)
+            for name in _arrays(table):
+                with archive.open(name) as member:
+                    while member.read(_BYTES_AT_A_TIME):  # At the end, this compares the checksum.
+                        pass
+        state = _unpacked(packed)
         for name, array in _arrays(table).items():
             with archive.open(name) as member:
                 _read_into(array[: settings["n_entity"]], member)
@@ -65,11 +69,10 @@ def load(location: str | os.PathLike[str], table: HostRows, optimizer: str, grow
 
 
 @contextlib.contextmanager
-def _opened(folder: Folder) -> Iterator[zipfile.ZipFile]:
+def _reporting_damage(folder: Folder) -> Iterator[None]:
     try:
-        with folder.reading(_FILE) as file, zipfile.ZipFile(file) as archive:
-            yield archive
-    except (zipfile.BadZipFile, EOFError, KeyError, NotImplementedError) as error:
+        yield
+    except (zipfile.BadZipFile, EOFError, KeyError, RuntimeError, ValueError) as error:
         raise folder.damaged(_FILE, str(error) or "it ends too soon") from error
 
 

@@ -17,6 +17,7 @@ from raykg.collation.fields import assemble
 from raykg.collation.sample_list import Batch, SampleList, origin_of
 from raykg.kernels.kernel import Array
 from raykg.kernels.table_rows import ADAGRAD, ROW_ADAGRAD, SGD
+from raykg.kernels.threads import ONE_THREAD
 from raykg.loading.devices import checked_device
 from raykg.loading.loader import Loader
 from raykg.ranks import distributed_rank
@@ -99,7 +100,7 @@ class HostEmbedding(checks.FixedSettings):
         Raises:
             TypeError, ValueError: The ids are not integers, or one is outside the table.
         """
-        return self._finish(self._start({"ids": _copied_ids("ids", ids)}))["ids"]
+        return self._finish(self._transfers.start({"ids": _as_ids("ids", ids)}))["ids"]
 
     def feed(self, loader: Iterable[Any]) -> Iterator[tuple[Any, Batch]]:
         """Runs one epoch of `loader`, and gives each batch with the rows of its entities.
@@ -119,40 +120,33 @@ class HostEmbedding(checks.FixedSettings):
             yield from self._feed_ahead(loader, self._changes)
         else:
             for batch in loader:
-                yield batch, self._finish(self._start(_entity_ids(batch)))
+                yield batch, self._finish(self._transfers.start(_entity_ids(batch)))
 
     def _feed_ahead(self, loader: Loader, changes: _Changes) -> Iterator[tuple[Any, Batch]]:
         """The thread may read a row while a step writes it. That row is then stale, and is read again."""
-        ahead: tuple[Future[dict[str, Started]], int] | None = None
+        ahead: Future[Started] | None = None
+        moment = changes.now
         with ThreadPoolExecutor(1, "raykg-rows") as thread:
             for batch, following in loader.with_next():
-                if ahead is None:
-                    rows = self._finish(self._start(_entity_ids(batch)))
-                else:
-                    started = ahead[0].result()
-                    rows = self._finish(started, {name: changes.since(ahead[1], started[name].ids) for name in started})
+                started = self._transfers.start(_entity_ids(batch)) if ahead is None else ahead.result()
+                rows, moment = self._finish(started, changes.since(moment, started.ids)), changes.now
                 if following is not None:
-                    ahead = thread.submit(self._start, _entity_ids(following)), changes.now
+                    ahead = thread.submit(self._transfers.start, _entity_ids(following), ONE_THREAD)
                 yield batch, rows
 
-    def _start(self, fields: dict[str, Array]) -> dict[str, Started]:
-        self._rows.prepare(fields)
-        return {name: self._transfers.start(ids) for name, ids in fields.items()}
-
-    def _finish(self, started: dict[str, Started], stale: Mapping[str, Array] | None = None) -> Batch:
-        rows = [self._transfers.finish(each, stale[name] if stale else None) for name, each in started.items()]
+    def _finish(self, started: Started, stale: Array | None = None) -> Batch:
+        rows = self._transfers.finish(started, stale)
         if torch.is_grad_enabled():
-            point = rows[0].new_empty(())
-            leaves = {point.expand_as(own).requires_grad_(): each.ids for own, each in zip(rows, started.values())}
-            rows = _NoteGradients.apply(rows, leaves, self._reached, *leaves)  # type: ignore[no-untyped-call]
-        return assemble(Batch, zip(started, rows), {})
+            leaves = dict(zip(map(_leaf_like, rows), started.fields.values()))
+            rows = _NoteGradients.apply((rows, leaves, self._reached, self._transfers), *leaves)  # type: ignore[no-untyped-call]
+        return assemble(Batch, zip(started.fields, rows), {})
 
     def step(self) -> None:
         """Sums each entity's gradients since the last step, updates its row once, and forgets them."""
         _check_one_rank()
         reached = self._take_gradients()
         if reached:
-            ids = np.concatenate([ids.ravel() for ids, _ in reached])
+            ids = np.concatenate([ids for ids, _ in reached], axis=None)
             gradients = self._transfers.to_host([gradient for _, gradient in reached])
             if self._changes is not None:
                 self._changes.note(ids)
@@ -213,15 +207,19 @@ class _NoteGradients(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: Any, rows: list[Tensor], leaves: Any, reached: Any, *_: Tensor) -> tuple[Tensor, ...]:
+    def forward(context: Any, given: tuple[list[Tensor], Any, Any, Transfers], *_: Tensor) -> tuple[Tensor, ...]:
+        rows, context.leaves, context.reached, context.transfers = given
         context.set_materialize_grads(False)
-        context.leaves, context.reached = leaves, reached
         return tuple(rows)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         context.reached.update(context.leaves)
-        return None, None, None, *gradients
+        return None, *(None if each is None else context.transfers.by_rows(each) for each in gradients)
+
+
+def _leaf_like(rows: Tensor) -> Tensor:
+    return rows.new_empty_strided(rows.shape, (0,) * rows.ndim, requires_grad=True)
 
 
 class _Changes:
@@ -252,15 +250,14 @@ def _entity_ids(batch: Any) -> dict[str, Array]:
         names.remove("group_negative")  # an extra column of that name
     if not names:
         raise ValueError(f"feed needs one of the fields {', '.join(_ID_FIELDS)}, but the batch has {', '.join(batch)}")
-    return {name: _copied_ids(name, batch[name]) for name in names}
+    return {name: _as_ids(name, batch[name]) for name in names}
 
 
-def _copied_ids(name: str, ids: Tensor | ArrayLike) -> Array:
-    """As contiguous int64. The caller may change its own before the step."""
+def _as_ids(name: str, ids: Tensor | ArrayLike) -> Array:
     array = ids.numpy(force=True) if isinstance(ids, Tensor) else checks.rectangular(name, ids)
-    if array.size and array.dtype.kind not in "iu":
+    if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"{name} must hold integer ids, not {array.dtype}")
-    return array.astype(np.int64, order="C")
+    return array
 
 
 def _check_one_rank() -> None:
