@@ -21,7 +21,7 @@ from benchmarks.harness.machine import peak_bytes
 from benchmarks.harness.scale import Scale
 from benchmarks.harness.tables import Table, at_most, figure
 from benchmarks.harness.timing import seconds_for
-from raykg.evaluation.scoring import BATCH_SIZE, CHUNK_SIZE
+from raykg.evaluation.arguments import BATCH_SIZE, CHUNK_SIZE
 
 DIM, N_TEST, TARGET = 200, 3134, 1.5
 N_HUB_ANSWERS, N_HUB_QUERIES = 100_000, 256

@@ -102,11 +102,11 @@ def rectangular(name: str, values: Any) -> NDArray[Any]:
     return np.asarray(values)
 
 
-def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDArray[np.int32]:
+def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any, padded: bool = False) -> NDArray[np.int32]:
     """`values` as a read-only, contiguous int32 array, which no later change to `values` reaches.
 
     `shape` gives each axis a length, or a name if any length will do. Ids run from 0 to below `limit`, which is one
-    number, or one for each column.
+    number, or one for each column. If the array is `padded`, -1 stands for no id.
     """
     expected = f"{name} must have shape [{', '.join(map(str, shape))}]"
     if isinstance(values, (list, tuple)) and values and getattr(values[0], "ndim", None) == len(shape):
@@ -116,21 +116,21 @@ def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any) -> NDA
         raise ValueError(f"{expected}, not {list(array.shape)}")
     if np.ndim(limit):
         for column, end in enumerate(limit):
-            in_range(f"column {column} of {name}", array[..., column], end)
+            in_range(f"column {column} of {name}", array[..., column], end, padded)
     else:
-        in_range(name, array, limit)
+        in_range(name, array, limit, padded)
     return private(array, np.int32)
 
 
-def in_range(name: str, array: NDArray[Any], end: int) -> None:
-    """Raises an error unless `array` holds only integers from 0 to below `end`."""
+def in_range(name: str, array: NDArray[Any], end: int, padded: bool = False) -> None:
+    """Raises an error unless `array` holds only integers from 0 to below `end`, and if it is `padded`, -1."""
     if not array.size:
         return
     if array.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integer ids, not {array.dtype}")
     lowest, highest = int(array.min()), int(array.max())
-    if lowest < 0 or highest >= end:
-        raise ValueError(f"{name} holds {lowest if lowest < 0 else highest}, but ids run from 0 to {end - 1}")
+    if lowest < -padded or highest >= end:
+        raise ValueError(f"{name} holds {lowest if lowest < -padded else highest}, but ids run from 0 to {end - 1}")
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:

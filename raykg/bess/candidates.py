@@ -30,7 +30,7 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
 
     Args:
         negative_heads: [1 or triple, candidate] in global ids, such as the partitioned set's `neg_heads`. One row is
-            shared by all triples. It may be None if the scheme replaces no heads.
+            shared by all triples, and -1 is padding. It may be None if the scheme replaces no heads.
         negative_tails: The same for tails.
         sharding: That of the triples.
         corruption_scheme: "h" replaces heads, "t" tails, and "ht" each in half of the triples.
@@ -66,7 +66,7 @@ class TripleBasedShardedNegativeSampler(BuiltInNegativeSampler):
             raise ValueError(f"return_sort_idx needs equally many head and tail candidates, not {shapes}")
 
         n_rows, n_candidates = (max(rows.shape[axis] for rows in lists) for axis in (0, 1))
-        width = max(_width(rows, sharding) for rows in lists)
+        width = max(1, *(_width(rows, sharding) for rows in lists))
         lists = [map_rows(partial(_widened, n_candidates), rows) for rows in lists]
         lists = [rows if len(rows) == n_rows else np.broadcast_to(rows, (n_rows, n_candidates)) for rows in lists]
         self.flat_negative_format = n_rows == 1
@@ -85,7 +85,9 @@ def _checked(name: str, candidates: Any, sharding: Sharding, scheme: str) -> Per
     rows = candidates if isinstance(candidates, Column) else np.atleast_2d(checks.rectangular(name, candidates))
     if candidates is None or 0 in rows.shape:
         raise ValueError(f"corruption_scheme {scheme!r} needs {name}, but there are none")
-    return map_rows(partial(checks.ids, name, shape=("1 or triple", "candidate"), limit=sharding.n_entity), rows)
+    return map_rows(
+        partial(checks.ids, name, shape=("1 or triple", "candidate"), limit=sharding.n_entity, padded=True), rows
+    )
 
 
 def _width(rows: PerTriple, sharding: Sharding) -> int:

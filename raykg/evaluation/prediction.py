@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Mapping, Set
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,24 +14,28 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from raykg import checks
-from raykg.evaluation.rivals import CandidateList, Chunk, ListedRivals, find_known_answers
-from raykg.evaluation.scoring import (
+from raykg.evaluation.arguments import (
     BATCH_SIZE,
     CHUNK_SIZE,
     EvaluationOptions,
-    RankingQueries,
-    Score,
-    Scorer,
+    as_list,
+    candidates_for,
     checked_names,
-    has_nan,
-    on_device,
+    look_up,
 )
+from raykg.evaluation.best_answers import BestAnswers, Facts
+from raykg.evaluation.known import RankingQueries, find_known_answers, triples_near, types_in_train
+from raykg.evaluation.rivals import CandidateList, Chunk, ListedRivals, batches_by
+from raykg.evaluation.scoring import Score, Scorer, has_nan
 from raykg.graph.whole import WholeGraph
 from raykg.ids.labels import MISSING, Labels
+from raykg.ids.times import TIME, as_ticks
 from raykg.kernels.kernel import Array
 from raykg.loading.devices import checked_device
 from raykg.ranks import Ranks
 from raykg.store.store import open_graph
+
+_LARGEST_CHUNK = 1 << 15  # Beyond this, a model's copy of the candidates' rows costs more than the calls that it saves.
 
 
 def predict(
@@ -42,15 +46,17 @@ def predict(
     relation: Any,
     tail: Any = None,
     k: int = 10,
+    overall: bool = False,
     extra: Mapping[str, Any] | None = None,
-    candidates: str | ArrayLike | Tensor = "all",
+    candidates: Any = "all",
     own_entities: ArrayLike | Tensor | None = None,
     filter: str | Iterable[str] | None = "all",
-    match: Iterable[str] = (),
+    match: Iterable[str] | None = None,
     inverse: bool | None = None,
+    pairwise: bool = False,
     fields: Iterable[str] | None = None,
     batch_size: int = BATCH_SIZE,
-    chunk_size: int = CHUNK_SIZE,
+    chunk_size: int | None = None,
     world_size: int | None = None,
     group: dist.ProcessGroup | None = None,
     device: torch.device | str | int | None = None,
@@ -58,7 +64,7 @@ def predict(
 ) -> pa.Table:
     """Gives the best `k` answers to each query that are not known already.
 
-    Each call reads through the known triples once, so ask many queries in one.
+    The first call indexes the known triples, and later ones use that index for as long as the graph lives.
 
     Args:
         score: As for `evaluate`.
@@ -67,15 +73,20 @@ def predict(
         relation: Likewise. A single value goes with every query.
         tail: To predict heads, in place of `head`.
         k: The most answers to a query. There are fewer if fewer candidates remain.
+        overall: Give the best `k` of all the queries together.
         extra: The queries' values in extra columns, such as `{"time": "2014-12-01"}`: one value or a list, as the
-            input had them, or None for a missing one. `score` gets only these columns.
-        candidates: "all" entities, or an array of ids.
+            input had them, or None for a missing one. A graph's time takes any tick or date. `score` gets only
+            these columns.
+        candidates: "all" entities; "type", those of the types that the relation has at that end in train; a type's
+            name; a list of ids or labels; or a dict with any of these for "head" and for "tail".
         own_entities: As for `evaluate`. All ranks then call this with the same queries, and all get the whole table.
             Without it, no other rank is involved.
         filter: The triples to leave out: a split's name, a list of names, "all", or None.
-        match: Columns of `extra` in which a known triple must equal the query to be left out.
-        chunk_size: The most candidates in a call.
+        match: Columns of `extra` in which a known triple must equal the query to be left out. By default ["time"]
+            on a graph with a time, and otherwise none.
+        chunk_size: The most candidates in a call. By default 4,096, or up to 32,768 for a batch that is not full.
         inverse: As for `evaluate`.
+        pairwise: As for `evaluate`.
         fields: As for `evaluate`.
         batch_size: As for `evaluate`.
         world_size: As for `evaluate`.
@@ -86,85 +97,70 @@ def predict(
     Returns:
         An Arrow table with `head`, `relation`, `tail`, `score`, `rank` (from 1), and the columns of `extra`, of which
         one called `score` or `rank` gets the prefix `query_`. It has each query's answers in turn, best first. Equal
-        scores are in order of id.
+        scores are in order of id. With `overall`, it is all best first, and equal scores are in order of query.
 
     Raises:
         ValueError: A label is unknown, and the message suggests near ones; or `score` returned NaN or the wrong shape.
     """
     ranks = Ranks(group, 1 if own_entities is None else world_size, checked_device(device))
     with ranks.failing_together():
-        graph, k = open_graph(graph), checks.integer("k", k, 1)
-        settings = EvaluationOptions.checked(graph, locals())
+        graph, k, overall = open_graph(graph), checks.integer("k", k, 1), checks.flag("overall", overall)
+        options = EvaluationOptions.checked(
+            graph, {**locals(), "chunk_size": CHUNK_SIZE if chunk_size is None else chunk_size}
+        )
         queries = _asked_queries(graph, head, relation, tail, extra)
-        for name in settings.match:
+        for name in options.match:
             if name not in queries.extra:
-                raise ValueError(f"match names {name!r}, so the queries need a value for it: extra={{{name!r}: ...}}")
-        if isinstance(candidates, str) and candidates != "all":
-            raise ValueError(f"candidates must be 'all' or an array of ids, not {candidates!r}")
-        listed = CandidateList(graph.n_entity, None if isinstance(candidates, str) else candidates, own_entities)
-        (known,) = find_known_answers(graph, [queries], settings.filter, settings.match, listed)
+                raise ValueError(
+                    f"known triples must match the queries in {name!r}, so those need a value for it: "
+                    f"extra={{{name!r}: ...}}; or give match=() to leave out every known triple"
+                )
+        kind, ids = candidates_for(graph, candidates, queries.side)
+        if kind == "given":
+            raise ValueError("candidates='given' are those of a split's triples, so predict has none; list them")
+        listed = CandidateList(graph.n_entity, ids, own_entities, graph.entity_types if kind == "type" else None)
+        groups, types = _types_to_search(graph, queries) if kind == "type" else (np.zeros(len(queries), int), [(0,)])
+        triples = (chunk for split in options.filter for chunk in triples_near(graph, split, queries, options.match))
+        rivals = ListedRivals(listed, find_known_answers(queries, triples, options.match, listed.places_of), None)
     asked = b"".join(values.tobytes() for values in (queries.entity, queries.relation, *queries.extra.values()))
-    ranks.agree({"queries": (queries.side, zlib.crc32(asked)), "k": k, **settings.common})
-    rivals, longest = ListedRivals(listed, known, None, settings.chunk_size), listed.longest_by_type(ranks)
+    common = {"k": k, "overall": overall, "candidates": kind == "type", **options.common, "chunk_size": chunk_size}
+    ranks.agree({"queries": (queries.side, zlib.crc32(asked)), **common})
+    longest = listed.longest_by_type(ranks)
 
-    scorer, found = Scorer(score, graph, settings, ranks, listed.is_divided), [_NO_FACTS]
+    scorer, best = Scorer(score, graph, options, ranks, listed.is_divided), BestAnswers(len(queries), k, overall)
     with scorer.running("predict", len(queries), queries.side == "head"):
-        found += [
-            _search(scorer, queries, rows, rivals.chunks(rows, longest), k)
-            for rows in rivals.batches(settings.batch_size)
-        ]
-    facts = _Facts(*map(np.concatenate, zip(*found)))
-    return _table(graph, queries, _best(ranks.gather(facts), k) if ranks.size > 1 else facts)
+        for rows in batches_by([groups], options.batch_size):
+            size = chunk_size or min(CHUNK_SIZE * options.batch_size // len(rows), _LARGEST_CHUNK)
+            had_nan = np.zeros(len(rows), np.bool_)
+            for chunk in (each for one in types[groups[rows[0]]] for each in rivals.chunks(rows, one, longest, size)):
+                if not len(chunk.entities):  # This rank must call `score` all the same, so it asks about entity 0.
+                    chunk = Chunk(np.zeros(1, np.int64), np.arange(len(rows)))
+                scores = scorer.pairwise(queries, rows, chunk) if pairwise else scorer(queries, rows, chunk.entities)
+                had_nan |= has_nan(scores).cpu().numpy()
+                best.offer(rows, chunk, scores)
+            scorer.finish_batch(queries, rows, had_nan)
+            best.finish_batch()
+    return _table(graph, queries, *best.of(ranks.gather(best.finished) if ranks.size > 1 else [best.finished]))
 
 
-class _Facts(NamedTuple):
-    """Answers, one a row. `query` is the row of the query that each answers."""
-
-    query: Array
-    entity: Array
-    score: Array
-
-    def ranks(self) -> Array:
-        """From 1 for each query, if the facts are in order."""
-        return np.asarray(np.arange(1, len(self.query) + 1) - self.query.searchsorted(self.query))
-
-
-_NO_FACTS = _Facts(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float64))
-
-
-def _best(parts: Iterable[_Facts], k: int) -> _Facts:
-    """Each query's best k, in order. Of equal scores, the lower id comes first."""
-    query, entity, score = map(np.concatenate, zip(*parts))
-    order = np.lexsort((entity, -score, query))
-    order = order[_Facts(query[order], entity, score).ranks() <= k]
-    return _Facts(query[order], entity[order], score[order])
+def _types_to_search(graph: WholeGraph, queries: RankingQueries) -> tuple[Array, list[tuple[int, ...]]]:
+    """Groups the queries by the types that their relation has in train: each one's group, and each group's types."""
+    pairs, (relations, places) = types_in_train(graph, queries.side), np.unique(queries.relation, return_inverse=True)
+    numbers: dict[tuple[int, ...], int] = {}
+    groups = np.empty(len(relations), np.int64)
+    for place, relation in enumerate(relations.tolist()):
+        types = pairs[slice(*pairs.searchsorted([relation << 32, (relation + 1) << 32]))] & 0xFFFFFFFF
+        if not len(types):
+            label = relation if graph.relation_dict is None else graph.relation_dict[relation]
+            raise ValueError(
+                f"candidates='type' takes a relation's types from train, which has no triple of {label!r}; "
+                "give a type's name"
+            )
+        groups[place] = numbers.setdefault(tuple(types.tolist()), len(numbers))
+    return groups[places], list(numbers)
 
 
-def _search(scorer: Scorer, queries: RankingQueries, rows: Array, chunks: Iterable[Chunk], k: int) -> _Facts:
-    """The best k answers to one batch, among this rank's candidates."""
-    found, n_found, had_nan = [], 0, np.zeros(len(rows), np.bool_)
-    for entities, excluded in chunks:
-        if not len(entities):  # This rank must call `score` all the same, so it asks about entity 0.
-            entities, excluded = np.zeros(1, np.int64), np.arange(len(rows))
-        scores = scorer(queries, rows, entities)
-        had_nan |= has_nan(scores).cpu().numpy()
-        cells = on_device(excluded, scores.device)
-        scores = scores.flatten().index_fill(0, cells, -torch.inf).view(scores.shape)
-        # `topk` chooses among equals as it likes, so all that equal its last one are kept for `_best` to choose.
-        is_kept = scores >= scores.topk(min(k, len(entities))).values[:, -1:]
-        is_kept.view(-1).index_fill_(0, cells, False)
-        row, column = is_kept.nonzero().T
-        kept = _Facts(rows[row.cpu().numpy()], entities[column.cpu().numpy()], scores[row, column].cpu().numpy())
-        found.append(kept)
-        n_found += len(kept.query)
-        if n_found > 2 * k * len(rows):  # A sort then drops at least half, so all the sorts cost about as much as one.
-            found = [_best(found, k)]
-            n_found = len(found[0].query)
-    scorer.finish_batch(queries, rows, had_nan)
-    return _best(found, k)
-
-
-def _table(graph: WholeGraph, queries: RankingQueries, facts: _Facts) -> pa.Table:
+def _table(graph: WholeGraph, queries: RankingQueries, facts: Facts, ranks: Array) -> pa.Table:
     def labelled(ids: Array, labels: Labels | None) -> pa.Array:
         return pa.array(ids) if labels is None else labels.to_arrow().take(pa.array(ids, mask=ids == MISSING))
 
@@ -175,11 +171,14 @@ def _table(graph: WholeGraph, queries: RankingQueries, facts: _Facts) -> pa.Tabl
         "relation": labelled(queries.relation[facts.query].astype(np.int64), graph.relation_dict),
         "tail": labelled(tail, graph.entity_dict),
         "score": facts.score,
-        "rank": facts.ranks(),
+        "rank": ranks,
     }
     for name, values in queries.extra.items():
         title = f"query_{name}" if name in columns else name
-        columns[title] = labelled(values[facts.query], graph.extra_dict.get(name))
+        if name == TIME and graph.time_unit:
+            columns[title] = pa.array(values[facts.query].astype(f"datetime64[{graph.time_unit}]"))
+        else:
+            columns[title] = labelled(values[facts.query], graph.extra_dict.get(name))
     return pa.table(columns)
 
 
@@ -198,7 +197,11 @@ def _asked_queries(
     }
     extra = extra or {}
     for name in checked_names("extra", extra, graph.extra_dtypes, "extra columns"):
-        columns[name] = _column(f"extra[{name!r}]", extra[name], graph.extra_dict.get(name), graph.extra_dtypes[name])
+        title, dtype = f"extra[{name!r}]", graph.extra_dtypes[name]
+        if name == TIME and graph.has_time:
+            columns[name] = as_ticks(title, as_list(title, extra[name]), graph.time_unit, dtype)
+        else:
+            columns[name] = _column(title, extra[name], graph.extra_dict.get(name), dtype)
 
     lengths = {name: len(values) for name, values in columns.items() if len(values) != 1}
     if len(set(lengths.values())) > 1:
@@ -208,7 +211,7 @@ def _asked_queries(
 
 
 def _ids(name: str, given: Any, labels: Labels | None, count: int) -> Array:
-    values = _as_list(name, given)
+    values = as_list(name, given)
     if labels is None:
         if any(isinstance(value, str) for value in values):
             raise TypeError(f"this graph has no labels, so {name} must be an id or a list of ids")
@@ -220,14 +223,14 @@ def _ids(name: str, given: Any, labels: Labels | None, count: int) -> Array:
                 f"{name} must be a label or a list of labels, as str, not {value!r}; "
                 f"graph.{dictionary}[ids] gives the labels of ids"
             )
-    return _look_up(name, values, labels)
+    return look_up(name, values, labels)
 
 
 def _column(name: str, given: Any, labels: Labels | None, dtype: np.dtype[Any]) -> Array:
-    values = _as_list(name, given)
+    values = as_list(name, given)
     if labels is not None:
         ids, is_present = np.full(len(values), MISSING, np.int32), np.array([each is not None for each in values], bool)
-        ids[is_present] = _look_up(name, [each for each in values if each is not None], labels)
+        ids[is_present] = look_up(name, [each for each in values if each is not None], labels)
         return ids
     numbers = np.array([np.nan if each is None and dtype.kind == "f" else each for each in values])
     if numbers.dtype.kind not in "biuf" or numbers.ndim != 1:
@@ -237,20 +240,3 @@ def _column(name: str, given: Any, labels: Labels | None, dtype: np.dtype[Any]) 
     if dtype.kind != "f" and (converted != numbers).any():
         raise ValueError(f"{name} has the value {numbers[converted != numbers][0]}, which {dtype} cannot hold")
     return converted
-
-
-def _look_up(name: str, values: list[Any], labels: Labels) -> Array:
-    try:
-        return labels.ids(values) if values else np.empty(0, np.int32)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-
-
-def _as_list(name: str, given: Any) -> list[Any]:
-    """One value or several, from Python, NumPy, torch, pandas or Arrow."""
-    if isinstance(given, (Set, Mapping)):
-        raise TypeError(f"{name} must be one value or a list, which has an order, not a {type(given).__name__}")
-    if getattr(getattr(given, "dtype", None), "kind", None) not in ("M", "m"):  # `tolist` can make numbers of times
-        for method in ("to_pylist", "as_py", "tolist"):
-            given = getattr(given, method)() if hasattr(given, method) else given
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, (str, bytes)) else [given]

@@ -1,116 +1,33 @@
-"""Calling the user's `score` function: the options for that, the queries that it gets, and checks on its result."""
+"""Calling the user's `score` function: the queries or triples that it gets, and checks on its result."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import importlib
 import logging
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any, Callable
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
-from raykg import checks
 from raykg.collation.fields import assemble
 from raykg.collation.rebuilding import register_pytree
 from raykg.collation.sample_list import Batch, HeadQueries, SampleList, TailQueries
+from raykg.evaluation.arguments import EvaluationOptions
 from raykg.evaluation.eval_mode import RefuseTraining, eval_mode
+from raykg.evaluation.known import RankingQueries
+from raykg.evaluation.rivals import Chunk
 from raykg.graph.whole import WholeGraph
 from raykg.kernels.kernel import Array
-from raykg.loading.devices import checked_device
 from raykg.ranks import Ranks, ranks_apart, ranks_together
 
-Score = Callable[[SampleList, Tensor], Tensor]
+Score = Callable[..., Tensor]
+"""`score(queries, candidates)`, or if it is pairwise, `score(triples)`."""
 
-BATCH_SIZE, CHUNK_SIZE = 256, 4096
-
-
-@dataclass(frozen=True)
-class EvaluationOptions:
-    """The options that `evaluate` describes and `predict` shares. Make them with `checked`.
-
-    `filter` is then a tuple of splits, and `device` is None for the CPU.
-    """
-
-    filter: Any
-    match: tuple[str, ...]
-    inverse: bool | None
-    fields: tuple[str, ...] | None
-    batch_size: int
-    chunk_size: int
-    world_size: int | None
-    group: dist.ProcessGroup | None
-    device: torch.device | None
-    progress: bool | None
-
-    @classmethod
-    def checked(cls, graph: WholeGraph, arguments: Mapping[str, Any]) -> EvaluationOptions:
-        """Takes the options from among a call's `arguments`. A bad one is a `TypeError` or a `ValueError`."""
-        given = cls(**{field.name: arguments[field.name] for field in dataclasses.fields(cls)})
-        all_fields = ("entity", "relation", *graph.extra_dtypes)
-        splits = graph.splits if isinstance(given.filter, str) and given.filter == "all" else given.filter
-        return dataclasses.replace(
-            given,
-            filter=() if splits is None else checked_names("filter", splits, graph.splits, "splits"),
-            match=checked_names("match", given.match, graph.extra_dtypes, "extra columns"),
-            inverse=None if given.inverse is None else checks.flag("inverse", given.inverse),
-            fields=None if given.fields is None else checked_names("fields", given.fields, all_fields, "fields"),
-            batch_size=checks.integer("batch_size", given.batch_size, 1),
-            chunk_size=checks.integer("chunk_size", given.chunk_size, 1),
-            world_size=None if given.world_size is None else checks.integer("world_size", given.world_size, 1),
-            device=checked_device(given.device),
-            progress=None if given.progress is None else checks.flag("progress", given.progress),
-        )
-
-    @property
-    def common(self) -> dict[str, Any]:
-        """The options that ranks which work together must agree on."""
-        return {name: getattr(self, name) for name in ("filter", "match", "inverse", "batch_size", "chunk_size")}
-
-
-def checked_names(argument: str, given: Any, known: Collection[str], what: str) -> tuple[str, ...]:
-    """One name or several, without repeats. All must be among the `known` ones, which a message calls `what`."""
-    if not isinstance(given, Iterable):
-        raise TypeError(f"{argument} must be a name or a list of names, not {given!r}")
-    names = [given] if isinstance(given, str) else list(given)
-    for name in names:
-        if not isinstance(name, str) or name not in known:
-            found = f"the {what} are {', '.join(map(repr, known))}" if known else f"there are no {what}"
-            raise ValueError(f"{argument} names {name!r}, but {found}")
-    return tuple(dict.fromkeys(names))
-
-
-@dataclass(frozen=True)
-class RankingQueries:
-    """Queries that all ask for the same side.
-
-    Attributes:
-        side: "tail" or "head", the end that is asked for.
-        entity: [query], the global id of the end that is given.
-        relation: [query], never an inverse.
-        extra: The values of extra columns, each [query].
-    """
-
-    side: str
-    entity: Array
-    relation: Array
-    extra: Mapping[str, Array]
-
-    @classmethod
-    def of_triples(cls, side: str, triples: Array, extra: Mapping[str, Array]) -> tuple[RankingQueries, Array]:
-        """The queries for one side of `triples` [triple, 3], and their answers [triple]."""
-        head, relation, tail = triples.T
-        given, answers = (head, tail) if side == "tail" else (tail, head)
-        return cls(side, given, relation, extra), answers
-
-    def __len__(self) -> int:
-        return len(self.entity)
+_NAN_ADVICE = "If training has diverged, lower the learning rate; to rule out a candidate, score it -inf"
 
 
 class _WatchedBatch(Batch):
@@ -149,7 +66,8 @@ class Scorer:
         self, score: Score, graph: WholeGraph, options: EvaluationOptions, ranks: Ranks, is_divided: bool
     ) -> None:
         if not callable(score):
-            raise TypeError(f"score must be a function of queries and candidates, not {type(score).__name__}")
+            takes = "triples" if options.pairwise else "queries and candidates"
+            raise TypeError(f"score must be a function of {takes}, not {type(score).__name__}")
         self._score, self._graph, self._options, self._ranks = score, graph, options, ranks
         self._must_go_on = is_divided and ranks.size > 1
         self._error: Exception | None = None
@@ -160,7 +78,7 @@ class Scorer:
     @contextlib.contextmanager
     def running(self, title: str, n_queries: int, asks_for_heads: bool) -> Iterator[None]:
         """Turns training off, draws the bar on the first rank, and raises any rank's error on all of them."""
-        self._must_read_side = asks_for_heads and self._options.inverse is None
+        self._must_read_side = asks_for_heads and self._options.inverse is None and not self._options.pairwise
         in_notebook, is_drawn = "ipykernel" in sys.modules, self._options.progress
         if is_drawn is None:
             is_drawn = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
@@ -182,22 +100,55 @@ class Scorer:
         Returns:
             [row, column], as float32 or float64, which hold the scores exactly. It may be the user's own tensor.
         """
-        shape, device = (len(rows), candidates.shape[-1]), self._options.device
+        is_inverted = bool(self._options.inverse) and queries.side == "head"
+        relation = queries.relation[rows].astype(np.int64) + is_inverted * self._graph.n_relation_type
+        kind = TailsToScore if is_inverted or queries.side == "tail" else HeadsToScore
+        batch = self._batch(kind, {"entity": queries.entity[rows], "relation": relation}, queries, rows)
+        inputs = batch, on_device(candidates.astype(np.int64), self._options.device)
+        return self._call(inputs, (len(rows), candidates.shape[-1]), queries, rows[0])
+
+    def triples(self, queries: RankingQueries, rows: Array, answers: Array) -> Tensor:
+        """float64 [row], on the CPU: a pairwise `score` of each row's query with that answer. Rows may repeat."""
+        parts, size = [], self._options.batch_size
+        for start in range(0, len(rows), size):
+            some = rows[start : start + size]
+            ends = queries.entity[some], answers[start : start + size]
+            head, tail = ends if queries.side == "tail" else ends[::-1]
+            ids = {"head": head, "relation": queries.relation[some], "tail": tail}
+            # A copy, since `score` may write its next result into the same tensor.
+            parts.append(
+                self._call([self._batch(SampleList, ids, queries, some)], (len(some),), queries, some[0]).clone()
+            )
+        scores = (torch.cat(parts).cpu() if parts else torch.empty(0)).double()
+        if len(bad := np.flatnonzero(np.isnan(scores.numpy()))):
+            triple = self._describe(queries, rows[bad[0]], answers[bad[0]])
+            raise ValueError(f"score returned NaN for the triple {triple}. {_NAN_ADVICE}")
+        return scores
+
+    def pairwise(self, queries: RankingQueries, rows: Array, chunk: Chunk) -> Tensor:
+        """float64 [row, column], from a pairwise `score`. It is not asked about the excluded cells, which hold 0."""
+        is_asked = np.ones((len(rows), chunk.entities.shape[-1]), np.bool_)
+        is_asked.reshape(-1)[chunk.excluded] = False
+        asked = (np.broadcast_to(each, is_asked.shape)[is_asked] for each in (rows[:, None], chunk.entities))
+        scores = np.zeros(is_asked.shape)
+        scores[is_asked] = self.triples(queries, *asked).numpy()
+        return torch.from_numpy(scores)
+
+    def _call(self, inputs: Any, shape: tuple[int, ...], queries: RankingQueries, first_row: int) -> Tensor:
         # Only each side's first call is watched, since that turns off torch's fused layers. After an error all are.
         is_watched = queries.side not in self._sides_called or self._error is not None
         self._sides_called.add(queries.side)
         try:
-            inputs = self._batch(queries, rows), on_device(candidates.astype(np.int64), device)
             with RefuseTraining() if is_watched else contextlib.nullcontext():
                 scores = self._score(*inputs)
             if not isinstance(scores, Tensor) or scores.is_complex():
                 found = scores.dtype if isinstance(scores, Tensor) else type(scores).__name__
                 raise TypeError(f"score must return a tensor of real numbers, not {found}")
             if scores.shape != shape:
+                axes = "a row for each query and a column for each candidate" if shape[1:] else "one for each triple"
                 raise ValueError(
-                    f"score must return the shape {list(shape)}, a row for each query and a column for each "
-                    f"candidate, but it returned {list(scores.shape)} for the batch that starts with the query "
-                    f"{self._describe(queries, rows[0])}"
+                    f"score must return the shape {list(shape)}, {axes}, but it returned {list(scores.shape)} for the "
+                    f"batch that starts with the query {self._describe(queries, first_row)}"
                 )
         except Exception as error:
             self._fail(error)
@@ -212,8 +163,7 @@ class Scorer:
         self._bar.update(len(rows))
         if had_nan.any():
             query = self._describe(queries, rows[had_nan.argmax()])
-            advice = "If training has diverged, lower the learning rate; to rule out a candidate, score it -inf"
-            self._fail(ValueError(f"score returned NaN for the query {query}, and NaN has no rank. {advice}"))
+            self._fail(ValueError(f"score returned NaN for the query {query}, and NaN has no rank. {_NAN_ADVICE}"))
         if self._must_read_side and not self.has_read_side:
             self._fail(
                 ValueError(
@@ -231,30 +181,28 @@ class Scorer:
             logging.getLogger(__name__).error("%r; this rank goes on calling score until the others finish", error)
             self._error = error
 
-    def _batch(self, queries: RankingQueries, rows: Array) -> SampleList:
-        """Every call gets new tensors, so `score` may change them."""
-        options = self._options
-        is_inverted = bool(options.inverse) and queries.side == "head"
-        fields = {
-            "entity": queries.entity[rows].astype(np.int64),
-            "relation": queries.relation[rows].astype(np.int64) + is_inverted * self._graph.n_relation_type,
-            **{name: values[rows] for name, values in queries.extra.items()},
-        }
-        wanted = fields if options.fields is None else options.fields
-        tensors = {name: on_device(fields[name], options.device) for name in wanted if name in fields}
-        return assemble(TailsToScore if is_inverted or queries.side == "tail" else HeadsToScore, tensors, {})
+    def _batch(
+        self, kind: type[SampleList], ids: Mapping[str, Array], queries: RankingQueries, rows: Array
+    ) -> SampleList:
+        """`ids` and the rows' extra columns. Every call gets new tensors, so `score` may change them."""
+        fields = {name: values.astype(np.int64) for name, values in ids.items()}
+        fields.update({name: values[rows] for name, values in queries.extra.items()})
+        wanted, device = fields if self._options.fields is None else self._options.fields, self._options.device
+        return assemble(kind, {name: on_device(fields[name], device) for name in wanted if name in fields}, {})
 
-    def _describe(self, queries: RankingQueries, row: int) -> str:
+    def _describe(self, queries: RankingQueries, row: int, answer: int | None = None) -> str:
         """Such as `('aspirin', 'treats', ?), in row 7`."""
-        entity, relation = (
-            str(ids[row]) if labels is None else repr(labels[int(ids[row])])
-            for ids, labels in [
-                (queries.entity, self._graph.entity_dict),
-                (queries.relation, self._graph.relation_dict),
+        entities, relations = self._graph.entity_dict, self._graph.relation_dict
+        parts = [
+            "?" if each is None else str(each) if labels is None else repr(labels[int(each)])
+            for each, labels in [
+                (queries.entity[row], entities),
+                (queries.relation[row], relations),
+                (answer, entities),
             ]
-        )
-        query = f"({entity}, {relation}, ?)" if queries.side == "tail" else f"(?, {relation}, {entity})"
-        return f"{query}, in row {row}"
+        ]
+        number = row if queries.split_rows is None else queries.split_rows[row]
+        return f"({', '.join(parts if queries.side == 'tail' else parts[::-1])}), in row {number}"
 
 
 def has_nan(scores: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from raykg import checks
 from raykg.caching import cached_property
 from raykg.graph import saved
 from raykg.graph.history import EdgesAndHistory
-from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
+from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, entities_of, summary
 from raykg.ids.arguments import CANDIDATE_COLUMNS, by_split, checked_candidates, counted_labels, input_rows, named
 from raykg.ids.labels import Labels
 from raykg.ids.times import TIME, time_column
@@ -51,6 +51,7 @@ class KGDataset(EdgesAndHistory):
         type_offsets: Each entity type's first id, in order of id. A type ends where the next begins. None if there are
             no types, or if they are not ranges of ids, as happens when a graph grows.
         neg_heads: For some splits, int32 [1 or triple, candidate]: entities to rank the true head against. Or None.
+            Rows may be given with different lengths, and -1 is padding.
         neg_tails: The same for tails.
         extra: For each split, each extra column by name, [triple].
         extra_dict: For each extra column that holds int32 ids, the values that they stand for. -1 stands for none.
@@ -303,6 +304,10 @@ class KGDataset(EdgesAndHistory):
     def entity_types(self) -> NDArray[np.int32] | None:
         """int32 [entity]: each entity's type, whose name is in `type_dict`. None without types."""
         return None if self._types is None else self._types.by_entity(self.n_entity)
+
+    def entities_of(self, type: str) -> NDArray[np.int64]:
+        """Returns the ids of the entities of the type with this name, ascending. An unknown name is a `ValueError`."""
+        return entities_of(self, type)
 
     @property
     def splits(self) -> dict[str, int]:

@@ -203,9 +203,8 @@ def _query_candidates(dataset: KGDataset, n_query: int, negative: Any, negative_
     if negative_type is not None:
         if dataset.type_dict is None:
             raise ValueError(f"negative_type is {negative_type!r}, but the dataset has no entity types")
-        assert dataset.entity_types is not None
-        kind = dataset.type_dict.index(checks.choice("negative_type", negative_type, list(dataset.type_dict)))
-        return frozen(np.flatnonzero(dataset.entity_types == kind).astype(np.int32)[None])
+        ids = dataset.entities_of(checks.choice("negative_type", negative_type, dataset.type_dict))
+        return frozen(ids.astype(np.int32)[None])
     return frozen(np.arange(dataset.n_entity, dtype=np.int32)[None])
 
 

@@ -211,7 +211,7 @@ class SavedDataset:
         with self._opened(self.index["splits"][split][column]) as file:
             values = to_numpy((file.read() if group is None else file.read_row_group(group))[column].combine_chunks())
             if column in CANDIDATE_COLUMNS:
-                checks.in_range(column, values, self.index["ids"][ENTITIES]["count"])
+                checks.in_range(column, values, self.index["ids"][ENTITIES]["count"], padded=True)
             return values
 
     def _labels(self, name: str, count: int) -> pa.Array:

@@ -103,6 +103,14 @@ def checked_columns(graph: WholeGraph, names: Sequence[str], argument: str = "co
     return [checks.choice(f"a name in {argument}", name, graph.extra_dtypes) for name in names]
 
 
+def entities_of(graph: WholeGraph, entity_type: str) -> NDArray[np.int64]:
+    """Returns the ids of the entities whose type has this name, ascending."""
+    names = graph.type_dict
+    if names is None:
+        raise ValueError(f"the graph has no entity types, so none called {entity_type!r}; read it with entity_types")
+    return np.flatnonzero(graph.entity_types == names.index(checks.choice("the type", entity_type, names)))
+
+
 def check_has_time(graph: WholeGraph, needed_by: str) -> None:
     """Raises a `ValueError` unless the graph has a time. `needed_by` is the option or method that needs one."""
     if not graph.has_time:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from raykg import checks
-from raykg.ids.labels import Labels
+from raykg.ids.labels import MISSING, Labels
 
 CANDIDATE_COLUMNS = ("neg_heads", "neg_tails")
 
@@ -53,21 +53,31 @@ def input_rows(name: str, values: ArrayLike, n_triple: int) -> NDArray[np.int64]
 
 
 def checked_candidates(name: str, values: Any, n_row: int, unit: str, n_entity: int) -> NDArray[np.int32]:
-    """Returns one row that all share, or one for each of `n_row` triples or queries, which messages call `unit`."""
+    """Returns one row that all share, or one for each of `n_row` triples or queries, which messages call `unit`.
+
+    -1 is padding, and fills the shorter rows up to the longest.
+    """
+    values = np.asarray(values) if hasattr(values, "to_pylist") else values
     if isinstance(values, (list, tuple)) or getattr(values, "dtype", None) == np.dtype(object):
-        values = list(values)  # pandas and Arrow give a column of lists as an array of objects
-        lengths = {len(row) if hasattr(row, "__len__") else 1 for row in values}
-        if len(lengths) > 1:
-            raise ValueError(
-                f"{name} must have equally many candidates in every row, not from {min(lengths)} to {max(lengths)}; "
-                "cut or fill the rows to one length"
-            )
-    rows = checks.ids(name, np.atleast_2d(values), (f"1 or {n_row}", "candidate"), n_entity)
+        values = _padded(name, list(values))  # pandas and Arrow give a column of lists as an array of objects
+    rows = checks.ids(name, np.atleast_2d(values), (f"1 or {n_row}", "candidate"), n_entity, padded=True)
     if len(rows) not in (1, n_row):
         raise ValueError(f"{name} must have 1 row, or one for each of {n_row} {unit}, not {len(rows)}")
     if rows.shape[1] == 0:
         raise ValueError(f"{name} must have at least one candidate")
     return rows
+
+
+def _padded(name: str, rows: list[Any]) -> Any:
+    lengths = np.array([len(row) if hasattr(row, "__len__") else -1 for row in rows])
+    if (lengths == lengths[:1]).all():
+        return rows
+    if lengths.min() < 0:
+        raise ValueError(f"row {lengths.argmin()} of {name} must be a list of ids, not {rows[lengths.argmin()]!r}")
+    joined = np.concatenate([row for row in rows if len(row)])
+    padded = np.full((len(rows), lengths.max()), MISSING, np.int32)
+    padded[np.arange(lengths.max()) < lengths[:, None]] = checks.ids(name, joined, ("id",), checks.MAX_ID, padded=True)
+    return padded
 
 
 def check_invertible(n_relation_type: int, n_head_candidates: int | None, n_tail_candidates: int | None) -> None:

@@ -214,9 +214,11 @@ def _renumbered(rows: Columns, tables: Mapping[str, Ids]) -> Columns:
 
 
 def _renumbered_candidates(candidates: Ids, table: Ids) -> Ids:
-    """Returns int32 [1 or triple, candidate] in lasting ids. Rows are equally long, so none can be skipped."""
+    """Returns int32 [1 or triple, candidate] in lasting ids. None is skipped, since that would improve the ranks."""
+    is_padding = candidates == MISSING
     ids = table[candidates]
-    if (ids == MISSING).any():
+    ids[is_padding] = MISSING
+    if ((ids == MISSING) != is_padding).any():
         raise ValueError("some candidates are entities that the vocabulary lacks; pass unknown='add' to keep them")
     return ids
 

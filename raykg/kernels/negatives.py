@@ -73,8 +73,10 @@ def _spread(candidates: Array, shard_of: Array, index_of: Array, ids: Array, usa
 
 
 def order_by_shard(candidates: Array, shard_of: Array) -> Array:
-    """int32, in the shape of `candidates`: the stable order that sorts each row by shard."""
-    return np.argsort(shard_of[candidates].astype(np.uint16), kind="stable").astype(np.int32)
+    """int32, in the shape of `candidates`: the stable order that sorts each row by shard, with padding last."""
+    shards = shard_of[candidates].astype(np.uint16)
+    shards[candidates == NO_CANDIDATE] = np.iinfo(np.uint16).max
+    return np.argsort(shards, kind="stable").astype(np.int32)
 
 
 @kernel
@@ -84,8 +86,9 @@ def longest_run(candidates: Array, shard_of: Array, n_shard: int) -> int:
     for row in range(len(candidates)):
         found[:] = 0
         for entity in candidates[row]:
-            found[shard_of[entity]] += 1
-            longest = max(longest, found[shard_of[entity]])
+            if entity != NO_CANDIDATE:
+                found[shard_of[entity]] += 1
+                longest = max(longest, found[shard_of[entity]])
     return longest
 
 

@@ -19,7 +19,7 @@ from raykg.graph.dataset import KGDataset
 from raykg.graph.history import EdgesAndHistory
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import HEAD, LOCAL_COLUMNS, TAIL, global_ids, global_ids_of_blocks
-from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, summary
+from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, entities_of, summary
 from raykg.ids.arguments import check_invertible
 from raykg.ids.labels import Labels
 from raykg.ids.sharding import Sharding
@@ -125,6 +125,10 @@ class Store(EdgesAndHistory):
         """int32 [entity]: each entity's type, whose name is in `type_dict`. None without types."""
         types = _load_types(self._files)
         return None if types is None else types.by_entity(self.n_entity)
+
+    def entities_of(self, type: str) -> NDArray[np.int64]:
+        """Returns the ids of the entities of the type with this name, ascending. An unknown name is a `ValueError`."""
+        return entities_of(self, type)
 
     @property
     def type_dict(self) -> Labels | None:

@@ -80,7 +80,7 @@ BAD_VALUES = {
         None, [[0, 1], [2, 3], [4]]
     ),
     "negative_heads must be equally long": lambda: candidates(np.array([[0, 1], [2]], object), None, "h"),
-    "negative_heads holds -1": lambda: candidates([[-1]], None, "h"),
+    "negative_heads holds -2": lambda: candidates([[-2]], None, "h"),
     r"one row or equally many, not \[5, 3\] and \[6, 3\]": lambda: candidates((5, 3), (6, 3), "ht"),
     "return_sort_idx needs equally many": lambda: candidates((1, 3), (1, 4), "ht", return_sort_idx=True),
     "draws nothing to filter": lambda: raykg.FilteredNegativeSampler(NOTHING),

@@ -8,8 +8,8 @@ import raykg
 WEIGHT_OF_A_TIE = {"optimistic": 0, "realistic": 0.5, "pessimistic": 1}
 
 
-def small_graph(n_entity=23, n_relation=3, n_triple=150, n_test=30, seed=0, labelled=False):
-    """Hubs, duplicates and loops; interleaved types; given candidates; and a day and a weight, which may be missing."""
+def small_graph(n_entity=23, n_relation=3, n_triple=150, n_test=30, seed=0, labelled=False, timed=False):
+    """Hubs, duplicates and loops; interleaved types; ragged candidates; a day and a weight, which may be missing."""
     rng = np.random.default_rng(seed)
     sizes = {"train": n_triple, "valid": n_test // 2, "test": n_test}
     triples = {
@@ -26,11 +26,12 @@ def small_graph(n_entity=23, n_relation=3, n_triple=150, n_test=30, seed=0, labe
         triples,
         entity_dict=[f"entity {i}" for i in range(n_entity)] if labelled else None,
         relation_dict=[f"relation {i}" for i in range(n_relation)] if labelled else None,
-        neg_tails={"test": rng.integers(n_entity, size=(n_test, 7))},
+        neg_tails={"test": [rng.integers(n_entity, size=size) for size in [7, *rng.integers(8, size=n_test - 1)]]},
         neg_heads={"test": rng.integers(n_entity, size=(1, 5))},
         extra=extra,
         entity_types=rng.integers(3, size=n_entity),
         type_dict=["a", "b", "c"],
+        time={split: 10 * rng.integers(3, size=size) for split, size in sizes.items()} if timed else None,
     )
 
 
@@ -45,6 +46,9 @@ class TableModel:
     def __call__(self, queries, candidates):
         given, relation = queries.entity[:, None], queries.relation[:, None]
         return self._table[(given, relation, candidates) if queries.side == "tail" else (candidates, relation, given)]
+
+    def pairwise(self, triples):
+        return self._table[triples.head, triples.relation, triples.tail]
 
     def row(self, side, given, relation, inverse):
         if side == "tail" or inverse:
@@ -69,7 +73,7 @@ def plain_ranks(model, graph, side, filter="all", match=(), candidates="all", in
         given, answer = (h, t) if side == "tail" else (t, h)
         if candidates == "given":
             rows = (graph.neg_tails if side == "tail" else graph.neg_heads)["test"]
-            rivals = rows[row % len(rows)]
+            rivals = [entity for entity in rows[row % len(rows)] if entity != -1]
         else:
             rivals = [
                 entity

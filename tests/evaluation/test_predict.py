@@ -1,6 +1,7 @@
 """`predict`, against sorting all entities."""
 
 import datetime
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -26,24 +27,36 @@ CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
     sizes=st.fixed_dictionaries({"batch_size": st.integers(1, 7), "chunk_size": st.integers(1, 13)}),
     filter=st.sampled_from(["all", "valid", None]),
     match=st.sampled_from([(), ["day"]]),
-    candidates=st.just("all") | st.lists(st.integers(0, 11), min_size=1),
-    inverse=st.booleans(),
+    candidates=st.sampled_from(["all", "type"]) | st.lists(st.integers(0, 11), min_size=1),
+    mode=st.sampled_from(["plain", "inverse", "pairwise"]),
+    overall=st.booleans(),
 )
-def test_answers_equal_the_plain_ones(device, queries, side, k, sizes, filter, match, candidates, inverse):
-    graph = small_graph(n_entity=12)
+def test_answers_equal_the_plain_ones(device, queries, side, k, sizes, filter, match, candidates, mode, overall):
+    graph, inverse = small_graph(n_entity=12, n_triple=20), mode == "inverse"
     model, known, expected = TableModel(graph, device=device), known_facts(graph, filter, match), []
     for entity, relation, day in queries:
         scores, rows = model.row(side, entity, relation, inverse), []
-        for answer in sorted(range(12) if candidates == "all" else set(candidates), key=lambda e: (-scores[e], e)):
+        listed = range(12) if isinstance(candidates, str) else set(candidates)
+        if candidates == "type":
+            types = {
+                graph.entity_types[t if side == "tail" else h] for h, r, t in graph.triples["train"] if r == relation
+            }
+            listed = [each for each in listed if graph.entity_types[each] in types]
+        for answer in sorted(listed, key=lambda e: (-scores[e], e)):
             triple = (entity, relation, answer) if side == "tail" else (answer, relation, entity)
             if (*triple, *[day] * len(match)) not in known:
                 rows.append((*triple, scores[answer], len(rows) + 1, day))
         expected += rows[:k]
+    if overall:
+        expected = [
+            (*row[:4], rank, row[5]) for rank, row in enumerate(sorted(expected, key=lambda row: -row[3])[:k], 1)
+        ]
 
     entities, relations, days = np.array(queries, int).reshape(-1, 3).T
     asked = {"head" if side == "tail" else "tail": entities, "relation": relations, "extra": {"day": days}}
     options = {"filter": filter, "match": match, "candidates": candidates, "inverse": inverse, "device": device}
-    table = raykg.predict(model, graph, k=k, **asked, **options, **sizes)
+    score = model.pairwise if mode == "pairwise" else model
+    table = raykg.predict(score, graph, k=k, overall=overall, pairwise=mode == "pairwise", **asked, **options, **sizes)
     assert table.column_names == ["head", "relation", "tail", "score", "rank", "day"]
     assert [tuple(row.values()) for row in table.to_pylist()] == expected
 
@@ -122,7 +135,10 @@ def test_nan_in_any_chunk_names_its_query():
         ({"extra": {"time": 1}}, ValueError, "extra names 'time'"),
         ({"extra": {"day": 0.5}}, ValueError, "0.5, which int64 cannot hold"),
         ({"extra": {"day": "1"}}, TypeError, "must be a number"),
-        ({"candidates": "type"}, ValueError, "'all' or an array of ids"),
+        ({"candidates": "given"}, ValueError, "predict has none"),
+        ({"candidates": "d"}, ValueError, "must be one of 'all', 'type', 'given', 'a', 'b', 'c'"),
+        ({"candidates": {"head": "a"}}, ValueError, "nothing for 'tail'"),
+        ({"candidates": ["entty 3"]}, ValueError, "candidates: 'entty 3' is not"),
         ({"top": 3}, TypeError, "keyword argument 'top'"),
     ],
 )
@@ -136,3 +152,55 @@ def test_a_graph_without_labels_takes_only_its_ids():
         raykg.predict(MODEL, small_graph(), head="3", relation=0)
     with pytest.raises(ValueError, match="relation holds 3"):
         raykg.predict(MODEL, small_graph(), head=3, relation=3)
+
+
+def by_id(queries, candidates):
+    return candidates.float().expand(len(queries.entity), -1)
+
+
+def test_a_relation_is_asked_among_the_types_that_it_has_in_train():
+    triples = {"train": [[0, 0, 2], [0, 1, 3], [2, 1, 4]], "test": [[0, 0, 5], [0, 2, 1]]}
+    graph = raykg.KGDataset(6, 3, triples, type_offsets={"drug": 0, "disease": 2, "gene": 4})
+    asked = {"candidates": "type", "filter": None, "inverse": False}
+    assert raykg.predict(by_id, graph, head=1, relation=[1, 0], **asked)["tail"].to_pylist() == [5, 4, 3, 2, 3, 2]
+    assert raykg.predict(by_id, graph, tail=1, relation=[1, 0], **asked)["head"].to_pylist() == [3, 2, 1, 0, 1, 0]
+    assert raykg.predict(by_id, graph, head=0, relation=0, candidates={"tail": "gene"})["tail"].to_pylist() == [4]
+    with pytest.raises(ValueError, match="train, which has no triple of 2"):
+        raykg.predict(by_id, graph, head=0, relation=2, **asked)
+
+
+@pytest.mark.parametrize("tomorrow", ["2014-01-03", datetime.date(2014, 1, 3), pd.Timestamp("2014-01-03"), 16073])
+def test_a_graph_with_a_time_is_asked_about_any_date(tomorrow):
+    graph = raykg.KGDataset(3, 1, {"train": [[0, 0, 1], [0, 0, 2]]}, time={"train": ["2014-01-01", "2014-01-02"]})
+    asked = {"head": 0, "relation": 0, "k": 1}
+    table = raykg.predict(lambda q, ids: q.time[:, None] + ids, graph, extra={"time": tomorrow}, **asked)
+    assert table.select(["tail", "score", "time"]).to_pylist() == [
+        {"tail": 2, "score": 16075, "time": datetime.date(2014, 1, 3)}
+    ]
+    assert raykg.predict(by_id, graph, extra={"time": "2 Jan 2014"}, **asked)["tail"].to_pylist() == [1]
+    assert raykg.predict(by_id, graph, match=(), **asked)["tail"].to_pylist() == [0]
+    with pytest.raises(ValueError, match="need a value for it"):
+        raykg.predict(by_id, graph, **asked)
+    with pytest.raises(ValueError, match="whole days"):
+        raykg.predict(by_id, graph, extra={"time": "2014-01-03T12:00"}, **asked)
+
+
+def test_the_index_follows_a_split_that_is_replaced_and_is_not_pickled():
+    graph = raykg.KGDataset(3, 1, {"train": [[0, 0, 2]]})
+    size = len(pickle.dumps(graph))
+    assert raykg.predict(by_id, graph, head=0, relation=0)["tail"].to_pylist() == [1, 0]
+    assert len(pickle.dumps(graph)) < size + 50
+    graph.triples["train"] = np.array([[1, 0, 2], [0, 0, 1]], np.int32)
+    assert raykg.predict(by_id, graph, head=0, relation=0)["tail"].to_pylist() == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("n_queries", "options", "widest"),
+    [(1, {}, 32768), (128, {}, 8192), (4, {"batch_size": 4}, 4096), (1, {"chunk_size": 2048}, 2048)],
+)
+def test_fewer_queries_get_larger_chunks(n_queries, options, widest):
+    widths, graph = [], raykg.KGDataset(65536, 1, {"train": [[0, 0, 1]]})
+    raykg.predict(
+        lambda q, ids: widths.append(len(ids)) or by_id(q, -ids), graph, head=n_queries * [0], relation=0, **options
+    )
+    assert set(widths) == {widest}

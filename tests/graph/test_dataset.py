@@ -25,11 +25,14 @@ def test_arrays_are_int32_and_read_only():
 
 
 @pytest.mark.parametrize("kind", [list, pd.Series])
-def test_rows_of_candidates_must_be_equally_long(kind):
+def test_shorter_rows_of_candidates_are_padded(kind):
     dataset = KGDataset(3, 2, TRIPLES, neg_tails={"train": kind([[0, 1], [2, 1]])})
     assert dataset.neg_tails["train"].tolist() == [[0, 1], [2, 1]]
-    with pytest.raises(ValueError, match=r"neg_tails\['train'\] must have equally many candidates.* from 1 to 2"):
-        KGDataset(3, 2, TRIPLES, neg_tails={"train": kind([[0, 1], [2]])})
+    for given, padded in ([[0, 1], [2]], [[0, 1], [2, -1]]), ([[], [2]], [[-1], [2]]), ([[-1, 1], [2, 0]],) * 2:
+        assert KGDataset(3, 2, TRIPLES, neg_tails={"train": kind(given)}).neg_tails["train"].tolist() == padded
+    for bad, message in ([[0, 1], [-2]], "holds -2"), ([[0, 1], [3]], "holds 3"), ([[0, 1], 2], "row 1 of neg_tails"):
+        with pytest.raises(ValueError, match=message):
+            KGDataset(3, 2, TRIPLES, neg_tails={"train": kind(bad)})
 
 
 def test_absent_attributes_are_none():

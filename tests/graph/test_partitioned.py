@@ -150,7 +150,7 @@ def test_a_querys_candidates_are_those_given_else_a_whole_type_else_everyone(opt
         (lambda: from_queries(ground_truth=[1, 2]), ValueError, r"ground_truth must have shape \[200\]"),
         (lambda: from_queries([[0, 0]], ground_truth=[40]), ValueError, "ground_truth holds 40"),
         (lambda: from_queries(negative=candidates(7)), ValueError, "each of 200 queries, not 7"),
-        (lambda: from_queries(negative=[[-1]]), ValueError, "negative holds -1"),
+        (lambda: from_queries(negative=[[-2]]), ValueError, "negative holds -2"),
         (lambda: from_queries(negative_type="cell"), ValueError, "one of 'drug', 'gene', 'disease', not 'cell'"),
         (lambda: from_queries(data=dataset(types=None), negative_type="gene"), ValueError, "has no entity types"),
     ],

@@ -38,3 +38,9 @@ def test_spread_keeps_each_shards_run_in_order_and_masks_the_rest(sharding, cand
         assert usable[row, shard].tolist() == [place < len(run) for place in range(50)]
         assert sharding.shard_and_idx_to_entity[shard, ids[row, shard, : len(run)]].tolist() == run
     assert (ids < sharding.shard_counts.clip(1)[:, None]).all()
+
+
+def test_padding_takes_no_room_and_is_sorted_last():
+    candidates, shard_of = np.array([[-1, 1, -1, 0, -1]], np.int32), np.array([0, 1], np.int32)
+    assert longest_run(candidates, shard_of, 2) == 1
+    assert order_by_shard(candidates, shard_of).tolist() == [[3, 1, 0, 2, 4]]
