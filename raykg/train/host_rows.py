@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import itertools
 import math
 import mmap
 import os
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,9 +21,11 @@ from raykg.kernels.table_rows import all_below, gather_rows, request_pages, upda
 from raykg.kernels.threads import find_threads
 
 TORCH_THREADS = find_threads(torch._C.__file__)  # noqa: SLF001
+BLOCK_BYTES = 1 << 20
 
 _VALUES_IN_A_STREAM = 1 << 20  # The first rows depend on it.
 _HUGE_PAGE = 2 << 20
+_BLOCKS_AHEAD, _REQUEST_BYTES = 8, 128 << 10  # Linux may cut a longer request short.
 _MOST_FREE_BUFFERS, _FEWEST_BYTES_REUSED, _MOST_BYTES_REUSED = 4, 64 << 10, 256 << 20
 
 
@@ -31,16 +35,32 @@ class HostRows:
     Attributes:
         weight: float32 [entity, dim].
         sums: float32 [entity, width]: the optimizer's state.
+        whole: The same memory as `weight`, for reading from end to end. A file is mapped twice for this, since the
+            system must not read ahead of scattered rows: it would load, and later write back, long runs for each.
     """
 
     def __init__(self, n_entity: int, dim: int, width: int, path: str | os.PathLike[str] | None) -> None:
-        n_values = n_entity * (dim + width)
-        memory = _new_memory(4 * n_values) if path is None else _new_file(4 * n_values, os.path.abspath(path))
-        values = np.frombuffer(memory, np.float32, n_values)
-        self.weight = values[: n_entity * dim].reshape(n_entity, dim)
-        self.sums = values[n_entity * dim :].reshape(n_entity, width)
-        self._may_request_pages = path is not None and hasattr(mmap, "MADV_WILLNEED")
-        self._disk_reads = -1
+        n_weights, n_sums = n_entity * dim, n_entity * width
+        if path is None:
+            self._memory = in_order = _new_memory(4 * (n_weights + n_sums))
+        else:
+            self._memory, in_order = _new_file(4 * (n_weights + n_sums), os.path.abspath(path))
+        self._may_request_pages, self._disk_reads = path is not None and hasattr(mmap, "MADV_WILLNEED"), -1
+        if self._may_request_pages:
+            self._memory.madvise(mmap.MADV_RANDOM)
+        values = np.frombuffer(self._memory, np.float32, n_weights + n_sums)
+        self.weight, self.sums = values[:n_weights].reshape(n_entity, dim), values[n_weights:].reshape(n_entity, width)
+        self.whole = np.frombuffer(in_order, np.float32, n_weights).reshape(n_entity, dim)
+
+    def blocks(self, array: Array) -> Iterator[Array]:
+        """Views of all the bytes of `weight` or `sums`, or of their first rows, in turn. A file is read ahead."""
+        flat = array.reshape(-1).view(np.uint8)
+        start = (array.ctypes.data - self.weight.ctypes.data) // mmap.PAGESIZE * mmap.PAGESIZE
+        requests = iter(range(start, len(self._memory), _REQUEST_BYTES) if self._may_request_pages else ())
+        for first in range(0, len(flat), BLOCK_BYTES):
+            for offset in itertools.islice(requests, (1 if first else _BLOCKS_AHEAD) * BLOCK_BYTES // _REQUEST_BYTES):
+                self._memory.madvise(mmap.MADV_WILLNEED, offset, _REQUEST_BYTES)
+            yield flat[first : first + BLOCK_BYTES]
 
     def draw_normal(self, std: float, seed: int) -> None:
         """Fills `weight`. Each run of rows has a stream of its own, so that any number of threads give the same."""
@@ -119,8 +139,8 @@ def _new_memory(n_bytes: int) -> mmap.mmap:
     return memory
 
 
-def _new_file(n_bytes: int, path: str) -> mmap.mmap:
-    """Zeros in a new file, which is removed when this process exits."""
+def _new_file(n_bytes: int, path: str) -> tuple[mmap.mmap, mmap.mmap]:
+    """Two maps of a new file of zeros, which is removed when this process exits."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if os.path.lexists(path):
         raise FileExistsError(
@@ -132,12 +152,12 @@ def _new_file(n_bytes: int, path: str) -> mmap.mmap:
             if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process at some later write
                 os.posix_fallocate(file.fileno(), 0, n_bytes)
             file.truncate(n_bytes)
-            memory = mmap.mmap(file.fileno(), 0)
+            maps = mmap.mmap(file.fileno(), 0), mmap.mmap(file.fileno(), 0)
         except OSError as error:
             os.remove(path)
             raise OSError(error.errno, f"cannot map {n_bytes:,} bytes at {path!r}: {error.strerror}") from error
         atexit.register(_remove_own_file, path, os.fstat(file.fileno()), os.getpid())
-    return memory
+    return maps
 
 
 def _remove_own_file(path: str, made: os.stat_result, process: int) -> None:

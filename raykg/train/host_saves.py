@@ -12,7 +12,7 @@ import os
 import pickle
 import zipfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,12 +20,11 @@ from numpy.lib import format as npy
 
 from raykg.folders import Folder, sole_writer
 from raykg.kernels.kernel import Array
-from raykg.train.host_rows import HostRows
+from raykg.train.host_rows import BLOCK_BYTES, HostRows
 
 FORMAT_VERSION = 1
 
 _FILE, _SETTINGS, _STATE = "raykg-table.npz", "settings.json", "state.pt"
-_BYTES_AT_A_TIME = 1 << 20
 
 
 def save(location: str | os.PathLike[str], table: HostRows, optimizer: str, state: Any) -> None:
@@ -40,7 +39,7 @@ def save(location: str | os.PathLike[str], table: HostRows, optimizer: str, stat
             for name, array in _arrays(table).items():
                 with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
                     npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
-                    for block in _blocks(array):
+                    for block in table.blocks(array):
                         member.write(block.data)
         draft.publish(_FILE)
 
@@ -59,12 +58,15 @@ def load(location: str | os.PathLike[str], table: HostRows, optimizer: str, grow
             packed = archive.read(_STATE)
             for name in _arrays(table):
                 with archive.open(name) as member:
-                    while member.read(_BYTES_AT_A_TIME):  # At the end, this compares the checksum.
+                    while member.read(BLOCK_BYTES):  # At the end, this compares the checksum.
                         pass
         state = _unpacked(packed)
         for name, array in _arrays(table).items():
             with archive.open(name) as member:
-                _read_into(array[: settings["n_entity"]], member)
+                npy.read_magic(member)
+                npy.read_array_header_1_0(member)
+                for block in table.blocks(array[: settings["n_entity"]]):
+                    block[:] = np.frombuffer(member.read(len(block)), np.uint8)
     return state
 
 
@@ -94,19 +96,6 @@ def _check_fits(folder: Folder, saved: dict[str, Any], shape: tuple[int, ...], o
 
 def _arrays(table: HostRows) -> dict[str, Array]:
     return {"weight.npy": table.weight, "sums.npy": table.sums}
-
-
-def _blocks(array: Array) -> Iterator[Array]:
-    """Views of all the bytes of a contiguous array, in turn."""
-    flat = array.reshape(-1).view(np.uint8)
-    return (flat[first : first + _BYTES_AT_A_TIME] for first in range(0, len(flat), _BYTES_AT_A_TIME))
-
-
-def _read_into(array: Array, member: IO[bytes]) -> None:
-    npy.read_magic(member)
-    npy.read_array_header_1_0(member)
-    for block in _blocks(array):
-        block[:] = np.frombuffer(member.read(len(block)), np.uint8)
 
 
 def _packed(state: Any) -> bytes:

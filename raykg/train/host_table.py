@@ -79,7 +79,7 @@ class HostEmbedding(checks.FixedSettings):
 
         self._rows = HostRows(self.n_entity, self.dim, {"sgd": 0, "adagrad": self.dim}.get(optimizer, 1), path)
         self._rows.draw_normal(std, seed)
-        self.weight = torch.from_numpy(self._rows.weight)
+        self.weight = torch.from_numpy(self._rows.whole)
         self._transfers = (CudaTransfers if self.device.type == "cuda" else Transfers)(self._rows, self.device)
         # From memory to the CPU, a gather takes less time than handing it to a thread and mending its result.
         self._changes = _Changes(self.n_entity) if path is not None or self.device.type != "cpu" else None
