@@ -41,6 +41,7 @@ _EXPORTS = {
     "padded.table_samples": ["TableSamples"],
     "padded.tokens": ["tokenize_labels"],
     "padded.triple_text": ["TripleText"],
+    "plain.neighbor_sampler": ["NeighborSampler"],
     "plain.query_loader": ["QueryLoader"],
     "plain.triple_loader": ["TripleLoader"],
     "plain.user_stages": ["Lookup", "Map"],

@@ -42,6 +42,7 @@ from raykg.padded.sampler import PaddedBatchSampler as PaddedBatchSampler
 from raykg.padded.table_samples import TableSamples as TableSamples
 from raykg.padded.tokens import tokenize_labels as tokenize_labels
 from raykg.padded.triple_text import TripleText as TripleText
+from raykg.plain.neighbor_sampler import NeighborSampler as NeighborSampler
 from raykg.plain.query_loader import QueryLoader as QueryLoader
 from raykg.plain.triple_loader import TripleLoader as TripleLoader
 from raykg.plain.user_stages import Lookup as Lookup

@@ -108,6 +108,7 @@ READING = [
     text("--text-columns NAME,...", "Extra columns to keep as text, although they look like numbers or dates.", _names),
     switch("--drop-duplicates", "Keep only the first of equal triples within each split."),
     text("--extra NAME[=COLUMN],...", "Further columns to keep: time=3,weight=confidence.", _extra, multiple=True),
+    text("--time COLUMN", "The column with each triple's time, by name or by position from 0.", _column),
     text("--vocabulary PATH", "An earlier store or saved dataset, whose labels keep their ids."),
     choice("--unknown", "add error skip", "What to do about labels that --vocabulary lacks."),
 ]

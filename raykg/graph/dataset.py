@@ -135,6 +135,7 @@ class KGDataset(EdgesAndHistory):
         type_columns: Sequence[str | int] | None = None,
         drop_duplicates: bool = False,
         extra: Mapping[str, str | int] | Sequence[str] | None = None,
+        time: str | int | None = None,
         vocabulary: Any = None,
         unknown: str = "add",
         split: Sequence[float] | None = None,
@@ -171,6 +172,8 @@ class KGDataset(EdgesAndHistory):
             drop_duplicates: Keep only the first of equal triples within each split. Extra columns must be equal too.
             extra: Further columns to keep: a list of their names, or a dict such as `{"time": 3}` from a name of your
                 choice to a column's name or position. Numbers stay numbers; text and dates get ids in order of value.
+            time: The column with each triple's time, by name or position; of a dataset, an extra column's name. It
+                becomes the column "time", as ticks. Splits, filters and neighbourhoods then keep the future out.
             vocabulary: An earlier dataset, an open store, or a folder that `save` wrote. Its labels, types and column
                 values keep their ids, even if unused here, and new ones follow them.
             unknown: What to do about labels that `vocabulary` lacks: "add" them, raise an "error", or "skip" their

@@ -63,6 +63,12 @@ def time_column(by_split: Mapping[str, Any], unit: str | None) -> tuple[dict[str
     return {split: as_ticks(f"time[{split!r}]", each, unit, dtype) for split, each in ticks.items()}, unit
 
 
+def instants_of(values: NDArray[np.datetime64]) -> dates.Instants:
+    """Returns NumPy's dates, of any unit, as instants."""
+    seconds = values.astype("M8[s]")
+    return dates.Instants(seconds.astype(np.int64), (values - seconds).astype("m8[ns]").astype(np.int64))
+
+
 def coarsest_unit(instants: dates.Instants) -> str:
     """Returns the first of `UNITS` that holds all the instants, or the last if none does."""
     return {-1: "D", 0: "s"}.get(instants.digits, "us")
@@ -110,8 +116,7 @@ def _numbers_or_dates(name: str, values: Any) -> NDArray[Any] | dates.Instants:
     if np.ma.is_masked(values) or not np.isfinite(array).all():
         raise ValueError(f"{name} has a time that is missing or infinite")
     if array.dtype.kind == "M":
-        seconds = array.astype("M8[s]")
-        return dates.Instants(seconds.astype(np.int64), (array - seconds).astype("m8[ns]").astype(np.int64))
+        return instants_of(array)
     if array.dtype.kind == "u" and array.max(initial=0) > np.uint64(_INT64.max):
         raise ValueError(f"{name} has {array.max()}, which int64 cannot hold")
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)

@@ -9,6 +9,7 @@ from typing import Any
 from raykg import checks
 from raykg.ids.arguments import checked_name
 from raykg.ids.columns import ColumnOptions
+from raykg.ids.times import TIME
 from raykg.ids.vocabulary import Vocabulary
 from raykg.ingest.audit import remove_duplicates
 from raykg.ingest.chunks import ChunkedGraph, Driver
@@ -16,6 +17,13 @@ from raykg.ingest.date_columns import number_dates
 from raykg.ingest.growth import keep_ids
 from raykg.ingest.reading import read_input
 from raykg.ingest.splitting import check_all_train, checked_shares, split_train
+from raykg.ingest.time_column import (
+    check_time_of_dataset,
+    extra_with_time,
+    to_ticks,
+    without_missing_times,
+    without_time_ids,
+)
 from raykg.readers.inputs import open_input
 from raykg.readers.interface import Input, Piece
 
@@ -27,6 +35,7 @@ class ReadOptions:
     for_files: Mapping[str, Any]
     """Those that say how to read files and tables. The readers check them."""
     columns: ColumnOptions
+    time: str | int | None
     drop_duplicates: bool
     vocabulary: Vocabulary | None
     unknown: str
@@ -39,6 +48,7 @@ class ReadOptions:
         open_vocabulary: Callable[[Any], Vocabulary | None],
         /,
         *,
+        time: str | int | None = None,
         drop_duplicates: bool = False,
         vocabulary: Any = None,
         unknown: str = "add",
@@ -52,6 +62,7 @@ class ReadOptions:
         return cls(
             for_files=for_files,
             columns=ColumnOptions.among(for_files),
+            time=time if time is None or isinstance(time, str) else checks.integer("time, if no name,", time),
             drop_duplicates=checks.flag("drop_duplicates", drop_duplicates),
             vocabulary=open_vocabulary(vocabulary),
             unknown=unknown,
@@ -69,14 +80,20 @@ class ReadOptions:
 def open_files(source: Any, options: ReadOptions) -> Input:
     """Opens files or tables, and refuses a name that an extra column may not have."""
     keywords = {name: value for name, value in options.for_files.items() if name not in ColumnOptions._fields}
+    if options.time is not None:
+        keywords["extra"] = extra_with_time(keywords.get("extra"), options.time)
     opened = open_input(source, **keywords)
     for name in opened.extra:
         checked_name(name)
-    return opened
+    if options.time is None:
+        return opened
+    return without_missing_times(opened, bool(keywords.get("skip_bad_rows")), bool(options.columns.date_format))
 
 
 def check_source(source: Input | ChunkedGraph, options: ReadOptions) -> None:
     """Refuses what can be seen to be wrong before the rows are read."""
+    if isinstance(source, ChunkedGraph) and options.time is not None:
+        check_time_of_dataset(source.extra, source.vocabulary.has_time, options.time)
     if options.shares is None:
         return
     if isinstance(source, ChunkedGraph):
@@ -88,11 +105,16 @@ def check_source(source: Input | ChunkedGraph, options: ReadOptions) -> None:
 
 def ingest(driver: Driver, source: Input | ChunkedGraph, options: ReadOptions) -> ChunkedGraph:
     """Applies every rule to opened files, or to a dataset, which has been read already."""
+    has_time = options.time is not None or (isinstance(source, ChunkedGraph) and source.vocabulary.has_time)
+    old = without_time_ids(options.vocabulary) if has_time else options.vocabulary
     if isinstance(source, Input):
-        graph, name = read_input(driver, source, options.columns, options.vocabulary), source.name
+        graph, name = read_input(driver, source, options.columns, old), source.name
     else:
         graph, name = source, None
-    graph, old = number_dates(driver, name, graph, options.vocabulary, options.columns)
+    if has_time:
+        column = TIME if isinstance(source, Input) or options.time is None else str(options.time)
+        graph = to_ticks(driver, name or "the dataset", graph, column, old, options.columns.date_format or None)
+    graph, old = number_dates(driver, name, graph, old, options.columns)
     if old is not None:
         graph = keep_ids(driver, graph, old, options.unknown)
     if options.drop_duplicates:

@@ -6,6 +6,7 @@ looks up their sources: in each of those loops, many loads can be in flight at o
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,21 +51,47 @@ class Adjacency(NamedTuple):
         map_buckets(fill, keys, np.arange(len(keys), dtype=np.int32))
         return cls(starts, edges, int(degrees.max(initial=0)))
 
+    def most_left_out(self, n_rows: int) -> int:
+        """No `n_rows` rows leave out more edges than this, by either rule."""
+        is_first = np.ones(len(self.edges) + 1, np.bool_)
+        is_first[1:-1] = self.edges[1:, SOURCE] != self.edges[:-1, SOURCE]
+        is_first[self.starts] = True
+        return int(np.sort(np.diff(np.flatnonzero(is_first)))[-2 * n_rows :].sum())
+
+
+def left_out_by(starts: Array, edges: Array, rows: Sequence[Array], n_relation: int, whole_pairs: bool) -> Array:
+    """int64, ascending: `first << 32 | end` for each run of edges that some triples, or inverses, leave out.
+
+    `rows` are their heads, relations and tails. With `whole_pairs`, a run has every edge from one end to the other.
+    """
+    runs = np.unique(_runs(starts, edges, rows[0], rows[1], rows[2], n_relation, whole_pairs))
+    return np.asarray(runs[runs > 0])
+
 
 @kernel
-def edges_of_triples(starts: Array, edges: Array, head: Array, relation: Array, tail: Array, n_relation: int) -> Array:
-    """int64: `first << 32 | end` for each run of edges that these triples, or inverses, give, or 0 for no edges."""
+def _runs(
+    starts: Array, edges: Array, head: Array, relation: Array, tail: Array, n_relation: int, whole_pairs: bool
+) -> Array:
+    """Two runs for each row, or 0 in place of one that has no edges."""
     runs = np.empty(2 * len(head), np.int64)
     for i in range(len(head)):
         kind, source, target = np.int64(relation[i]), np.int64(head[i]), np.int64(tail[i])
         for way in range(2):
-            first = _first_from(edges, starts[target], starts[target + 1], source << 32 | kind)
-            end = first
-            if first < starts[target + 1] and edges[first, SOURCE] == source and edges[first, TYPE] == kind:
-                end = _first_from(edges, first, starts[target + 1], (source << 32 | kind) + 1)
+            least, n_types = (source << 32, 1 << 32) if whole_pairs else (source << 32 | kind, 1)
+            first, high = _first_from(edges, starts[target], starts[target + 1], least), starts[target + 1]
+            # Most runs are short, and so lie in the cache line that the search has just loaded.
+            end, step = first, 1
+            while end + step <= high and _key(edges, end + step - 1) < least + n_types:
+                end, step = end + step, 2 * step
+            end = _first_from(edges, end, min(end + step - 1, high), least + n_types)
             runs[2 * i + way] = first << 32 | end if end > first else 0
             kind, source, target = (kind + n_relation) % (2 * n_relation), target, source
     return runs
+
+
+@inline
+def _key(edges: Array, place: Any) -> np.int64:
+    return np.int64(np.int64(edges[place, SOURCE]) << 32 | edges[place, TYPE])
 
 
 @inline
@@ -73,7 +100,7 @@ def _first_from(edges: Array, low: Any, high: Any, key: np.int64) -> np.int64:
     place, size = np.int64(low), np.int64(high) - low
     while size:
         half = size >> 1
-        if np.int64(edges[place + half, SOURCE]) << 32 | edges[place + half, TYPE] < key:
+        if _key(edges, place + half) < key:
             place, size = place + half + 1, size - half - 1
         else:
             size = half
@@ -84,13 +111,27 @@ DESTINATION = 3
 _LOOK_AHEAD = 32
 
 
-class Scratch(NamedTuple):
-    """Room for the largest subgraph. Memory that no subgraph reaches is never touched."""
+class Subgraph(NamedTuple):
+    """The seeds and then each hop's new nodes, and each hop's edges."""
 
     nodes: Array
     """int32 [node]: global ids."""
     edges: Array
     """int32 [4, edge]: SOURCE, TYPE, TRIPLE and DESTINATION, with the two ends as places in `nodes`."""
+    node_counts: Array
+    """int64 [hop + 1]"""
+    edge_counts: Array
+    """int64 [hop]"""
+    node_times: Array | None = None
+    edge_times: Array | None = None
+
+
+class Scratch(NamedTuple):
+    """Room for the largest subgraph. Memory that no subgraph reaches is never touched."""
+
+    nodes: Array
+    edges: Array
+    """As in a `Subgraph`."""
     places: Array
     """A hash table of each node's place, plus one. Between calls it is all zeros."""
     taken: Array
@@ -119,7 +160,7 @@ def sample_subgraph(
 ) -> None:
     """Fills `scratch` and the counts for each hop, and replaces int32 `seeds` with their places among the nodes.
 
-    `left_out` is what `edges_of_triples` gave, sorted, without repeats or zeros. Only seeds may have any such edges.
+    `left_out` is what `left_out_by` gave. Only seeds may have any such edges.
     """
     nodes, edges, places, taken = scratch
     state, n_entity = new_stream(key, number), len(starts) - 1
@@ -130,7 +171,7 @@ def sample_subgraph(
     gaps = (left_out >> 32) - n_before[:-1]
 
     first_node, n_edges = 0, 0
-    n_nodes = node_counts[0] = _place(seeds, nodes, places, n_entity, np.int64(0))  # type: ignore[arg-type]
+    n_nodes = node_counts[0] = place_nodes(seeds, nodes, places, n_entity, np.int64(0))  # type: ignore[arg-type]
     for hop in range(len(fan_outs)):
         first_edge = n_edges
         for node in range(first_node, n_nodes):
@@ -141,7 +182,7 @@ def sample_subgraph(
                 first_run, end_run = _count_below(left_out, low << 32), _count_below(left_out, high << 32)
                 low, high = low - n_before[first_run], high - n_before[end_run]
             n_chosen = high - low if fan_outs[hop] < 0 else min(high - low, fan_outs[hop])
-            _choose(edges[TRIPLE], n_edges, n_chosen, high - low, state, taken)
+            choose(edges[TRIPLE], n_edges, n_chosen, high - low, state, taken)
             for edge in range(n_edges, n_edges + n_chosen):
                 edges[DESTINATION, np.uint64(edge)] = node
                 edges[TRIPLE, np.uint64(edge)] += low
@@ -149,15 +190,15 @@ def sample_subgraph(
                 n_runs = first_run + _count_below(gaps[first_run:end_run], edges[TRIPLE, edge] + 1)
                 edges[TRIPLE, edge] += n_before[n_runs]
             n_edges += int(n_chosen)
-        _load(edges, first_edge, n_edges, incoming)
-        first_node, n_nodes = n_nodes, _place(edges[SOURCE][first_edge:n_edges], nodes, places, n_entity, n_nodes)
+        load_edges(edges, first_edge, n_edges, incoming)
+        first_node, n_nodes = n_nodes, place_nodes(edges[SOURCE][first_edge:n_edges], nodes, places, n_entity, n_nodes)
         node_counts[hop + 1], edge_counts[hop] = n_nodes - first_node, n_edges - first_edge
     for node in range(n_nodes - 1, -1, -1):  # backwards, so that each search finds the table as its node found it
-        places[_slot(nodes[node], nodes, places, n_entity)] = 0
+        places[slot_of(nodes[node], nodes, places, n_entity)] = 0
 
 
 @inline
-def _choose(out: Array, first: int, n: Any, among: Any, state: Array, taken: Array) -> None:
+def choose(out: Array, first: int, n: Any, among: Any, state: Array, taken: Array) -> None:
     """Writes `n` distinct numbers below `among` from `out[first]` on, by Floyd's method, which takes `n` draws."""
     if n == among:
         for i in range(n):
@@ -173,7 +214,7 @@ def _choose(out: Array, first: int, n: Any, among: Any, state: Array, taken: Arr
 
 
 @kernel
-def _load(edges: Array, first: int, end: int, incoming: Array) -> None:
+def load_edges(edges: Array, first: int, end: int, incoming: Array) -> None:
     """Replaces the edges' positions, in their TRIPLE row, with what `incoming` has there."""
     address = np.int64(incoming.ctypes.data)
     for edge in range(first, end):
@@ -184,12 +225,12 @@ def _load(edges: Array, first: int, end: int, incoming: Array) -> None:
 
 
 @kernel
-def _place(entities: Array, nodes: Array, places: Array, n_entity: int, n_nodes: int) -> int:
+def place_nodes(entities: Array, nodes: Array, places: Array, n_entity: int, n_nodes: int) -> int:
     """Replaces `entities` with their places in `nodes`, adding those that are new. It returns the number of nodes."""
     address, last = np.int64(places.ctypes.data), len(entities) - 1
     for i in range(len(entities)):
         prefetch(address + 4 * np.int64(_first_slot(entities[np.uint64(min(i + _LOOK_AHEAD, last))], places, n_entity)))
-        slot = _slot(entities[i], nodes, places, n_entity)
+        slot = slot_of(entities[i], nodes, places, n_entity)
         # Whether an entity is new cannot be predicted, so this has no branch.
         is_new = places[slot] == 0
         nodes[np.uint64(n_nodes)] = entities[i]
@@ -207,7 +248,7 @@ def _first_slot(entity: int, places: Array, n_entity: int) -> np.uint64:
 
 
 @inline
-def _slot(entity: int, nodes: Array, places: Array, n_entity: int) -> np.uint64:
+def slot_of(entity: int, nodes: Array, places: Array, n_entity: int) -> np.uint64:
     """Where the entity is in the hash table, or where it would go."""
     slot = _first_slot(entity, places, n_entity)
     while len(places) < n_entity and places[slot] and nodes[np.uint64(places[slot] - 1)] != entity:

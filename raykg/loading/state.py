@@ -12,7 +12,7 @@ from raykg.kernels.streams import STREAM_VERSION
 
 FORMAT_VERSION = 1
 # States from release 0.2 lack these, so they are compared only if a state has them.
-_OPTIONAL = ("power", "weights", "by", "your stages' attributes")
+_OPTIONAL = ("power", "weights", "by", "edges", "your stages' attributes")
 
 
 class Position(NamedTuple):
@@ -99,7 +99,8 @@ def load(state: Mapping[str, Any], fingerprint: Mapping[str, Any], epoch_length:
     missing = [name for name in dump(Position(0, 0), {}) if name not in state]
     if missing or not isinstance(state["fingerprint"], Mapping):
         raise ValueError(f"this is no loader's state: it lacks {', '.join(missing or ['a fingerprint'])}")
-    saved = state["fingerprint"]
+    # Release 0.2 had only the one rule for leaving edges out.
+    saved = {**({"neighbor_exclude": "triple"} if "neighbor_exclude" in fingerprint else {}), **state["fingerprint"]}
     differences = [
         f"{name} was {saved.get(name)!r} and is {fingerprint.get(name)!r}"
         for name in {**fingerprint, **saved}

@@ -20,7 +20,6 @@ from raykg.plain.rows import Rows, Split, compute, digest_of
 from raykg.plain.user_stages import UserStage
 
 _ADVICE = "Lower batch_size or the number of negatives, share the negatives, or use dtype=torch.int32"
-_SUBGRAPH_ADVICE = "That is for the largest possible subgraph. Lower neighbors, batch_size or the number of negatives"
 
 
 class DataDigests:
@@ -61,7 +60,7 @@ def triple_plan(settings: TripleSettings, negatives: Any) -> Plan:
     layout = reduce(PlainLayout.followed_by, stages, settings.layout)
     if settings.neighborhoods:
         stages.append(settings.neighborhoods.around(layout))
-        layout, advice = layout.followed_by(stages[-1]), _SUBGRAPH_ADVICE
+        layout, advice = layout.followed_by(stages[-1]), settings.neighborhoods.advice
     elif settings.distinct or settings.features:
         stages.append(Distinct(tuple(layout.entity_fields)))
         layout = layout.followed_by(stages[-1])

@@ -15,7 +15,7 @@ from raykg.loading.loader import Loader
 from raykg.plain.by_time import batch_by_time
 from raykg.plain.distinct import feature_stages
 from raykg.plain.negatives import CORRUPTIONS, FilterIndex
-from raykg.plain.neighbors import Neighborhoods
+from raykg.plain.neighbors import Edges, HiddenEdges, Neighborhoods, check_options, edge_splits
 from raykg.plain.plain_loader import matched_columns, plain_layout, shared_graph
 from raykg.plain.recipe import DataDigests, TripleSettings, triple_plan
 from raykg.plain.rows import Rows
@@ -55,8 +55,14 @@ class TripleLoader(Loader):
         subsampling_weights: Add `triple_weight`, `1 / sqrt(count(h, r) + count(r, t) + 6)`, as RotatE has it.
         return_triple_idx: Add `triple_idx`, each row's number in the split.
         neighbors: Add a subgraph around the batch, with this many incoming edges for each node at each hop, or all
-            for -1. It has PyG's fields, and none of the batch's own triples.
-        neighbor_split: The split that gives the subgraph's edges.
+            for -1. It has PyG's fields. On a graph with a time, each row's subgraph is from before that row's time.
+        neighbor_split: The split, or a list of splits, that gives the edges. By default "train", or with a time, the
+            served split and those before it.
+        neighbor_exclude: Without a time, the edges that each row leaves out: all between its two entities for "pair",
+            or its own for "triple". For a split that gives no edges, it is always "triple".
+        neighbor_order: Draw edges at random for "uniform", or with a time, take the most recent for "latest".
+        window: With a time, take only edges that are at most this many ticks before the row.
+        return_hidden_edges: Add `hidden_edges`: the places, in `graph.edges(neighbor_split)`, of the edges left out.
         pad_to: (nodes, edges), to give subgraphs fixed shapes, with `node_mask` and `edge_mask`.
         distinct: Add `n_id`, the batch's distinct entities in ascending order, and for each field of entities its
             places in that, such as `head_index`. With `neighbors`, these are the subgraph's.
@@ -94,7 +100,11 @@ class TripleLoader(Loader):
         subsampling_weights: bool = False,
         return_triple_idx: bool = False,
         neighbors: Sequence[int] | None = None,
-        neighbor_split: str = "train",
+        neighbor_split: str | Sequence[str] | None = None,
+        neighbor_exclude: str = "pair",
+        neighbor_order: str = "uniform",
+        window: float | None = None,
+        return_hidden_edges: bool = False,
         pad_to: tuple[int, int] | None = None,
         distinct: bool = False,
         features: Sequence[str] = (),
@@ -115,10 +125,6 @@ class TripleLoader(Loader):
         match = sorted(matched_columns(shared.graph, match)) if known or match is not None else []
         if match and not known:
             raise ValueError("match says which triples of filter count as known, so it needs filter too")
-        if pad_to is not None and neighbors is None:
-            raise ValueError("pad_to gives subgraphs fixed shapes, so it needs neighbors too")
-        edges = [] if neighbors is None else [shared.split(neighbor_split, "neighbor_split")]
-        neighborhoods = Neighborhoods.of(served, edges[0], neighbors, pad_to) if edges else None
 
         positives: list[Stage] = [Triples(served.split.triples, served.n_relation)]
         if checks.flag("by_time", by_time):
@@ -130,6 +136,20 @@ class TripleLoader(Loader):
             positives.append(RowNumbers())
         if checks.flag("subsampling_weights", subsampling_weights):
             positives.append(weight_column(served))
+
+        check_options(shared.graph, neighbors, neighbor_exclude, neighbor_order, window, pad_to)
+        neighborhoods, edge_names = None, []
+        edge_settings: dict[str, Any] = {"neighbors": None}
+        if checks.flag("return_hidden_edges", return_hidden_edges) or neighbors is not None:
+            edge_names = edge_splits(shared.graph, split, neighbor_split)
+            edges = Edges.of(shared, edge_names, split, neighbor_exclude)
+            edge_settings["neighbor_exclude"] = edges.exclude
+            if return_hidden_edges:
+                positives.append(HiddenEdges.of(edges, layout))
+            if neighbors is not None:
+                neighborhoods = Neighborhoods.of(edges, neighbors, neighbor_order, window, pad_to, by_time)
+                edge_settings.update(neighborhoods.settings())
+        edge_data = list(map(shared.split, edge_names)), ["time"] * shared.graph.has_time
         settings = TripleSettings(
             layout,
             served,
@@ -148,10 +168,10 @@ class TripleLoader(Loader):
                 "corrupt": corrupt,
                 "match": match,
                 "subsampling_weights": bool(subsampling_weights),
-                "neighbors": neighborhoods and list(neighborhoods.fan_outs),
+                **edge_settings,
             },
             digests=DataDigests(
-                {"triples": ([served.split], list(served.dtypes)), "filter": (known, match), "edges": (edges, ())}
+                {"triples": ([served.split], list(served.dtypes)), "filter": (known, match), "edges": edge_data}
             ),
         )
         self._recipe = partial(triple_plan, settings)

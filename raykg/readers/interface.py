@@ -74,7 +74,7 @@ class Piece(ABC):
         for table in self._tables(Skipped() if skipped is None else skipped):
             yield from filter(len, table.to_batches(BATCH_ROWS))
 
-    def error_about(self, column: str, value: str, problem: str) -> ValueError:
+    def error_about(self, column: str, value: str | None, problem: str) -> ValueError:
         """The error for a `value` in a `column` of the batches. A piece that can, names the line or the row too."""
         return ValueError(f"{self.name!r}: {problem}")
 

@@ -126,7 +126,7 @@ def _column(name: str, column: Any) -> str | int:
     return column if isinstance(column, str) else checks.integer(f"a position in {name}", column)
 
 
-def _extra(name: str, extra: Any) -> dict[str, str | int] | None:
+def checked_extra_option(name: str, extra: Any) -> dict[str, str | int] | None:
     """For each name to keep, the input's name or position of the column."""
     if isinstance(extra, (str, bytes)) or not isinstance(extra, (Mapping, Sequence)):
         raise TypeError(f"extra must be a list of column names, or a dict such as {{'time': 3}}, not {extra!r}")
@@ -177,7 +177,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "columns": partial(check_columns, roles=ROLES),
     "type_columns": partial(check_columns, roles=TYPE_ROLES),
     "truth_column": _column,
-    "extra": _extra,
+    "extra": checked_extra_option,
     "delimiter": _delimiter,
     "header": _header,
     "id_spaces": _id_spaces,

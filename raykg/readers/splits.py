@@ -317,7 +317,7 @@ class RowsOfSplit(Piece):
     values: tuple[str, ...]
     counts: bool
 
-    def error_about(self, column: str, value: str, problem: str) -> ValueError:
+    def error_about(self, column: str, value: str | None, problem: str) -> ValueError:
         return self.source.error_about(column, value, problem)
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:

@@ -73,11 +73,13 @@ class RowPiece(Piece):
         """The columns of a batch."""
         return table.select(self.options.all_roles + self.options.extra_columns)
 
-    def error_about(self, column: str, value: str, problem: str) -> ValueError:
+    def error_about(self, column: str, value: str | None, problem: str) -> ValueError:
         """The error for the first row that has `value` in `column`. It reads the piece again to find that row."""
         for table, blame in self._traced_rows():
-            if (row := pc.index(self._completed(table)[column], value).as_py()) >= 0:
-                return blame(problem, row)
+            values = self._completed(table)[column]
+            row = pc.index(values.is_null(nan_is_null=True), True) if value is None else pc.index(values, value)
+            if row.as_py() >= 0:
+                return blame(problem, row.as_py())
         return content_error(self.name, problem)
 
     def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,11 +13,17 @@ from raykg.negatives import InBatch, Uniform
 from whole_graphs import graphs, loader, skewed_graph
 
 SEEDS = ("head", "tail", "negative", "shared_negative")
+EDGE_SPLITS = st.sampled_from([["train"], ["valid"], ["valid", "train"]])
 
 
-def check_subgraph(batch, triples, n_relation, fan_outs):
-    rows = zip(*(batch[name].tolist() for name in ("head", "relation", "tail")))
-    own = {(h, r, t) if r < n_relation else (t, r - n_relation, h) for h, r, t in rows}
+def left_out(batch, n_relation, exclude):
+    """(source, type, destination) of the edges that a batch must not see."""
+    rows = list(zip(*(batch[name].tolist() for name in ("head", "relation", "tail"))))
+    own = {*rows, *((t, (r + n_relation) % (2 * n_relation), h) for h, r, t in rows)}
+    return own if exclude == "triple" else {(h, r, t) for h, _, t in own for r in range(2 * n_relation)}
+
+
+def check_subgraph(batch, triples, n_relation, fan_outs, own):
     incoming = {}
     for row, (h, r, t) in enumerate(triples.tolist()):
         if (h, r, t) not in own:
@@ -46,14 +53,17 @@ def check_subgraph(batch, triples, n_relation, fan_outs):
     graphs(60),
     st.lists(st.integers(-1, 4), min_size=1, max_size=3),
     st.sampled_from([None, 1, [Uniform(2, shared=True), InBatch()]]),
-    st.sampled_from(list(itertools.product(["train", "valid"], repeat=2))),
+    st.tuples(st.sampled_from(["train", "valid"]), EDGE_SPLITS, st.sampled_from(["pair", "triple"])),
     st.booleans(),
     st.integers(1, 12),
 )
-def test_subgraphs_match_an_oracle(graph, fan_outs, negatives, splits, inverse, batch_size):
-    options = {"negatives": negatives, "inverse": inverse, "batch_size": batch_size, "neighbor_split": splits[1]}
-    for batch in one_epoch(loader(graph, splits[0], neighbors=fan_outs, **options)):
-        check_subgraph(batch, graph.triples[splits[1]], graph.n_relation_type, fan_outs)
+def test_subgraphs_match_an_oracle(graph, fan_outs, negatives, splits_and_rule, inverse, batch_size):
+    split, names, exclude = splits_and_rule
+    options = {"negatives": negatives, "inverse": inverse, "neighbor_split": names, "neighbor_exclude": exclude}
+    triples = np.concatenate([graph.triples[name] for name in names])
+    for batch in one_epoch(loader(graph, split, neighbors=fan_outs, batch_size=batch_size, **options)):
+        own = left_out(batch, graph.n_relation_type, exclude if split in names else "triple")
+        check_subgraph(batch, triples, graph.n_relation_type, fan_outs, own)
 
 
 def test_a_graph_that_is_far_larger_than_its_subgraphs():
@@ -61,7 +71,9 @@ def test_a_graph_that_is_far_larger_than_its_subgraphs():
     triples = rng.choice(10**6, 3000, replace=False)[rng.integers(3000, size=(20_000, 3))] % [10**6, 2, 10**6]
     served = loader(raykg.KGDataset(10**6, 2, {"train": triples}), neighbors=[3, 3], batch_size=9)
     for batch in itertools.islice(served, 5):
-        check_subgraph({name: tensor.numpy() for name, tensor in batch.items()}, triples, 2, [3, 3])
+        check_subgraph(
+            {name: tensor.numpy() for name, tensor in batch.items()}, triples, 2, [3, 3], left_out(batch, 2, "pair")
+        )
 
 
 def test_every_pair_of_a_hubs_remaining_edges_is_equally_likely():
@@ -92,6 +104,9 @@ def test_padding_and_the_size_that_always_fits():
     [
         ({"neighbors": 10}, TypeError, r"such as \[15, 10\]"),
         ({"neighbors": [-2]}, ValueError, "at least -1"),
+        ({"neighbors": [2], "neighbor_exclude": "all"}, ValueError, "'pair', 'triple'"),
+        ({"neighbors": [2], "window": 2}, ValueError, "window needs a graph with a time"),
+        ({"neighbors": [2], "neighbor_order": "latest"}, ValueError, "needs a graph with a time"),
         ({"pad_to": (10, 10)}, ValueError, "needs neighbors"),
         ({"neighbors": [2], "pad_to": 10}, TypeError, "pair"),
         ({"neighbors": [2], "neighbor_split": "all"}, ValueError, "neighbor_split"),
@@ -101,3 +116,40 @@ def test_padding_and_the_size_that_always_fits():
 def test_mistakes_are_named(options, error, message):
     with pytest.raises(error, match=message):
         loader(skewed_graph(), **options)
+
+
+@settings(max_examples=60)
+@given(graphs(), st.sampled_from(["train", "valid"]), EDGE_SPLITS, st.sampled_from(["pair", "triple"]), st.booleans())
+def test_hidden_edges_are_those_that_a_subgraph_lacks(graph, split, names, exclude, inverse):
+    options = {"neighbor_split": names, "neighbor_exclude": exclude, "inverse": inverse, "return_hidden_edges": True}
+    (source, target), edge_type = (each.tolist() for each in graph.edges(names))
+    for batch in one_epoch(loader(graph, split, batch_size=7, **options)):
+        own = left_out(batch, graph.n_relation_type, exclude if split in names else "triple")
+        assert batch["hidden_edges"].tolist() == [i for i, e in enumerate(zip(source, edge_type, target)) if e in own]
+
+
+def test_a_saved_position_knows_the_rule():
+    graph = skewed_graph()
+    for options in {"neighbors": [2]}, {"return_hidden_edges": True}:
+        state = loader(graph, neighbor_exclude="triple", **options).state_dict()
+        for _ in "as it is saved now", "as release 0.2 saved it":
+            loader(graph, neighbor_exclude="triple", **options).load_state_dict(state)
+            with pytest.raises(ValueError, match="neighbor_exclude was 'triple' and is 'pair'"):
+                loader(graph, **options).load_state_dict(state)
+            state["fingerprint"].pop("neighbor_exclude", None)
+
+
+def test_the_sampler_leaves_nothing_out():
+    graph, entities = skewed_graph(), torch.tensor([[3, 7], [3, 0]])
+    sampler = raykg.NeighborSampler(graph, neighbors=[3, -1], neighbor_split=["valid", "train"], dtype=torch.int32)
+    subgraph = sampler(entities)
+    assert subgraph.n_id.dtype == subgraph.seed_index.dtype == torch.int32
+    batch = {name: tensor.numpy() for name, tensor in subgraph.items()}
+    batch.update(head=entities.numpy(), head_index=batch["seed_index"])
+    check_subgraph(batch, np.concatenate([graph.triples["valid"], graph.triples["train"]]), 4, [3, -1], own=set())
+    assert sampler([]).n_id.tolist() == []
+    assert sampler(entities.tolist()).e_id.equal(subgraph.e_id)
+    with pytest.raises(ValueError, match="ids run from 0 to 59"):
+        sampler([-1])
+    with pytest.raises(ValueError, match="needs a graph with a time"):
+        sampler([0], time=1)
