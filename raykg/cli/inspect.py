@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,7 +16,8 @@ from raykg.cli import graphs, stats
 from raykg.cli.terminal import count, in_units, inert, report, shortened
 from raykg.ids.vocabulary import ENTITIES
 
-_COLUMNS = ("triples", "duplicates", "unseen_entities", "unseen_relations", "in_train", "mirror_in_train")
+_COLUMNS = ("triples", "duplicates", "unseen_entities", "unseen_relations")
+_LEAKS = ("in_train", "mirror_in_train", "linked_in_train", "not_after_train")
 _MOST_SHARDS_WITH_NUMBERS = 8
 _BLUE = "#2a6fb0"
 # Names come from files. They must not be read as TeX or as matplotlib's own maths.
@@ -49,6 +50,8 @@ def _gather(graph: KGDataset | Store, given: SimpleNamespace) -> dict[str, Any]:
     for name, counts in found.findings.items():
         if counts["duplicates"] and graph.extra_dtypes:  # The survey does not see that their columns differ.
             counts["duplicates"] = graph.count_duplicates(name)
+    for name, n_row in stats.not_after_train(graph).items():
+        found.findings[name]["not_after_train"] = n_row
     labels = graph.vocabulary.spaces[ENTITIES].look_up([entity for _, entity in found.hubs])
     return {
         "name": graphs.display_name(given.data),
@@ -71,7 +74,9 @@ def _gather(graph: KGDataset | Store, given: SimpleNamespace) -> dict[str, Any]:
 def _print_table(facts: Mapping[str, Any], buffer_bytes: int | None) -> None:
     partitions, memory = facts["partitions"], {name: in_units(size) for name, size in facts["memory"].items()}
     grid = " x ".join([str(facts["n_shard"])] * (2 if facts["partition_mode"] == "ht_shardpair" else 1))
-    report("Splits", *_split_rows(facts["splits"]))
+    report("Splits", *_split_rows(facts["splits"], _COLUMNS))
+    if held_out := {name: counts for name, counts in facts["splits"].items() if name != "train"}:
+        report("Leakage", *_split_rows(held_out, [c for c in _LEAKS if c in next(iter(held_out.values()))]))
     report("Columns", *(_describe_column(*column) for column in facts["columns"].items()))
     report("Hubs", *(f"{shortened(hub['label'] or hub['entity'])}: degree {hub['degree']:,}" for hub in facts["hubs"]))
     report(
@@ -93,9 +98,9 @@ def _print_table(facts: Mapping[str, Any], buffer_bytes: int | None) -> None:
         report("", f"a step does not fit in the ring: a run needs --buffer-bytes {step}, or smaller batches")
 
 
-def _split_rows(splits: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
-    rows = [["", *(column.replace("_", " ") for column in _COLUMNS)]]
-    rows += [[inert(name), *(f"{row[c]:,}" if c in row else "" for c in _COLUMNS)] for name, row in splits.items()]
+def _split_rows(splits: Mapping[str, Mapping[str, int]], columns: Sequence[str]) -> Iterator[str]:
+    rows = [["", *(column.replace("_", " ") for column in columns)]]
+    rows += [[inert(name), *(f"{row[c]:,}" if c in row else "" for c in columns)] for name, row in splits.items()]
     widths = [max(map(len, column)) for column in zip(*rows)]
     for name, *cells in rows:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()

@@ -43,6 +43,7 @@ def serve(given: SimpleNamespace) -> None:
     # Bad flags should not wait for Ray. A store's sampler must, so that tasks do any reading that it needs.
     ready = None if isinstance(graph, raykg.Store) else _what_to_serve(graph, given)
     report("Graph", graphs.describe(given.data, graph))
+    _report_leakage(graph)
     with contextlib.nullcontext() if given.num_actors == 0 else reported_ray():
         (open_loader, triples_in, manner), started = ready or _what_to_serve(graph, given), time.perf_counter()
         with open_loader(**flags.values_of(flags.LOADING)) as loader:
@@ -62,6 +63,16 @@ def serve(given: SimpleNamespace) -> None:
         report("Check", f"{where} held every triple once: {n_triples}", colour="green")
     else:
         report("Check", "every triple once does not apply to the random sampler")
+
+
+def _report_leakage(graph: KGDataset | Store) -> None:
+    from raykg.ingest.audit import count_linked
+
+    held_out = {name: graph.read_triples(name) for name in ("valid", "test") if graph.splits.get(name)}
+    if held_out and "train" in graph.splits:
+        linked = count_linked((triples for triples, _ in graph.iter_triples("train")), held_out)
+        counts = ", ".join(f"{n_linked:,} of {graph.splits[name]:,} in {name}" for name, n_linked in linked.items())
+        report("Leakage", f"linked in train: {counts}")
 
 
 def _has_cached_kernels() -> bool:

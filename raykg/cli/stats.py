@@ -22,7 +22,8 @@ from raykg.graph.dataset import KGDataset
 from raykg.graph.shards import HEAD, RELATION, TAIL, Partition
 from raykg.ids import dates
 from raykg.ids.labels import MISSING
-from raykg.ingest.audit import audit
+from raykg.ids.times import TIME
+from raykg.ingest.audit import audit, count_not_after_train
 from raykg.loading.handle import DEFAULT_BYTES, Handle
 from raykg.readers.interface import extra_column
 from raykg_actors.plans import Rank
@@ -100,6 +101,12 @@ def _opposite_blocks(partition: Partition, entities: NDArray[np.int32]) -> NDArr
             for head, tail, block in ((shard, tails, row), (heads, shard, column))
         ]
     )
+
+
+def not_after_train(graph: KGDataset | Store) -> dict[str, int]:
+    """Counts as `KGDataset.audit` does. A graph without a time has no such counts."""
+    splits = graph.splits if graph.has_time else {}
+    return count_not_after_train({name: (row[TIME] for _, row in graph.iter_triples(name, [TIME])) for name in splits})
 
 
 def survey_columns(graph: KGDataset | Store) -> dict[str, dict[str, Any]]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.graph.dataset import KGDataset
-from raykg.ingest.splitting import shuffled_rows
+from raykg.readers.interface import PARTS
 
 Ids = NDArray[np.int64]
 
@@ -42,6 +42,9 @@ def generated_graph(seed: int = 0) -> KGDataset:
       province is known for.
     - Inverses: "is in province" and "contains"; "stands on" and "flows past".
     - Symmetry: "has a road to", within a province, and "borders", within a country.
+
+    Its rows are dealt one by one, so train has the inverse or the mirror of many test triples, for a model to learn
+    those rules from. Its metrics show that training works, and are no benchmark.
     """
     rng = np.random.default_rng(checks.integer("seed", seed))
     firsts = dict(zip(_COUNTS, itertools.accumulate(_COUNTS.values(), initial=0)))
@@ -52,7 +55,9 @@ def generated_graph(seed: int = 0) -> KGDataset:
     ]
     labels = [label for kind, count in _COUNTS.items() for label in _labels(rng, _PATTERNS[kind], count)]
     whole = np.concatenate(triples)
-    rows = shuffled_rows(len(whole), (0.9, 0.05, 0.05), seed)
+    # Saved positions of loaders hold a digest of these splits, so they must not change.
+    ends = np.rint(np.cumsum([0.9, 0.05]) * len(whole)).astype(np.int64)
+    rows = dict(zip(PARTS, map(np.sort, np.split(np.random.default_rng(seed).permutation(len(whole)), ends))))
     splits = {split: whole[its_rows] for split, its_rows in rows.items()}
     return KGDataset(len(labels), len(facts), splits, rows, labels, list(facts), firsts)
 

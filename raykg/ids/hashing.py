@@ -24,8 +24,20 @@ def mix(values: NDArray[Any]) -> NDArray[np.uint64]:
 
 def hash_triples(triples: NDArray[np.int32], seed: int = 0) -> NDArray[np.uint64]:
     """Returns a hash for each of int32 [triple, 3]. Seeded splits depend on it, so it must not change."""
-    salt, (head, relation, tail) = np.random.SeedSequence(seed).generate_state(1, np.uint64), triples.T
-    return mix(mix((head.astype(np.int64) << 32 | relation).view(np.uint64) ^ salt) ^ tail.astype(np.uint64))
+    head, relation, tail = triples.T
+    return mix(seeded_hash(head.astype(np.int64) << 32 | relation, seed) ^ tail.astype(np.uint64))
+
+
+def seeded_hash(keys: NDArray[np.int64], seed: int) -> NDArray[np.uint64]:
+    """Returns a hash for each key. Seeded splits depend on it, so it must not change."""
+    return mix(keys.view(np.uint64) ^ np.random.SeedSequence(seed).generate_state(1, np.uint64))
+
+
+def pair_keys(triples: NDArray[np.int32]) -> NDArray[np.int64]:
+    """Returns a number for each of int32 [triple, 3], which is the same for all triples between two entities."""
+    heads, tails = triples[:, 0], triples[:, 2]
+    keys: NDArray[np.int64] = np.minimum(heads, tails).astype(np.int64) << 32 | np.maximum(heads, tails)
+    return keys
 
 
 def bits(values: NDArray[Any]) -> NDArray[np.uint64]:

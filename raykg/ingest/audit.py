@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.ids.arrays import from_batch, to_batch, to_numpy
-from raykg.ids.hashing import bits, hash_triples, mix
+from raykg.ids.hashing import bits, hash_triples, mix, pair_keys
 from raykg.ingest.chunks import Chunk, ChunkedGraph, Driver, RowValues, take
 from raykg.readers.interface import extra_column
 
@@ -30,6 +30,7 @@ def audit(triples: Mapping[str, Triples], n_entity: int, n_relation: int) -> dic
     if others:
         seen_entities[train[:, ::2]] = seen_relations[train[:, 1]] = True
 
+    linked = count_linked([train], others)
     found = {"train": {"duplicates": _n_repeats(train_keys)}}
     for (part, split), own, mirrored in zip(others.items(), keys, keys[len(others) :]):
         found[part] = {
@@ -38,8 +39,28 @@ def audit(triples: Mapping[str, Triples], n_entity: int, n_relation: int) -> dic
             "unseen_relations": _n_unseen(split[:, 1], seen_relations),
             "in_train": _n_among(own, train_keys),
             "mirror_in_train": _n_among(mirrored, train_keys),
+            "linked_in_train": linked[part],
         }
     return {part: found[part] for part in triples}
+
+
+def count_linked(train: Iterable[Triples], others: Mapping[str, Triples]) -> dict[str, int]:
+    """Counts each of the other splits' triples whose two entities train links. It takes train in runs of any size."""
+    pairs = {part: np.sort(pair_keys(triples)) for part, triples in others.items()}
+    distinct = np.unique(np.concatenate([np.empty(0, np.int64), *pairs.values()]))
+    is_linked = np.zeros(len(distinct), bool)
+    for triples in train if len(distinct) else ():
+        keys = np.sort(pair_keys(triples))  # A search for ascending keys stays in the cache.
+        places = distinct.searchsorted(keys).clip(max=len(distinct) - 1)
+        is_linked[places[distinct[places] == keys]] = True
+    return {part: int(np.count_nonzero(is_linked[distinct.searchsorted(keys)])) for part, keys in pairs.items()}
+
+
+def count_not_after_train(times: Mapping[str, Iterable[NDArray[Any]]]) -> dict[str, int]:
+    """Counts each other split's rows that are no later than train's last, given the times of every split in runs."""
+    last = max((run.max() for run in times.get("train", ()) if len(run)), default=-np.inf)
+    others = {part: runs for part, runs in times.items() if part != "train"}
+    return {part: sum(int(np.count_nonzero(run <= last)) for run in runs) for part, runs in others.items()}
 
 
 def first_rows(

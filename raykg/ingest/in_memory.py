@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns
 from raykg.ids.numbering import distinct, ranks, sort_order, types_of
 from raykg.ids.vocabulary import ENTITIES, IdSpace, constant
@@ -38,7 +39,8 @@ class MemoryDriver(Driver):
         return Chunk.of(rows)
 
     def keep_rows(self, rows: Columns) -> list[Chunk]:
-        return [Chunk.of(rows)]
+        # Candidates are large and never split, so they are spared the copy of being joined again.
+        return [Chunk.of(rows)] if rows.keys() & CANDIDATE_COLUMNS else super().keep_rows(rows)
 
     def to_buckets(self, rows: pa.Table, hash_of: Any, n_bytes: int) -> pa.Table:
         return rows

@@ -47,6 +47,7 @@ def test_the_counts_are_those_of_plain_sets(inspect, raw, n_shard):
         "unseen_relations": 1,
         "in_train": sum(row in TRAIN for row in TEST),
         "mirror_in_train": sum(row[::-1] in TRAIN for row in TEST),
+        "linked_in_train": sum({*row[::2]} in [{*other[::2]} for other in TRAIN] for row in TEST),
     }
     assert set(facts["splits"]["valid"].values()) == {0}
     degrees = collections.Counter(entity for head, _, tail in TRAIN for entity in (head, tail))

@@ -236,3 +236,9 @@ def test_help_imports_nothing_slow(arguments):
     assert "raykg" in child.stdout
     assert "click" in imported
     assert not imported & {"numpy", "pyarrow", "ray", "torch"}
+
+
+def test_it_shows_the_held_out_triples_that_train_links(run):
+    linked = generated_graph().audit()["test"]["linked_in_train"]
+    assert linked > 0
+    assert f"{linked:,} of 1,057 in test" in run("--plain")[1]

@@ -14,7 +14,14 @@ def test_they_are_kept_and_reported(tmp_path):
     assert (len(dataset.triples["train"]), len(dataset.triples["test"])) == (3, 3)
     assert dataset.audit() == {
         "train": {"duplicates": 1},
-        "test": {"duplicates": 0, "unseen_entities": 1, "unseen_relations": 0, "in_train": 1, "mirror_in_train": 1},
+        "test": {
+            "duplicates": 0,
+            "unseen_entities": 1,
+            "unseen_relations": 0,
+            "in_train": 1,
+            "mirror_in_train": 1,
+            "linked_in_train": 2,
+        },
     }
     dropped = KGDataset.read(tmp_path, drop_duplicates=True)
     assert (dropped.triples["train"].tolist(), len(dropped.triples["test"])) == ([[1, 0, 2], [0, 0, 1]], 3)
@@ -33,6 +40,7 @@ def test_audit_agrees_with_sets(seed):
             "unseen_relations": len({row[1] for row in test} - {row[1] for row in train}),
             "in_train": sum(row in train for row in test),
             "mirror_in_train": sum(row[::-1] in train for row in test),
+            "linked_in_train": sum({*row[::2]} in [{*other[::2]} for other in train] for row in test),
         },
     }
 

@@ -110,7 +110,7 @@ class BucketResults:
     def __call__(self, chunk: int) -> NDArray[Any]:
         """Loads the values for one chunk, in the order of its rows."""
         values = np.concatenate([result.columns(chunk)["value"] for result in self.results])
-        return values.take(self.dealt[chunk].places.array("place"))
+        return values.take(self.dealt[chunk].places.array("place"), axis=0)
 
 
 def cut(rows: pa.RecordBatch, bucket_of: NDArray[Any], n_bucket: int) -> tuple[list[pa.RecordBatch], NDArray[np.int32]]:
