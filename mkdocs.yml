@@ -43,6 +43,7 @@ nav:
   - Train one whole table:
       - plain.md
       - neighborhoods.md
+      - host-table.md
       - stages.md
   - Train a sharded table:
       - batches.md
