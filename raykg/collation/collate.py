@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -39,11 +41,8 @@ def padding_collate_fn(
     samples = list(batch)
     if not samples:
         raise ValueError("batch must hold at least one sample")
-    _check_keys(samples, padding_values, "padding_values")
-    return {
-        name: _pad(name, [sample[name] for sample in samples], padding_values[name], min_length, max_length)
-        for name in samples[0]
-    }
+    columns = _columns(samples, padding_values, "padding_values")
+    return {name: _pad(name, values, padding_values[name], min_length, max_length) for name, values in columns.items()}
 
 
 def bert_padding_collate_fn(
@@ -62,11 +61,17 @@ def bert_padding_collate_fn(
 
 def stack_samples(samples: Sequence[Any], prefix: str = "") -> dict[str, Any]:
     """Stacks tensors and arrays on a new first axis, nested samples likewise, and lists everything else."""
-    _check_keys(samples, samples[0], "sample 0", prefix)
-    return {name: _stack(f"{prefix}{name}", [sample[name] for sample in samples]) for name in samples[0]}
+    columns = _columns(samples, samples[0], "sample 0", prefix)
+    return {name: _stack(f"{prefix}{name}", values) for name, values in columns.items()}
 
 
 def _stack(name: str, values: list[Any]) -> Any:
+    if isinstance(values[0], torch.Tensor):
+        # torch refuses every misfit but these two. The checks below are then needed only to name the sample.
+        with contextlib.suppress(TypeError, RuntimeError):
+            stacked = torch.stack(values)
+            if not stacked.is_meta and len(set(map(attrgetter("dtype"), values))) == 1:
+                return stacked
     kinds = set(map(type, values))
     if not any(issubclass(kind, (torch.Tensor, np.ndarray, Mapping)) for kind in kinds):
         return values
@@ -139,9 +144,16 @@ def _stored(value: float, dtype: torch.dtype) -> float:
     return torch.full((1,), value, dtype=dtype, device="cpu").item()
 
 
-def _check_keys(samples: Sequence[Any], expected: Any, owner: str, prefix: str = "") -> None:
+def _columns(samples: Sequence[Any], expected: Any, owner: str, prefix: str = "") -> dict[str, list[Any]]:
+    """Each field's values, in the first sample's order. Every sample must have the keys of `expected`."""
+    kinds = set(map(type, samples))
+    # Dicts of the right size that have every key have no other. One with `__missing__` would make a key up.
+    if all(issubclass(kind, dict) and not hasattr(kind, "__missing__") for kind in kinds):
+        with contextlib.suppress(KeyError):
+            if set(map(len, samples)) == {len(expected)} and samples[0].keys() == expected.keys():
+                return {name: list(map(itemgetter(name), samples)) for name in samples[0]}
     for i, sample in enumerate(samples):
-        if not isinstance(sample, (dict, Mapping)):  # dict first: it is much the faster test
+        if not isinstance(sample, Mapping):
             raise ValueError(f"sample {i} must be a mapping of fields, not {type(sample).__name__}")
         if sample.keys() != expected.keys():
             for name in expected:
@@ -150,6 +162,7 @@ def _check_keys(samples: Sequence[Any], expected: Any, owner: str, prefix: str =
             for name in sample:
                 if name not in expected:
                     raise ValueError(f"sample {i} has field {f'{prefix}{name}'!r}, which {owner} lacks")
+    return {name: [sample[name] for sample in samples] for name in samples[0]}
 
 
 def _check_same(name: str, what: str, found: list[Any]) -> None:

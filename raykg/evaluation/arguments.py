@@ -12,11 +12,11 @@ import torch
 import torch.distributed as dist
 
 from raykg import checks
-from raykg.evaluation.known import sorted_distinct
 from raykg.graph.shards import query_keys
 from raykg.graph.whole import SIDES, WholeGraph, entities_of
 from raykg.ids.labels import Labels
 from raykg.ids.times import TIME
+from raykg.kernels.answers import sorted_distinct
 from raykg.kernels.kernel import Array
 from raykg.loading.devices import checked_device
 

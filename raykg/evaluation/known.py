@@ -12,6 +12,7 @@ import numpy as np
 from raykg.graph.dataset import KGDataset
 from raykg.graph.shards import HEAD, RELATION, TAIL, query_keys
 from raykg.graph.whole import TripleChunk, WholeGraph
+from raykg.kernels.answers import sorted_distinct
 from raykg.kernels.kernel import Array, kernel
 
 T = TypeVar("T")
@@ -193,12 +194,6 @@ def _joined_ranges(starts: Array, sizes: Array) -> Array:
     joined = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
     joined += np.arange(len(joined))
     return joined
-
-
-def sorted_distinct(values: Array) -> Array:
-    """Integers in ascending order, each once. `numpy.unique` hashes them first, which is many times slower."""
-    ascending = np.sort(values)
-    return np.append(ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]])
 
 
 def find(ascending: Array, wanted: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -223,6 +224,9 @@ def _ids(name: str, given: Any, labels: Labels | None, count: int) -> Array:
                 f"{name} must be a label or a list of labels, as str, not {value!r}; "
                 f"graph.{dictionary}[ids] gives the labels of ids"
             )
+    if len(values) == 1:
+        with contextlib.suppress(ValueError):  # Finding one label is several times faster than hashing them all.
+            return np.array([labels.index(values[0])], np.int32)
     return look_up(name, values, labels)
 
 

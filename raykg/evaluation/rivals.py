@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raykg.evaluation.arguments import checked_ids
-from raykg.evaluation.known import ABSENT, KnownCandidates, find, sorted_distinct
+from raykg.evaluation.known import ABSENT, KnownCandidates, find
+from raykg.kernels.answers import sorted_distinct
 from raykg.kernels.kernel import Array
 from raykg.ranks import Ranks
 

@@ -124,7 +124,9 @@ def _write(folder: Folder, name: str, stamp: str, labels: Labels | None, columns
 
     n_rows, dim = columns["embedding"].shape
     step, schema = max(_VALUES_AT_A_TIME // dim, 1), part(slice(0, 1)).schema.with_metadata({_STAMP: stamp})
-    with folder.writing(name) as file, pq.ParquetWriter(file, schema) as writer:
+    # Floats neither repeat nor compress, so a dictionary, compression and statistics would only take time.
+    options = {"use_dictionary": False, "write_statistics": ["label"], "compression": {"label": "snappy"}}
+    with folder.writing(name) as file, pq.ParquetWriter(file, schema, **options) as writer:
         for start in range(0, n_rows, step):
             writer.write_table(part(slice(start, start + step)))
 

@@ -56,6 +56,12 @@ class Answers(NamedTuple):
         return found
 
 
+def sorted_distinct(values: Array) -> Array:
+    """Integers in ascending order, each once. `numpy.unique` hashes them first, which is many times slower."""
+    ascending = np.sort(values)
+    return np.append(ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]])
+
+
 def count_repeats(keys: Array) -> Array:
     """int32: for each of `keys`, how many are equal to it."""
     counts = np.empty(len(keys), np.int32)

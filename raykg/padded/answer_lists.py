@@ -13,7 +13,7 @@ from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.graph.partitioned import KnownTriples, PartitionedTripleSet
 from raykg.graph.shards import HEAD, LOCAL_COLUMNS, TAIL, Partition, Shards, global_ids, query_keys_of
-from raykg.kernels.answers import NO_QUERY, Answers
+from raykg.kernels.answers import NO_QUERY, Answers, sorted_distinct
 from raykg.kernels.kernel import Array
 from raykg.kernels.padding import narrowed
 from raykg.padded.layout import PaddedLayout, PaddedWork, SampleSource
@@ -100,17 +100,21 @@ class _TriplesOnShard(Stage):
 
     def index(self, partition: Partition) -> _ShardLists:
         end, known = self.end, [part or partition for part in self.known]
-        keys = np.unique(query_keys_of((self.queries or partition).on_shard(end), end))
         answers = Answers.of(
             np.concatenate([query_keys_of(part.on_shard(end), end) for part in known]),
             np.concatenate([part.other_ends(end, self.entities) for part in known]),
         )
+        if len(known) == 1 and known[0] is (self.queries or partition):  # The queries are those that have answers.
+            keys, lists = answers.keys, np.arange(len(answers.keys), dtype=np.int32)
+        else:
+            keys = sorted_distinct(query_keys_of((self.queries or partition).on_shard(end), end))
+            lists = answers.find(keys)
         return _ShardLists(
             _NAMES[end],
             global_ids(self.entities, partition.shard, keys >> 32),
             (keys & 0xFFFFFFFF).astype(np.int32),
             Ragged(checks.frozen(answers.values), checks.frozen(answers.starts)),
-            np.append(answers.find(keys), np.int32(NO_QUERY)),
+            np.append(lists, np.int32(NO_QUERY)),
         )
 
 
