@@ -1,1 +1,1 @@
-"""Turns files and objects in memory into Arrow record batches of triples. Start at `pieces.open_input`."""
+"""Turns files and objects in memory into Arrow record batches of triples. Start at `inputs.open_input`."""

@@ -28,7 +28,7 @@ from raykg import checks
 from raykg.locations import redacted
 from raykg.readers import memory, misreading
 from raykg.readers.files import Entry, all_files, is_path, locate
-from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, FORMATS, file_format_of, folder_format_of
+from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, file_format_of, folder_format_of
 from raykg.readers.ids import LabelsAsIds, limits
 from raykg.readers.interface import NODE_ROLES, PARTS, EmptyPiece, Ids, Input, Piece
 from raykg.readers.left_out import refuse_folds, refuse_unread_triples
@@ -44,7 +44,7 @@ from raykg.readers.text.delimited import DelimitedPiece, check_headers
 def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None, **keywords: Any) -> Input:
     """Finds the format, the splits and their pieces. The arguments are those of `KGDataset.read`."""
     if keywords.get("format") is not None:
-        checks.choice("format", keywords["format"], FORMATS)
+        checks.choice("format", keywords["format"], (*FILE_FORMATS, *FOLDER_FORMATS))
     if entity_types is None:
         node_table, options = None, FileOptions.checked(type_columns=type_columns, **keywords)
     else:
@@ -65,7 +65,7 @@ def _open_path(path: str, options: FileOptions, node_table: Sequence[Piece] | No
     format = options.format or (None if patterns else folder_format_of(root))
     if format in FOLDER_FORMATS and not patterns:
         options.refuse_all_but(FOLDER_FORMATS[format].takes, f"the {format} format")
-        opened = FOLDER_FORMATS[format].open(root, options)
+        opened: Input = FOLDER_FORMATS[format].open(root, options)
     else:
         opened = _checked_input(redacted(path), _open_sources(find_splits(root, patterns), options), options)
     refuse_folds(opened.splits, is_glob=bool(patterns))
@@ -107,7 +107,7 @@ def _open_sources(
 
     def open_one(part: str, source: Any) -> list[Piece]:
         if isinstance(source, Entry):
-            return FILE_FORMATS[formats[source]].open(source, options)
+            return list(FILE_FORMATS[formats[source]].open(source, options))
         return memory.open_data(f"the {part} data", source, options, ids) or [EmptyPiece(f"the {part} data")]
 
     parts = [part for part in dict.fromkeys([*PARTS, *sources]) if part in sources or part == "train"]
@@ -169,7 +169,7 @@ def _open_file(file: Entry, options: FileOptions, delimiter: str | None) -> list
         first_line = next(filter(str.strip, TextSpan(file, options.encoding).top_lines()), "")
         is_there = "\t" not in first_line and " " in first_line if delimiter == WHITESPACE else delimiter in first_line
         options = replace(options, delimiter=delimiter if is_there else None)
-    return format.open(file, options)
+    return list(format.open(file, options))
 
 
 def _as_table(entity_types: Any) -> Any:

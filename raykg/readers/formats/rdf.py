@@ -11,6 +11,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any
 from xml.parsers import expat
@@ -38,17 +39,21 @@ _BASE = f"{_SCHEME}//base/{'~/' * _DEPTH}"
 _RESOLVED = re.compile(f"{_SCHEME}(?://base/((?:~/)*))?")
 
 
-def open_rdf_lines(file: Entry, options: FileOptions, syntax: str) -> list[Piece]:
+def _open_lines(file: Entry, options: FileOptions, syntax: str) -> list[Piece]:
     """The pieces of an N-Triples or N-Quads file. `syntax` is a name in `pyoxigraph.RdfFormat`."""
     _oxigraph()
     spans = TextSpan(file, options.encoding).split()
     return [RdfLines(file.path, span.n_bytes, options, _SELECTION, span, syntax) for span in spans]
 
 
-def open_rdf_document(file: Entry, options: FileOptions, syntax: str) -> list[Piece]:
+def _open_document(file: Entry, options: FileOptions, syntax: str) -> list[Piece]:
     """A Turtle, TriG or RDF/XML file as one piece. `syntax` is a name in `pyoxigraph.RdfFormat`."""
     _oxigraph()
     return [RdfDocument(file.path, file.size, file, syntax, options.keep_literals)]
+
+
+open_ntriples, open_nquads = (partial(_open_lines, syntax=name) for name in ("N_TRIPLES", "N_QUADS"))
+open_turtle, open_trig, open_rdf_xml = (partial(_open_document, syntax=name) for name in ("TURTLE", "TRIG", "RDF_XML"))
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,10 @@ class RdfLines(LinePiece):
     """N-Triples or N-Quads, in which each line stands alone."""
 
     syntax: str
+
+    def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
+        rows, n_literals = self._parse_line(data)
+        return self._table(rows), n_literals
 
     def _parse_line(self, line: bytes) -> tuple[list[tuple[str, str, str]], int]:
         try:

@@ -170,12 +170,11 @@ class LinePiece(RowPiece):
 
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
         """The rows, and the number of literals left out. Raises ValueError if the block needs a closer look."""
-        rows, n_literals = self._parse_line(data)
-        return self._table(rows), n_literals
+        raise ValueError("this format has no way to parse many lines at once")
 
     @abstractmethod
     def _parse_line(self, line: bytes) -> tuple[Sequence[Sequence[Any]], int]:
-        """The same for one line. Raises ValueError, with the reason, if the line is bad."""
+        """The same for one line. A row has a value for each position of the selection. A bad line is a ValueError."""
 
     def _rows(self, skipped: Skipped) -> Iterator[pa.Table]:
         for block in self.span.blocks():
