@@ -116,9 +116,12 @@ READING = [
 SPLITTING = [
     text(
         "--split TRAIN,VALID,TEST",
-        "Split the triples at random in these shares, keeping every entity and relation in train.",
+        "Split an input that is all train in these shares: by pair, or with --time, by time.",
         _numbers(float, "three numbers, such as 0.9,0.05,0.05"),
     ),
+    choice("--split-by", "pair triple entity head tail time", "What --split keeps together.", False),
+    text("--split-relations NAME,...", "Hold out only these relations. Those without labels go by id.", _names),
+    text("--split-at VALID,TEST", "In place of --split, the first time of valid and of test.", _names),
     number("--seed", "For --split, and for a store's sharding.", 0, minimum=0),
 ]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -20,11 +21,11 @@ from raykg.ids.labels import Labels
 from raykg.ids.times import TIME, time_column
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, checked_types, constant
 from raykg.ingest import audit
-from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph, take
+from raykg.ingest.chunks import ORIGINAL_IDS, ChunkedGraph
 from raykg.ingest.extra import checked_extra
 from raykg.ingest.in_memory import MemoryDriver
-from raykg.ingest.pipeline import ReadOptions, check_source, ingest, open_files
-from raykg.ingest.splitting import check_all_train, shuffled_rows, warn_of_unseen
+from raykg.ingest.pipeline import ReadOptions, check_source, extend, ingest, open_files
+from raykg.ingest.splitting import AlreadySplitError
 from raykg.readers.interface import Input, extra_column
 from raykg.readers.memory import is_a
 from raykg.readers.splits import SPLITS, checked_split_name
@@ -44,7 +45,7 @@ class KGDataset(EdgesAndHistory):
         n_entity: Entity ids run from 0 to below this.
         n_relation_type: Relation ids run from 0 to below this.
         triples: For each split, int32 [triple, 3]: head, relation, tail.
-        original_triple_ids: For each split, int64 [triple]: each triple's row among those that were split at random.
+        original_triple_ids: For each split, int64 [triple]: each triple's row among those that were split.
             None if the input came in splits.
         entity_dict: Entity labels by id, or None. `entity_dict.ids(labels)` goes the other way.
         relation_dict: Relation labels by id, or None.
@@ -139,6 +140,9 @@ class KGDataset(EdgesAndHistory):
         vocabulary: Any = None,
         unknown: str = "add",
         split: Sequence[float] | None = None,
+        split_by: str | None = None,
+        split_relations: Sequence[str | int] | None = None,
+        split_at: Sequence[Any] | None = None,
         seed: int = 0,
         ragged: bool = False,
         truth_column: str | int | None = None,
@@ -178,8 +182,14 @@ class KGDataset(EdgesAndHistory):
                 values keep their ids, even if unused here, and new ones follow them.
             unknown: What to do about labels that `vocabulary` lacks: "add" them, raise an "error", or "skip" their
                 triples and count those in `skipped_unknown`.
-            split: Shares for train, valid and test, to split an input that is all train, exactly as `prepare` does.
-                Every entity and relation keeps a triple in train, so train may get more than its share.
+            split: Shares for train, valid and test, to split an input that is all train. The sizes are near the
+                shares, not exact. If `vocabulary` has valid or test triples, its splits last, unless by time.
+            split_by: What stays in one split: all triples of a "pair" of entities, equal copies of a "triple", the
+                triples of an "entity", a "head" or a "tail", or those of one "time". The default is "pair", or "time"
+                if there is one. Train keeps every relation, and by pair or triple every entity, but by time the past.
+            split_relations: Hold out only these relations, by label or id. Other triples between a held-out pair go to
+                the split "withheld", unless `split_by` is "triple".
+            split_at: In place of `split`, the first time of valid and the first time of test.
             seed: For `split`.
             ragged: Let rows of text have any number of fields after those that are read.
             truth_column: A column with 1 for a true triple and -1 or 0 for a false one, which is left out and counted
@@ -201,7 +211,7 @@ class KGDataset(EdgesAndHistory):
             ValueError: The content is bad or ambiguous. The message gives the file, the line and the remedy.
         """
         keywords = {name: value for name, value in locals().items() if name not in ("cls", "path")}
-        options = ReadOptions.checked(saved.open_vocabulary, **keywords)
+        options = ReadOptions.checked(saved.open_earlier, **keywords)
         return cls._of(ingest(MemoryDriver(), open_source(path, options), options))
 
     @classmethod
@@ -213,11 +223,11 @@ class KGDataset(EdgesAndHistory):
         entity_dict: Iterable[str] | None = None,
         relation_dict: Iterable[str] | None = None,
         type_offsets: Mapping[str, int] | None = None,
+        *,
+        split_by: str | None = None,
+        split_relations: Sequence[str | int] | None = None,
     ) -> KGDataset:
-        """Splits triples of ids at random into train, valid and test, keeping the ids and, in a split, the order.
-
-        The shares are exact, so train may lack some entities, which gives a warning. `read(data, split=...)` keeps
-        them all in train.
+        """Splits triples of ids, as `read` does, into train, valid and test. It keeps the ids, and the order.
 
         Args:
             data: Integer [triple, 3]: head, relation, tail.
@@ -226,20 +236,20 @@ class KGDataset(EdgesAndHistory):
             entity_dict: Entity labels by id. Without them, there are as many entities as the highest id needs.
             relation_dict: The same for relations.
             type_offsets: Each entity type's first id.
+            split_by: As for `read`.
+            split_relations: As for `read`.
 
         Raises:
-            ValueError: An id is out of range, or the shares are wrong.
+            ValueError: An id is out of range, the shares are wrong, or a split with a share would be empty.
         """
         entities = None if entity_dict is None else Labels(entity_dict, "entity_dict")
         relations = None if relation_dict is None else Labels(relation_dict, "relation_dict")
         entity_limit, relation_limit = (checks.MAX_ID if each is None else len(each) for each in (entities, relations))
         ids = checks.ids("data", data, ("triple", 3), (entity_limit, relation_limit, entity_limit))
-        rows = shuffled_rows(len(ids), split, seed)
-        n_entity = int(ids[:, ::2].max()) + 1 if entities is None else len(entities)
-        n_relation_type = int(ids[:, 1].max()) + 1 if relations is None else len(relations)
-        triples = {part: ids[its_rows] for part, its_rows in rows.items()}
-        warn_of_unseen(triples, n_entity, n_relation_type, stacklevel=2)
-        return cls(n_entity, n_relation_type, triples, rows, entities, relations, type_offsets)
+        n_entity = int(ids[:, ::2].max(initial=0)) + 1 if entities is None else len(entities)
+        n_relation_type = int(ids[:, 1].max(initial=0)) + 1 if relations is None else len(relations)
+        whole = cls(n_entity, n_relation_type, {"train": ids}, None, entities, relations, type_offsets)
+        return cls.read(whole, split=split, split_by=split_by, split_relations=split_relations, seed=seed)
 
     @classmethod
     def from_dataframe(
@@ -255,10 +265,10 @@ class KGDataset(EdgesAndHistory):
     ) -> KGDataset:
         """Takes labelled triples from pandas. Labels are text, so integers become their digits and get new ids.
 
-        Rows are read as by `read`: negated ones are left out, and a column named `split` replaces the random split.
+        Rows are read as by `read`: negated ones are left out, and a column named `split` replaces the default split.
 
         Args:
-            df: A DataFrame, to split at random as `from_triples` does; or a dict of DataFrames, which are the splits.
+            df: A DataFrame, to split as `read` does; or a dict of DataFrames, which are the splits.
             head_column: A column's name, or if no column has that name, its position.
             relation_column: The same for the relation.
             tail_column: The same for the tail.
@@ -266,7 +276,7 @@ class KGDataset(EdgesAndHistory):
                 contiguous range of ids, recorded in `type_offsets`.
             split: The shares of train, valid and test, for a single DataFrame.
             seed: For the split.
-            **options: The other options of `read`, such as `truth_column` and `extra`.
+            **options: The other options of `read`, such as `split_by`, `time` and `extra`.
 
         Raises:
             ValueError: A column is missing, a label is empty, or an entity has no type.
@@ -285,23 +295,43 @@ class KGDataset(EdgesAndHistory):
         if "train" not in parts.values():
             parts.update(dict.fromkeys(list(parts)[:1], "train"))
         source = {name if SPLITS.get(name.lower()) == part else part: frames[name] for name, part in parts.items()}
-        as_read = cls.read(source, columns=columns, entity_types=entity_types, **{"integers": "labels", **options})
-
-        graph = cls._chunked(as_read)
+        read = partial(
+            cls.read, source, columns=columns, entity_types=entity_types, **{"integers": "labels", **options}
+        )
         if isinstance(df, Mapping):
+            as_read = read()
+            graph = cls._chunked(as_read)
             by_name = {name: graph.splits[part] for name, part in parts.items()}
             marked = {part: rows for part, rows in graph.splits.items() if part not in parts.values()}
-            graph = replace(graph, splits={**by_name, **marked})
-        elif list(as_read.splits) == ["train"] or not np.array_equal(split, _SHARES):
-            check_all_train(as_read.splits, has_candidates=False)
-            rows, places = graph.load("train"), shuffled_rows(as_read.splits["train"], split, seed)
-            dealt = {part: {**take(rows, its), ORIGINAL_IDS: its} for part, its in places.items()}
-            graph = replace(graph, splits={part: [Chunk.of(its)] for part, its in dealt.items()})
-            warn_of_unseen({part: its["triples"] for part, its in dealt.items()}, *graph.counts, stacklevel=2)
-        dataset = cls._of(graph)
-        dataset.skipped_rows, dataset.skipped_false = as_read.skipped_rows, as_read.skipped_false
-        dataset.skipped_unknown = as_read.skipped_unknown
-        return dataset
+            dataset = cls._of(replace(graph, splits={**by_name, **marked}))
+            dataset.skipped_rows, dataset.skipped_false = as_read.skipped_rows, as_read.skipped_false
+            dataset.skipped_unknown = as_read.skipped_unknown
+            return dataset
+        is_default = np.array_equal(split, _SHARES)
+        try:
+            return read(split=None if is_default and options.get("split_at") is not None else split, seed=seed)
+        except AlreadySplitError:
+            if not is_default:
+                raise
+        return read()
+
+    def extend(self, source: Any, **options: Any) -> KGDataset:
+        """Returns a new dataset with these triples in their splits, and those of `source` after them. Ids last.
+
+        With `split`, only the new rows are dealt. A copy of an old triple joins it, and a row that `split_by` keeps
+        with old rows goes to the earliest split that has one. A split by time cuts all the rows afresh instead.
+
+        Args:
+            source: Whatever `read` takes.
+            **options: Those of `read`, but for `vocabulary`. They must give the same columns as this dataset has.
+
+        Raises:
+            ValueError: The columns differ, `split_by` is "entity", or `read` would raise it.
+        """
+        if "vocabulary" in options:
+            raise TypeError("extend takes no vocabulary, since the dataset itself is that")
+        checked = ReadOptions.checked(saved.open_earlier, vocabulary=self, **options)
+        return self._of(extend(MemoryDriver(), self._chunked(), open_source(source, checked), checked))
 
     @cached_property
     def entity_types(self) -> NDArray[np.int32] | None:
@@ -376,13 +406,17 @@ class KGDataset(EdgesAndHistory):
 
         Every split has `duplicates`, the triples that repeat an earlier one in it, extra columns included. All but
         train also have `unseen_entities` and `unseen_relations`, the distinct ones that train lacks; `in_train`, the
-        triples that train has too, whatever their extra columns; and `mirror_in_train`, those that train has with head
-        and tail swapped.
+        triples that train has too, whatever their extra columns; `mirror_in_train`, those that train has with head and
+        tail swapped; and `linked_in_train`, those whose two entities train links in any way. With a time, they have
+        `not_after_train`, the rows that are no later than train's last.
         """
         found = audit.audit(self.triples, self.n_entity, self.n_relation_type)
         for split, counts in found.items():
             if counts["duplicates"] and self.extra_dtypes:
                 counts["duplicates"] = self.count_duplicates(split)
+        times = {split: [columns[TIME]] for split, columns in self.extra.items() if self.has_time}
+        for split, n_row in audit.count_not_after_train(times).items():
+            found[split]["not_after_train"] = n_row
         return found
 
     def count_duplicates(self, split: str) -> int:

@@ -20,11 +20,13 @@ from pyarrow import fs
 
 from raykg import checks
 from raykg.folders import Draft, Folder, sole_writer
+from raykg.graph.whole import WholeGraph
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns, to_batch, to_numpy
 from raykg.ids.labels import MISSING
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary, checked_types
 from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph
+from raykg.ingest.splitting import EarlierRows
 from raykg.locations import redacted, resolve
 from raykg.readers.files import is_path
 from raykg.readers.interface import ROLES, extra_column
@@ -237,10 +239,8 @@ class SavedDataset:
                 yield pq.ParquetFile(file, page_checksum_verification=True)
 
 
-def open_vocabulary(source: Any) -> Vocabulary | None:
-    """Returns the ids that the argument `vocabulary` stands for: a dataset, a store, or a saved dataset's folder."""
-    if source is None:
-        return None
+def open_earlier(source: Any) -> tuple[Vocabulary, EarlierRows]:
+    """Opens what the argument `vocabulary` stands for: a dataset, a store, or a saved dataset's folder."""
     graph = SavedDataset.at(source) if is_path(source) else source
     if graph is None:
         raise FileNotFoundError(
@@ -250,4 +250,12 @@ def open_vocabulary(source: Any) -> Vocabulary | None:
     vocabulary = getattr(graph, "vocabulary", None)
     if not isinstance(vocabulary, Vocabulary):
         raise TypeError(f"vocabulary must be a KGDataset, a Store or a saved folder, not {type(source).__name__}")
-    return vocabulary
+    if isinstance(graph, SavedDataset):
+        saved = graph.graph()
+        return vocabulary, EarlierRows(saved.sizes, saved.extra, lambda split: (c.load() for c in saved.splits[split]))
+    return vocabulary, EarlierRows(graph.splits, list(graph.extra_dtypes), partial(_rows_of, graph))
+
+
+def _rows_of(graph: WholeGraph, split: str) -> Iterator[Columns]:
+    for triples, columns in graph.iter_triples(split, list(graph.extra_dtypes)):
+        yield {"triples": triples, **{extra_column(name): values for name, values in columns.items()}}

@@ -23,7 +23,7 @@ from raykg.ids.arrays import Columns
 from raykg.ids.labels import MISSING
 from raykg.ids.numbering import hash_of_label
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, UNTYPED, EntityTypes, IdSpace, Vocabulary, constant
-from raykg.ingest.chunks import ChunkedGraph, Driver, Kept, RowValues
+from raykg.ingest.chunks import ORIGINAL_IDS, ChunkedGraph, Driver, Kept, RowValues, joined
 from raykg.readers.interface import extra_column, shorten
 
 Ids = NDArray[np.int32]
@@ -229,6 +229,52 @@ def _renumbered_shared(load_table: Kept, shared: Mapping[str, Columns]) -> Mappi
         split: {side: _renumbered_candidates(row, table) for side, row in sides.items()}
         for split, sides in shared.items()
     }
+
+
+def check_same_columns(old: ChunkedGraph, new: ChunkedGraph) -> None:
+    """Raises a `ValueError` unless the rows of `new` can follow those of `old`."""
+    if old.vocabulary.has_time != new.vocabulary.has_time:
+        remedy = "name the new rows' with time=" if old.vocabulary.has_time else "leave out time="
+        raise ValueError(f"only one of the graph and its new rows has a time; {remedy}")
+    if set(old.extra) != set(new.extra):
+        raise ValueError(
+            f"the graph has the extra columns {list(old.extra)}, but its new rows have {list(new.extra)}; pass the "
+            "extra= that gives the same"
+        )
+    for name in old.extra:
+        if old.vocabulary.column_type(name) is None and new.vocabulary.column_type(name) is not None:
+            raise ValueError(f"the extra column {name!r} holds numbers in the graph, but not in its new rows")
+
+
+def appended(old: ChunkedGraph, new: ChunkedGraph) -> ChunkedGraph:
+    """Returns, in memory, each split's rows of `old` and then those of `new`, which has taken over its ids."""
+    splits = {}
+    for split in dict.fromkeys([*old.splits, *new.splits]):
+        runs = [graph.load(split) for graph in (old, new) if split in graph.splits]
+        runs = [rows for rows in runs if len(rows["triples"])] or runs[:1]
+        candidates = {side: _joined_candidates(split, side, runs) for side in set().union(*runs) & {*CANDIDATE_COLUMNS}}
+        names = [name for name in runs[0] if name != ORIGINAL_IDS and name not in candidates]
+        splits[split] = {**joined([{name: rows[name] for name in names} for rows in runs]), **candidates}
+    both = ChunkedGraph.of(new.vocabulary, old.extra, splits)
+    return replace(
+        new,
+        extra=both.extra,
+        splits=both.splits,
+        shared_candidates=both.shared_candidates,
+        has_candidates=both.has_candidates,
+    )
+
+
+def _joined_candidates(split: str, side: str, runs: Sequence[Columns]) -> Ids:
+    """Candidates that all the old triples share serve the new ones too, unless those bring their own."""
+    first = runs[0].get(side)
+    if first is not None and len(first) == 1 and all(np.array_equal(rows.get(side, first), first) for rows in runs):
+        return first
+    if not all(side in rows for rows in runs):
+        raise ValueError(f"only the old or only the new triples of {split} have {side}, but all or none must")
+    width = max(rows[side].shape[1] for rows in runs)
+    padded = [np.pad(rows[side], ((0, 0), (0, width - rows[side].shape[1])), constant_values=MISSING) for rows in runs]
+    return np.concatenate([np.broadcast_to(each, (len(rows["triples"]), width)) for each, rows in zip(padded, runs)])
 
 
 def warn_of_unknown(skipped: Mapping[str, int], stacklevel: int = 1) -> None:

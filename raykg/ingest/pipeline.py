@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from raykg import checks
@@ -14,9 +14,9 @@ from raykg.ids.vocabulary import Vocabulary
 from raykg.ingest.audit import remove_duplicates
 from raykg.ingest.chunks import ChunkedGraph, Driver
 from raykg.ingest.date_columns import number_dates
-from raykg.ingest.growth import keep_ids
+from raykg.ingest.growth import appended, check_same_columns, keep_ids
 from raykg.ingest.reading import read_input
-from raykg.ingest.splitting import check_all_train, checked_shares, split_train
+from raykg.ingest.splitting import EarlierRows, SplitOptions, check_all_train, split_train
 from raykg.ingest.time_column import (
     check_time_of_dataset,
     extra_with_time,
@@ -38,14 +38,16 @@ class ReadOptions:
     time: str | int | None
     drop_duplicates: bool
     vocabulary: Vocabulary | None
+    earlier_rows: EarlierRows | None
+    """Those of the graph that `vocabulary` comes from."""
     unknown: str
-    shares: Sequence[float] | None
+    splitting: SplitOptions | None
     seed: int
 
     @classmethod
     def checked(
         cls,
-        open_vocabulary: Callable[[Any], Vocabulary | None],
+        open_earlier: Callable[[Any], tuple[Vocabulary, EarlierRows]],
         /,
         *,
         time: str | int | None = None,
@@ -53,20 +55,25 @@ class ReadOptions:
         vocabulary: Any = None,
         unknown: str = "add",
         split: Sequence[float] | None = None,
+        split_by: str | None = None,
+        split_relations: Sequence[str | int] | None = None,
+        split_at: Sequence[Any] | None = None,
         seed: int = 0,
         **for_files: Any,
     ) -> ReadOptions:
-        """Checks a user's keywords. `open_vocabulary` opens an earlier graph, which takes a higher layer."""
+        """Checks a user's keywords. `open_earlier` opens an earlier graph, which takes a higher layer."""
         if checks.choice("unknown", unknown, ("add", "error", "skip")) != "add" and vocabulary is None:
             raise ValueError(f"unknown={unknown!r} is about labels that a vocabulary lacks, so pass vocabulary= too")
+        old, earlier_rows = (None, None) if vocabulary is None else open_earlier(vocabulary)
         return cls(
             for_files=for_files,
             columns=ColumnOptions.among(for_files),
             time=time if time is None or isinstance(time, str) else checks.integer("time, if no name,", time),
             drop_duplicates=checks.flag("drop_duplicates", drop_duplicates),
-            vocabulary=open_vocabulary(vocabulary),
+            vocabulary=old,
+            earlier_rows=earlier_rows,
             unknown=unknown,
-            shares=None if split is None else checked_shares(split),
+            splitting=SplitOptions.checked(split, split_at, split_by, split_relations),
             seed=checks.integer("seed", seed),
         )
 
@@ -94,8 +101,9 @@ def check_source(source: Input | ChunkedGraph, options: ReadOptions) -> None:
     """Refuses what can be seen to be wrong before the rows are read."""
     if isinstance(source, ChunkedGraph) and options.time is not None:
         check_time_of_dataset(source.extra, source.vocabulary.has_time, options.time)
-    if options.shares is None:
+    if options.splitting is None:
         return
+    options.splitting.rule(_has_time(source, options))
     if isinstance(source, ChunkedGraph):
         check_all_train([split for split, size in source.sizes.items() if size], source.has_candidates)
     else:
@@ -105,7 +113,7 @@ def check_source(source: Input | ChunkedGraph, options: ReadOptions) -> None:
 
 def ingest(driver: Driver, source: Input | ChunkedGraph, options: ReadOptions) -> ChunkedGraph:
     """Applies every rule to opened files, or to a dataset, which has been read already."""
-    has_time = options.time is not None or (isinstance(source, ChunkedGraph) and source.vocabulary.has_time)
+    has_time = _has_time(source, options)
     old = without_time_ids(options.vocabulary) if has_time else options.vocabulary
     if isinstance(source, Input):
         graph, name = read_input(driver, source, options.columns, old), source.name
@@ -119,9 +127,29 @@ def ingest(driver: Driver, source: Input | ChunkedGraph, options: ReadOptions) -
         graph = keep_ids(driver, graph, old, options.unknown)
     if options.drop_duplicates:
         graph = remove_duplicates(driver, graph)
-    if options.shares is not None:
-        graph = split_train(driver, graph, options.shares, options.seed)
+    if options.splitting:
+        graph = split_train(driver, graph, options.splitting, options.seed, options.earlier_rows)
     return graph
+
+
+def extend(driver: Driver, old: ChunkedGraph, source: Input | ChunkedGraph, options: ReadOptions) -> ChunkedGraph:
+    """Adds a source to a graph in memory, which must be the `vocabulary` of the options."""
+    new, splitting = ingest(driver, source, replace(options, splitting=None)), options.splitting
+    check_same_columns(old, new)
+    is_by_time = splitting and splitting.rule(new.vocabulary.has_time) == "time"
+    if splitting and not is_by_time:
+        new = split_train(driver, new, splitting, options.seed, options.earlier_rows, keeps_earlier=True)
+    if is_by_time:  # New rows in train would be later than the old test, so all the rows are cut afresh.
+        check_all_train((), old.has_candidates)
+        old = replace(old, splits={"train": old.chunks})
+    graph = appended(old, new)
+    if options.drop_duplicates:
+        graph = remove_duplicates(driver, graph)
+    return split_train(driver, graph, splitting, options.seed) if splitting and is_by_time else graph
+
+
+def _has_time(source: Input | ChunkedGraph, options: ReadOptions) -> bool:
+    return options.time is not None or (isinstance(source, ChunkedGraph) and source.vocabulary.has_time)
 
 
 def _has_rows(piece: Piece) -> bool:

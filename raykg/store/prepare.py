@@ -8,7 +8,7 @@ from typing import Any
 from raykg import checks
 from raykg.folders import Folder
 from raykg.graph.dataset import KGDataset, open_source
-from raykg.graph.saved import open_vocabulary
+from raykg.graph.saved import open_earlier
 from raykg.ids.arrays import Columns
 from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph
 from raykg.ingest.growth import warn_of_unknown
@@ -57,7 +57,7 @@ class Preparation:
         self._n_shard = checks.integer("n_shard", n_shard, 1, MAX_SHARDS)
         self._folder = Folder.at(out)
         check_destination(self._folder)
-        self._options = ReadOptions.checked(lambda old: open_vocabulary(opened_if_store(old)), **options)
+        self._options = ReadOptions.checked(lambda old: open_earlier(opened_if_store(old)), **options)
         if is_path(source) and looks_like_store(os.fsdecode(source)):
             raise ValueError(f"{str(Folder.at(source))!r} is a store; prepare from the files that it was made of")
         self._source, self._is_in_memory = open_source(source, self._options), isinstance(source, KGDataset)

@@ -168,3 +168,35 @@ def test_training_goes_on_from_the_old_table_when_the_graph_grows():
     assert losses[-1] < losses[0] / 5
     old_facts = KGDataset.read(first, vocabulary=new)
     assert train(old_facts, grown, larger, 1)[0] < untrained / 20
+
+
+def test_extend_adds_rows_after_the_old_ones_and_keeps_the_ids():
+    old = KGDataset.read({"train": [("b", "r", "c", "x")], "test": [("c", "r", "b", "y")]}, extra={"kind": 3})
+    rows = [("a", "q", "b", "w"), ("b", "r", "c", "x")]
+    new = old.extend({"train": rows, "valid": rows[:1]}, extra={"kind": 3})
+    assert (new.entity_dict, new.relation_dict, new.extra_dict["kind"]) == (
+        ["b", "c", "a"],
+        ["r", "q"],
+        ["x", "y", "w"],
+    )
+    assert {split: triples.tolist() for split, triples in new.triples.items()} == {
+        "train": [[0, 0, 1], [2, 1, 0], [0, 0, 1]],
+        "test": [[1, 0, 0]],
+        "valid": [[2, 1, 0]],
+    }
+    assert new.extra["train"]["kind"].tolist() == [0, 2, 0]
+    assert old.extend(rows, extra={"kind": 3}, drop_duplicates=True).splits == {"train": 2, "test": 1}
+    with pytest.raises(ValueError, match=r"the extra columns \['kind'\], but its new rows have \[\]"):
+        old.extend([("a", "q", "b")])
+
+
+def test_extend_keeps_candidates_with_their_triples():
+    def graph(**candidates):
+        return KGDataset(4, 1, {"train": [[0, 0, 1]], "test": [[1, 0, 2], [2, 0, 3]]}, **candidates)
+
+    shared, own = graph(neg_tails={"test": [[0, 3]]}), graph(neg_tails={"test": [[1], [2]]})
+    assert shared.extend(graph()).neg_tails["test"].tolist() == [[0, 3]]
+    assert own.extend([[3, 0, 0]]).neg_tails["test"].tolist() == [[1], [2]]
+    assert shared.extend(own).neg_tails["test"].tolist() == [[0, 3], [0, 3], [1, -1], [2, -1]]
+    with pytest.raises(ValueError, match="only the old or only the new triples of test have neg_tails"):
+        own.extend(graph())

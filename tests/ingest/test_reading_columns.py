@@ -1,7 +1,5 @@
 """What `KGDataset.read` makes of extra columns, and its random split."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -127,12 +125,3 @@ def test_a_split_keeps_every_entity_and_relation_in_train_and_takes_the_columns_
         ] * 3
     with pytest.raises(ValueError, match="has test already"):
         KGDataset.read({"train": triples, "test": triples}, split=(0.5, 0.2, 0.3))
-
-
-def test_the_exact_split_warns_only_if_train_lacks_something():
-    with pytest.warns(UserWarning, match=r"3 of the 3 valid and test triples.*read\(data, split=") as caught:
-        KGDataset.from_triples([[2 * i, 0, 2 * i + 1] for i in range(10)])
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert KGDataset.from_triples(random_triples(500, 10)).splits == {"train": 350, "valid": 75, "test": 75}
