@@ -18,7 +18,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from raykg.kernels.kernel import Array, inline, kernel, prefetch
+from raykg.checks import frozen
+from raykg.kernels.bulk_draws import AT_ONCE, draw_next, new_stream
+from raykg.kernels.kernel import Array, inline, kernel, prefetch, prepare_to_write
 
 T = TypeVar("T")
 
@@ -123,8 +125,21 @@ def _match(wanted: Array, rows: Array, keys: Array, place: int, found: Array) ->
 
 
 _FEW = 12
-_LOOK_AHEAD = 8  # rows
+_LOOK_AHEAD = 64  # rows
+_IDS_AT_A_TIME = 4096  # few enough to stay in the first-level cache
 _BITS_PER_ANSWER = 64  # at most
+
+
+class _Tables(NamedTuple):
+    """A `KnownIndex`, as kernels take it."""
+
+    query_of_row: Array
+    starts: Array
+    values: Array
+    hubs: Array
+    shifts: Array
+    bitmap_starts: Array
+    bitmaps: Array
 
 
 class KnownIndex:
@@ -139,6 +154,7 @@ class KnownIndex:
         self._bitmap_starts = np.concatenate([[0], ((n_entity >> self._shifts) // 8 + 1).cumsum()])
         self._bitmaps = np.zeros(self._bitmap_starts[-1], np.uint8)
         _set_bits(self._starts, self._values, self._hubs, self._shifts, self._bitmap_starts, self._bitmaps)
+        self._hubs = answers.starts[self._hubs]  # from here on, a hub is known by where its answers start
 
     @property
     def nbytes(self) -> int:
@@ -151,8 +167,17 @@ class KnownIndex:
         `rows` is [batch, triple], and -1 for no triple. `negatives` is [batch, lane, group or 1, negative], counted
         from each lane's entry in `lane_firsts`, where each `group` triples in turn share a row of negatives.
         """
-        hubs = self._hubs, self._shifts, self._bitmap_starts, self._bitmaps
-        _mask_known(out, self._query_of_row[rows], negatives, lane_firsts, group, self._starts, self._values, *hubs)
+        _mask_known(out, rows, negatives, lane_firsts, group, self._tables())
+
+    def draw_and_mask(self, negatives: Array, out: Array, rows: Array, key: int, numbers: Array, count: int) -> None:
+        """Fills `negatives`, [batch, triple, negative], as `draw_uniform` does, and `out` as `mask` does.
+
+        Each row is masked while it is still in the first-level cache.
+        """
+        _draw_and_mask(out, rows, negatives, key, numbers, count, self._tables())
+
+    def _tables(self) -> _Tables:
+        return _Tables(*map(frozen, (getattr(self, f"_{name}") for name in _Tables._fields)))
 
 
 @kernel
@@ -164,48 +189,79 @@ def _set_bits(starts: Array, values: Array, hubs: Array, shifts: Array, bitmap_s
 
 
 @kernel
-def _mask_known(
-    mask: Array,
-    queries: Array,
-    negatives: Array,
-    lane_firsts: Array,
-    group: int,
-    starts: Array,
-    values: Array,
-    hubs: Array,
-    shifts: Array,
-    bitmap_starts: Array,
-    bitmaps: Array,
-) -> None:
+def _mask_known(mask: Array, rows: Array, negatives: Array, lane_firsts: Array, group: int, index: _Tables) -> None:
     _, n_lanes, n_rows, n_negative = negatives.shape
-    numbers, last = np.empty(n_lanes * n_negative, np.int32), mask.shape[1] - 1
-    for batch in range(mask.shape[0]):
-        row = 0
-        for triple in range(mask.shape[1]):
-            if triple == row * group and row < n_rows:  # shared negatives are numbered once
+    ids = np.empty((max(_IDS_AT_A_TIME // (n_lanes * n_negative), 1), n_lanes * n_negative), np.int32)
+    group = group if n_rows > 1 else mask.shape[1]
+    for batch in range(len(mask)):
+        found = _find_answers(rows[batch], index)
+        for first in range(0, n_rows, len(ids)):
+            for row in range(min(len(ids), n_rows - first)):
                 for lane in range(n_lanes):
+                    shift, at = lane_firsts[lane], lane * n_negative
                     for k in range(n_negative):
-                        numbers[np.uint64(lane * n_negative + k)] = lane_firsts[lane] + negatives[batch, lane, row, k]
-                row += 1
-            # A row's answers are two loads away, and both are likely to miss the cache.
-            far, near = (
-                queries[batch, min(triple + 2 * _LOOK_AHEAD, last)],
-                queries[batch, min(triple + _LOOK_AHEAD, last)],
-            )
-            prefetch(np.int64(starts.ctypes.data) + 8 * np.int64(far))
-            prefetch(np.int64(values.ctypes.data) + 4 * starts[np.uint64(max(near, 0))])
-            usable, query = mask[batch, triple], queries[batch, triple]
-            usable[:] = True
-            if query == NO_QUERY:
-                continue
-            answers = values[starts[query] : starts[query + 1]]
-            if len(answers) <= _FEW:
-                for answer in answers:
-                    for i in range(len(numbers)):
-                        usable[i] &= numbers[i] != answer
-            else:
-                hub = _place_of(query, hubs)
-                _probe(usable, numbers, answers, bitmaps[bitmap_starts[hub] :], shifts[hub])
+                        ids[row, np.uint64(at + k)] = shift + negatives[batch, lane, np.uint64(first + row), k]
+            start, end = first * group, (first + len(ids)) * group
+            _mask_rows(mask[batch, start:end], ids, group, found[start:end], index)
+
+
+@kernel
+def _draw_and_mask(
+    mask: Array, rows: Array, negatives: Array, key: int, numbers: Array, count: int, index: _Tables
+) -> None:
+    rest = np.empty(AT_ONCE, negatives.dtype)
+    step = AT_ONCE * max(_IDS_AT_A_TIME // (AT_ONCE * mask.shape[2]), 1)  # rows that use up whole rounds of draws
+    for batch in range(len(mask)):
+        state, found = new_stream(key, numbers[batch]), _find_answers(rows[batch], index)
+        for first in range(0, mask.shape[1], step):
+            ids = negatives[batch, first : first + step]
+            draw_next(ids.reshape(-1), state, count, rest)
+            _mask_rows(mask[batch, first : first + step], ids, np.int64(1), found[first : first + step], index)
+
+
+@kernel
+def _find_answers(rows: Array, index: _Tables) -> Array:
+    """int32 [row, 3]: where each row's answers start, how many there are, and the first of them or -1.
+
+    That is three loads which each miss the cache, so each has a loop of its own that looks ahead.
+    """
+    found, last = np.empty((len(rows), 3), np.int32), len(rows) - 1
+    query_of_row, starts, values = index.query_of_row, index.starts, index.values
+    for i in range(len(rows)):
+        prefetch(np.int64(query_of_row.ctypes.data) + 4 * np.int64(rows[np.uint64(min(i + _LOOK_AHEAD, last))]))
+        found[i, 0] = query_of_row[rows[i]]
+    for i in range(len(rows)):
+        prefetch(np.int64(starts.ctypes.data) + 8 * np.int64(found[np.uint64(min(i + _LOOK_AHEAD, last)), 0]))
+        start, end = starts[np.uint64(max(found[i, 0], 0))], starts[np.uint64(found[i, 0] + 1)]
+        found[i, 0], found[i, 1] = start, end - start
+    for i in range(len(rows)):
+        prefetch(np.int64(values.ctypes.data) + 4 * np.int64(found[np.uint64(min(i + _LOOK_AHEAD, last)), 0]))
+        found[i, 2] = values[np.uint64(found[i, 0])] if found[i, 1] else -1
+    return found
+
+
+@kernel
+def _mask_rows(mask: Array, ids: Array, group: int, found: Array, index: _Tables) -> None:
+    """Fills `mask`, [row, negative], for `ids`, [group, negative], and for the answers that were `found`."""
+    values, width, row = index.values, mask.shape[1], 0
+    for triple in range(len(mask)):
+        row += triple == (row + 1) * group
+        start, size, answer = found[triple, 0], found[triple, 1], found[triple, 2]
+        prepare_to_write(np.int64(mask.ctypes.data) + triple * width, width)
+        if size > _FEW:
+            continue
+        for i in range(width):
+            mask[triple, i] = np.int32(ids[np.uint64(row), i]) != answer
+        for place in range(start + 1, start + size):
+            answer = values[np.uint64(place)]
+            for i in range(width):
+                mask[triple, i] &= np.int32(ids[np.uint64(row), i]) != answer
+    for triple in range(len(mask)):  # apart, since slicing arrays would slow down the loop above
+        start, size = found[triple, 0], found[triple, 1]
+        if size > _FEW:
+            hub = _place_of(start, index.hubs)
+            bitmap = index.bitmaps[index.bitmap_starts[hub] :]
+            _probe(mask[triple], ids[triple // group], values[start : start + size], bitmap, index.shifts[hub])
 
 
 @inline

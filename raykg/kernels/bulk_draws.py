@@ -14,35 +14,34 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from raykg.kernels.kernel import Array, inline, intrinsic, kernel, prepare_to_write
+from raykg.kernels.kernel import CACHE_LINE, WRITES_AHEAD, Array, emit_prefetch, inline, intrinsic, kernel
 from raykg.kernels.philox import TILE, philox_tile
 from raykg.kernels.streams import unfair_below
 
 _LANES = 8
-_AT_ONCE = 2 * _LANES
-_CHUNK = 16 * _AT_ONCE  # draws that are made before looking for rejected ones
+AT_ONCE = 2 * _LANES
 _SPARE = 4 * _LANES  # where the ninth generator's state starts
 _REJECTED = -1
-_STATE, _DRAWS = ir.VectorType(ir.IntType(64), _LANES), ir.VectorType(ir.IntType(32), _AT_ONCE)
+_STATE, _DRAWS = ir.VectorType(ir.IntType(64), _LANES), ir.VectorType(ir.IntType(32), AT_ONCE)
 
 
 @kernel
 def draw_uniform(out: Array, key: int, numbers: Array, count: int) -> None:
     """Fills `out`, [batch, draw], with draws below `count`. `numbers` are the batches' numbers."""
-    rest = np.empty(_AT_ONCE, out.dtype)
+    rest = np.empty(AT_ONCE, out.dtype)
     for batch in range(len(numbers)):
         state = new_stream(key, numbers[batch])
-        _draw(out[batch], state, count, rest)
+        draw_next(out[batch], state, count, rest)
 
 
 @kernel
 def draw_from_pools(out: Array, key: int, numbers: Array, starts: Array, counts: Array, members: Array) -> None:
     """Fills `out`, [batch, row, draw], from `members[start : start + count]`, with a start and count for each row."""
-    rest = np.empty(_AT_ONCE, out.dtype)
+    rest = np.empty(AT_ONCE, out.dtype)
     for batch in range(len(numbers)):
         state = new_stream(key, numbers[batch])
         for row in range(out.shape[1]):
-            _draw(out[batch, row], state, np.int64(counts[batch, row]), rest)  # type: ignore[arg-type]
+            draw_next(out[batch, row], state, np.int64(counts[batch, row]), rest)  # type: ignore[arg-type]
         # In a loop of their own, the look-ups do not wait for one another.
         for row in range(out.shape[1]):
             start = starts[batch, row]
@@ -60,21 +59,21 @@ def new_stream(key: int, number: int) -> Array:
 
 
 @kernel
-def _draw(out: Array, state: Array, count: int, rest: Array) -> None:
-    """Uses up whole rounds of the eight generators. `rest` has room for the last round."""
-    unfair = unfair_below(count)
-    for first in range(0, len(out), _CHUNK):
-        n_rounds, n_left = divmod(min(_CHUNK, len(out) - first), _AT_ONCE)
-        prepare_to_write(np.int64(out.ctypes.data) + out.itemsize * first, out.itemsize * n_rounds * _AT_ONCE)
-        is_rejected = _rounds(out, first, n_rounds, state.ctypes.data, count, unfair)
-        end = first + n_rounds * _AT_ONCE
-        if n_left:
-            is_rejected |= _rounds(rest, 0, 1, state.ctypes.data, count, unfair)
-            for i in range(n_left):
-                out[end + i] = rest[i]
-        for i in range(first, end + n_left if is_rejected else first):
-            if out[np.uint64(i)] == _REJECTED:
-                out[np.uint64(i)] = draw_one(state, count)
+def draw_next(out: Array, state: Array, count: int, rest: Array) -> None:
+    """Fills `out` with a stream's next draws. It uses up whole rounds of AT_ONCE, and `rest` has room for one."""
+    unfair, done = unfair_below(count), 0
+    while done < len(out):
+        n_rounds = (len(out) - done) // AT_ONCE
+        if n_rounds:
+            n_fair = _rounds(out, done, n_rounds, rest, state.ctypes.data, count, unfair)
+            done += n_fair * AT_ONCE
+            if n_fair == n_rounds:
+                continue
+        else:
+            _rounds(rest, 0, 1, rest, state.ctypes.data, count, unfair)
+        for i in range(min(AT_ONCE, len(out) - done)):
+            out[np.uint64(done + i)] = draw_one(state, count) if rest[i] == _REJECTED else rest[i]
+        done += AT_ONCE
 
 
 @inline
@@ -97,10 +96,13 @@ def _next_spare(state: Array) -> np.uint64:
 
 
 @intrinsic
-def _rounds(typing_context: Any, out: Any, first: Any, n_rounds: Any, state: Any, count: Any, unfair: Any) -> Any:
-    """Writes draws from `out[first]` on, with _REJECTED for an unfair word, and returns whether there was one.
+def _rounds(
+    typing_context: Any, out: Any, first: Any, n_rounds: Any, rest: Any, state: Any, count: Any, unfair: Any
+) -> Any:
+    """Writes rounds of draws from `out[first]` on, until one has an unfair word, and returns how many it wrote.
 
-    It is written with LLVM's vector types, so that the generators' states stay in registers.
+    That one goes to `rest`, with _REJECTED for each such word. It is written with LLVM's vector types, so that the
+    generators' states stay in registers.
     """
 
     def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
@@ -116,12 +118,14 @@ def _rounds(typing_context: Any, out: Any, first: Any, n_rounds: Any, state: Any
             return b.bitcast(b.or_(b.and_(even, low), b.and_(odd, b.not_(low))), _DRAWS)
 
         zero, low = ir.IntType(32)(0), each(0xFFFFFFFF)
+        a_round = ir.VectorType(ir.IntType(out.dtype.bitwidth), AT_ONCE)
         start = b.gep(context.make_array(out)(context, b, arguments[0]).data, [arguments[1]])
-        target = b.bitcast(start, ir.VectorType(ir.IntType(out.dtype.bitwidth), _AT_ONCE).as_pointer())
-        saved = [b.gep(b.inttoptr(arguments[3], _STATE.as_pointer()), [zero.type(part)]) for part in range(4)]
+        aside = context.make_array(rest)(context, b, arguments[3]).data
+        target, aside = (b.bitcast(address, a_round.as_pointer()) for address in (start, aside))
+        saved = [b.gep(b.inttoptr(arguments[4], _STATE.as_pointer()), [zero.type(part)]) for part in range(4)]
         held = [cgutils.alloca_once_value(b, b.load(part, align=8)) for part in saved]
-        count, unfair = b.and_(broadcast(arguments[4]), low), broadcast(arguments[5])
-        unfair, least = halves(unfair, b.shl(unfair, each(32))), cgutils.alloca_once_value(b, _DRAWS([-1] * _AT_ONCE))
+        count, unfair = b.and_(broadcast(arguments[5]), low), broadcast(arguments[6])
+        unfair, n_fair = halves(unfair, b.shl(unfair, each(32))), cgutils.alloca_once_value(b, arguments[2])
         with cgutils.for_range(b, arguments[2]) as loop:
             x, y, z, counter = map(b.load, held)
             result, turned = b.add(b.add(x, y), counter), b.or_(b.shl(z, each(24)), b.lshr(z, each(40)))
@@ -129,14 +133,18 @@ def _rounds(typing_context: Any, out: Any, first: Any, n_rounds: Any, state: Any
             for value, place in zip((*following, b.add(counter, each(1))), held):
                 b.store(value, place)
             even, odd = b.mul(b.and_(result, low), count), b.mul(b.lshr(result, each(32)), count)
-            fractions, so_far = halves(even, b.shl(odd, each(32))), b.load(least)
-            b.store(b.select(b.icmp_unsigned("<", fractions, so_far), fractions, so_far), least)
-            is_unfair = b.icmp_unsigned("<", fractions, unfair)
-            draws = b.select(is_unfair, _DRAWS([_REJECTED] * _AT_ONCE), halves(b.lshr(even, each(32)), odd))
-            b.store(b.sext(draws, target.type.pointee), b.gep(target, [loop.index]), align=4)
+            is_unfair = b.icmp_unsigned("<", halves(even, b.shl(odd, each(32))), unfair)
+            draws, flags = halves(b.lshr(even, each(32)), odd), b.bitcast(is_unfair, ir.IntType(AT_ONCE))
+            with cgutils.if_unlikely(b, b.icmp_unsigned("!=", flags, flags.type(0))):
+                b.store(b.sext(b.select(is_unfair, _DRAWS([_REJECTED] * AT_ONCE), draws), a_round), aside, align=4)
+                b.store(loop.index, n_fair)
+                loop.do_break()
+            place = b.gep(target, [loop.index])
+            for line in range(0, out.dtype.bitwidth // 8 * AT_ONCE, CACHE_LINE):
+                emit_prefetch(b, b.add(b.ptrtoint(place, ir.IntType(64)), ir.IntType(64)(WRITES_AHEAD + line)))
+            b.store(b.sext(draws, a_round), place, align=4)
         for place, part in zip(held, saved):
             b.store(b.load(place), part, align=8)
-        flags = b.bitcast(b.icmp_unsigned("<", b.load(least), unfair), ir.IntType(_AT_ONCE))
-        return b.icmp_unsigned("!=", flags, flags.type(0))
+        return b.load(n_fair)
 
-    return numba.boolean(out, *[numba.int64] * 5), generate
+    return numba.int64(out, numba.int64, numba.int64, rest, *[numba.int64] * 3), generate

@@ -64,7 +64,7 @@ def _lock(file: Any) -> None:
         time.sleep(0.005)
 
 
-_WRITES_AHEAD, _CACHE_LINE = 4096, 64  # bytes
+WRITES_AHEAD, CACHE_LINE = 4096, 64  # bytes
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -99,18 +99,23 @@ def prefetch(typing_context: Any, address: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        hint = builder.module.declare_intrinsic(
-            "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        )
-        for_reading, into_l2, as_data = word(0), word(2), word(1)
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), for_reading, into_l2, as_data])
+        emit_prefetch(builder, arguments[0])
 
     return numba.void(numba.int64), generate
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    """`prefetch`, for use inside another intrinsic."""
+    pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+    hint = builder.module.declare_intrinsic(
+        "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+    )
+    for_reading, into_l2, as_data = word(0), word(2), word(1)
+    builder.call(hint, [builder.inttoptr(address, pointer), for_reading, into_l2, as_data])
 
 
 @inline
 def prepare_to_write(address: np.int64, n_bytes: int) -> None:
     """Starts loading the bytes one page past those being written. The processor does not look across pages itself."""
-    for offset in range(0, n_bytes, _CACHE_LINE):
-        prefetch(address + _WRITES_AHEAD + offset)
+    for offset in range(0, n_bytes, CACHE_LINE):
+        prefetch(address + WRITES_AHEAD + offset)

@@ -336,5 +336,14 @@ class Custom(Distribution):
         }
         for batch, rng in enumerate(work.generators("custom", place)):
             drawn = self._function({name: values[batch] for name, values in fields.items()}, rng)
-            what = f"what Custom's draw returns for batch {work.numbers[batch]}"
-            out[batch] = checks.ids(what, as_array(what, drawn), out.shape[1:], work.layout.n_entity)
+            if not _are_ids(drawn, out.shape[1:], work.layout.n_entity):
+                what = f"what Custom's draw returns for batch {work.numbers[batch]}"
+                drawn = checks.ids(what, as_array(what, drawn), out.shape[1:], work.layout.n_entity)
+            out[batch] = drawn
+
+
+def _are_ids(drawn: Any, shape: tuple[int, ...], n_entity: int) -> bool:
+    """A check in one pass, for the usual result. Seen as unsigned, a negative number is too large."""
+    if type(drawn) is not np.ndarray or drawn.shape != shape or drawn.dtype not in (np.int64, np.int32):
+        return False
+    return bool(drawn.view(f"u{drawn.itemsize}").max() < n_entity)

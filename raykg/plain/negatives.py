@@ -196,7 +196,43 @@ class Filter(Stage):
             np.not_equal(ids, replaced_entities(work)[..., None], out=mask)
             return
         self.known.index.get().mask(mask, self.known.entries(work), ids[:, None], _ONE_LANE, self.group)
-        if not self.known.knows_served_rows:
-            mask &= (ids.repeat(self.group, axis=1)[:, : work.size] if self.group > 1 else ids) != replaced_entities(
-                work
-            )[..., None]
+        self.mask_own_entities(work, ids, mask)
+
+    def mask_own_entities(self, work: PlainWork, ids: Array, mask: Array) -> None:
+        """Masks each row's own entity too, unless the known triples have it already."""
+        if self.known and not self.known.knows_served_rows:
+            by_row = ids.repeat(self.group, axis=1)[:, : work.size] if self.group > 1 else ids
+            mask &= by_row != replaced_entities(work)[..., None]
+
+
+@dataclass(frozen=True)
+class DrawAndFilter(Stage):
+    """Does the work of both stages for uniform negatives of each row, in one pass over memory."""
+
+    negatives: Negatives
+    filter: Filter
+    reads = ("negative", *REPLACED)
+
+    @staticmethod
+    def suits(negatives: Negatives) -> bool:
+        """Whether it can stand for that stage."""
+        kinds = [type(part) for part in negatives.parts.values()]
+        return negatives.name == "negative" and kinds == [Uniform] and not negatives.log_prob
+
+    def axes(self, layout: PlainLayout) -> dict[str, Length]:
+        return self.negatives.axes(layout)
+
+    def fields(self, layout: PlainLayout) -> dict[str, Field]:
+        return {**self.negatives.fields(layout), **self.filter.fields(layout)}
+
+    def fill(self, work: PlainWork) -> None:
+        if "negative_mask" not in work or not (known := self.filter.known):
+            self.negatives.fill(work)
+            return
+        ids, mask, key = (
+            work.claim("negative"),
+            work.claim("negative_mask"),
+            work.key("negatives", *self.negatives.parts),
+        )
+        known.index.get().draw_and_mask(ids, mask, known.entries(work), key, work.numbers, work.layout.n_entity)
+        self.filter.mask_own_entities(work, ids, mask)

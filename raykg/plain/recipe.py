@@ -14,7 +14,7 @@ from raykg.ids.digest import digest
 from raykg.plain.distinct import Distinct
 from raykg.plain.distributions import Distribution, SameType
 from raykg.plain.layout import PlainLayout
-from raykg.plain.negatives import ChooseSides, Filter, FilterIndex, Negatives, checked_distributions
+from raykg.plain.negatives import ChooseSides, DrawAndFilter, Filter, FilterIndex, Negatives, checked_distributions
 from raykg.plain.neighbors import Neighborhoods
 from raykg.plain.rows import Rows, Split, compute, digest_of
 from raykg.plain.user_stages import UserStage
@@ -79,9 +79,11 @@ def _negative_stages(settings: TripleSettings, given: Sequence[Distribution]) ->
     if given:
         yield ChooseSides.of(settings.served, settings.corrupt)
     for stage in Negatives.of(settings.served, given, settings.corrupt, settings.log_prob):
-        yield stage
-        if settings.known or stage.columns_per_row:
-            yield Filter(stage.name, stage.group or 1, settings.known)
+        masking = Filter(stage.name, stage.group or 1, settings.known)
+        if settings.known and DrawAndFilter.suits(stage):
+            yield DrawAndFilter(stage, masking)
+        else:
+            yield from [stage, masking] if settings.known or stage.columns_per_row else [stage]
 
 
 def _negative_settings(served: Rows, given: Sequence[Distribution]) -> dict[str, Any]:
