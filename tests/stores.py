@@ -29,6 +29,19 @@ FIXTURE_WITH_COLUMNS = raykg.KGDataset(
 )
 
 
+# What store/version-3 and graph/saved-2 hold.
+FIXTURE_WITH_FEATURES = raykg.KGDataset(
+    n_entity=9,
+    n_relation_type=2,
+    triples={"train": [[i * i % 9, i % 2, i * 5 % 7] for i in range(24)]},
+    entity_dict=[f"entité {i}" for i in range(9)],
+    relation_dict=["near", "far"],
+    time={"train": [datetime.date(2014, 1, 1 + i % 5) for i in range(24)]},
+    features={"x": np.arange(36, dtype=np.float16).reshape(9, 2, 2) / 4, "is/odd": np.arange(9) % 2 == 1},
+    false_triples={"train": [[8, 1, 8], [2, 0, 3]]},
+)
+
+
 def rich_dataset():
     """Labels, types, duplicates, candidates for each triple and shared ones, and an empty split."""
     sizes = {"train": 600, "valid": 40, "test": 50, "empty": 0}
@@ -101,6 +114,13 @@ def assert_reads_alike(actual, expected):
     for name in ("type_offsets", "splits", "extra_dtypes", "extra_dict"):
         assert list((getattr(actual, name) or {}).items()) == list((getattr(expected, name) or {}).items()), name
     assert_same_arrays(actual, expected, "entity_types")
+    assert (actual.has_time, actual.time_unit) == (expected.has_time, expected.time_unit)
+    for name in ("features", "false_triples"):
+        assert list(getattr(actual, name)) == list(getattr(expected, name)), name
+        for found, wanted in zip(getattr(actual, name).values(), getattr(expected, name).values()):
+            np.testing.assert_array_equal(found, wanted, name, strict=True)
+            assert found.flags.c_contiguous
+            assert not found.flags.writeable
     names = list(expected.extra_dtypes)
     for split in expected.splits:
         reads = [("read_triples",), ("read_candidates", "head"), ("read_candidates", "tail")]

@@ -63,6 +63,13 @@ def _extra(values: tuple[str, ...]) -> dict[str, str | int] | None:
     return extra or None
 
 
+def _paths(values: tuple[str, ...]) -> dict[str, str] | None:
+    paths = {name: path for name, _, path in (value.partition("=") for value in values) if name and path}
+    if len(paths) < len(values):
+        raise click.BadParameter("give each path a name of its own, before an equals sign.")
+    return paths or None
+
+
 def _delimiter(value: str) -> str:
     return "\t" if value == r"\t" else value
 
@@ -109,6 +116,12 @@ READING = [
     switch("--drop-duplicates", "Keep only the first of equal triples within each split."),
     text("--extra NAME[=COLUMN],...", "Further columns to keep: time=3,weight=confidence.", _extra, multiple=True),
     text("--time COLUMN", "The column with each triple's time, by name or by position from 0.", _column),
+    text("--false-triples SPLIT=PATH", "Triples known to be false. Give it for each split.", _paths, multiple=True),
+    text(
+        "--features NAME=PATH", "A table of labels and their vectors. Give it for each feature.", _paths, multiple=True
+    ),
+    text("--missing-features NUMBER", "What to fill in for an entity that a feature lacks.", float, type=float),
+    switch("--keep-isolated", "Make entities of labels that only features or a node table have."),
     text("--vocabulary PATH", "An earlier store or saved dataset, whose labels keep their ids."),
     choice("--unknown", "add error skip", "What to do about labels that --vocabulary lacks."),
 ]

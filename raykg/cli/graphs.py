@@ -40,7 +40,7 @@ def read_dataset(path: str, vocabulary: str | None, **options: Any) -> KGDataset
 
     dataset = raykg.KGDataset.read(path, vocabulary=opened_if_store(vocabulary), **options)
     warn_of_skipped(dataset.skipped_rows, dataset.skipped_literals, dataset.skipped_false)
-    warn_of_unknown(dataset.skipped_unknown)
+    warn_of_unknown(dataset.skipped_unknown, dataset.skipped_false_triples)
     return dataset
 
 

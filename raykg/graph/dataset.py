@@ -19,7 +19,7 @@ from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_col
 from raykg.ids.arguments import CANDIDATE_COLUMNS, by_split, checked_candidates, counted_labels, input_rows, named
 from raykg.ids.labels import Labels
 from raykg.ids.times import TIME, time_column
-from raykg.ids.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, checked_types, constant
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, Feature, IdSpace, Vocabulary, checked_types, constant
 from raykg.ingest import audit
 from raykg.ingest.chunks import ORIGINAL_IDS, ChunkedGraph
 from raykg.ingest.extra import checked_extra
@@ -39,7 +39,8 @@ class KGDataset(EdgesAndHistory):
     `KGDataset.read` makes one from files or tables. The constructor takes arrays, and each of its arguments becomes
     the attribute of the same name. Give types as either `type_offsets` or `entity_types`. A column in `extra` may hold
     text or dates, which get ids; or ids already, if `extra_dict` has its values. `time` has each split's times,
-    [triple], which become the column "time": numbers, dates, or ticks of a given `time_unit`.
+    [triple], which become the column "time": numbers, dates, or ticks of a given `time_unit`. `features`,
+    `missing_features` and `false_triples` are as in `read`.
 
     Attributes:
         n_entity: Entity ids run from 0 to below this.
@@ -60,9 +61,13 @@ class KGDataset(EdgesAndHistory):
         time_unit: If the ticks are dates, what they count from 1970-01-01 UTC: "D", "s" or "us". Otherwise None.
         entity_types: int32 [entity]: each entity's type, or None.
         type_dict: The names of the types by id, or None.
+        features: Each feature by name, [entity, ...].
+        false_triples: For some splits, int32 [triple, 3]: triples that are known to be false, for `classify`.
+        skipped_entities: How many labels of the features and the node table are no entities.
+        skipped_false_triples: How many false triples were left out, since the graph lacks one of their labels.
         skipped_rows: For each file in which `read` was allowed to skip bad rows and did, how many.
         skipped_literals: For each RDF file in which `read` left out triples with literals, how many.
-        skipped_false: For each file in which `read` left out triples that were marked as false, how many.
+        skipped_false: For each file with rows that are marked as false, and so are in no split, how many.
         skipped_unknown: For each split in which `read` left out triples for `unknown="skip"`, how many.
 
     Raises:
@@ -89,6 +94,9 @@ class KGDataset(EdgesAndHistory):
         type_dict: Iterable[str] | None = None,
         time: Mapping[str, ArrayLike] | None = None,
         time_unit: str | None = None,
+        features: Mapping[str, Any] | None = None,
+        missing_features: float | None = None,
+        false_triples: Mapping[str, Any] | None = None,
     ) -> None:
         self.n_entity = checks.integer("n_entity", n_entity, 1, checks.MAX_ID)
         self.n_relation_type = checks.integer("n_relation_type", n_relation_type, 1, checks.MAX_ID)
@@ -119,6 +127,11 @@ class KGDataset(EdgesAndHistory):
         self.skipped_literals: dict[str, int] = {}
         self.skipped_false: dict[str, int] = {}
         self.skipped_unknown: dict[str, int] = {}
+        self.features: dict[str, NDArray[Any]] = {}
+        self.false_triples: dict[str, NDArray[np.int32]] = {}
+        self.skipped_entities = self.skipped_false_triples = 0
+        if features is not None or missing_features is not None or false_triples is not None:
+            self._join(features, missing_features, {} if false_triples is None else false_triples)
 
     @classmethod
     def read(
@@ -152,6 +165,10 @@ class KGDataset(EdgesAndHistory):
         decimal: str | None = None,
         date_format: str | Literal[False] | None = None,
         text_columns: Sequence[str] | None = None,
+        false_triples: Mapping[str, Any] | None = None,
+        features: Mapping[str, Any] | None = None,
+        missing_features: float | None = None,
+        keep_isolated: bool = False,
     ) -> KGDataset:
         """Reads triples, keeping their order, and any ids that they bring. Labels get ids in order of UTF-8 bytes.
 
@@ -192,8 +209,8 @@ class KGDataset(EdgesAndHistory):
             split_at: In place of `split`, the first time of valid and the first time of test.
             seed: For `split`.
             ragged: Let rows of text have any number of fields after those that are read.
-            truth_column: A column with 1 for a true triple and -1 or 0 for a false one, which is left out and counted
-                in `skipped_false`. A file without that column has only true triples.
+            truth_column: A column with 1 for a true triple and -1 or 0 for a false one, which goes to
+                `false_triples`. A file without that column has only true triples.
             integers: Whether triples of integers hold "ids", which are kept, or "labels", which get new ids. Under a
                 header, they are labels by default.
             id_spaces: The kinds of the heads and of the tails, such as `("user", "item")`, if they are numbered apart.
@@ -205,6 +222,13 @@ class KGDataset(EdgesAndHistory):
             date_format: A `strptime` format for the dates in extra columns, such as "%d/%m/%Y", or False to keep them
                 as text. Only dates that could mean two things need one.
             text_columns: The extra columns to keep as text, although they look like numbers or dates.
+            false_triples: By split, triples that are known to be false, as a path or in memory. By default, they are
+                those of files such as `test_negatives.txt` beside the splits. They add no entity or relation.
+            features: By name, a table with a label and numbers in each row, as a path or in memory, or a dict from
+                labels to vectors. If the input brings its own ids, also an array or a .npy file [entity, ...].
+            missing_features: A number to fill in for an entity that a feature lacks, which is otherwise an error.
+            keep_isolated: Make entities of the labels that only `features` or `entity_types` have. By default they
+                are counted in `skipped_entities`.
 
         Raises:
             FileNotFoundError: Nothing is at `path`.
@@ -303,7 +327,11 @@ class KGDataset(EdgesAndHistory):
             graph = cls._chunked(as_read)
             by_name = {name: graph.splits[part] for name, part in parts.items()}
             marked = {part: rows for part, rows in graph.splits.items() if part not in parts.values()}
-            dataset = cls._of(replace(graph, splits={**by_name, **marked}))
+            names = {part: name for name, part in parts.items()}
+            false_triples = {names.get(part, part): load for part, load in graph.false_triples.items()}
+            dataset = cls._of(replace(graph, splits={**by_name, **marked}, false_triples=false_triples))
+            dataset.skipped_entities = as_read.skipped_entities
+            dataset.skipped_false_triples = as_read.skipped_false_triples
             dataset.skipped_rows, dataset.skipped_false = as_read.skipped_rows, as_read.skipped_false
             dataset.skipped_unknown = as_read.skipped_unknown
             return dataset
@@ -323,7 +351,8 @@ class KGDataset(EdgesAndHistory):
 
         Args:
             source: Whatever `read` takes.
-            **options: Those of `read`, but for `vocabulary`. They must give the same columns as this dataset has.
+            **options: Those of `read`, but for `vocabulary`. They must give the same columns and features as this
+                dataset has. An old entity keeps its features, unless the new tables have a row for it.
 
         Raises:
             ValueError: The columns differ, `split_by` is "entity", or `read` would raise it.
@@ -354,13 +383,14 @@ class KGDataset(EdgesAndHistory):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The ids, labels and types, which `read` and `prepare` keep when given this dataset as their `vocabulary`."""
+        """The ids, labels, types and features, which `read` and `prepare` keep if given this as their `vocabulary`."""
         spaces = {
             ENTITIES: IdSpace.of(self.n_entity, self.entity_dict),
             RELATIONS: IdSpace.of(self.n_relation_type, self.relation_dict),
             **{extra_column(name): IdSpace.of(len(labels), labels) for name, labels in self.extra_dict.items()},
         }
-        return Vocabulary(spaces, constant(self._types), None, self.has_time, self.time_unit)
+        features = {name: Feature.of(array) for name, array in self.features.items()}
+        return Vocabulary(spaces, constant(self._types), None, self.has_time, self.time_unit, features)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the dataset as Parquet files, whole or not at all. `KGDataset.read(folder)` gives it back.
@@ -425,7 +455,7 @@ class KGDataset(EdgesAndHistory):
         return len(triples) - len(audit.first_rows(triples, self.n_entity, self.n_relation_type, columns))
 
     def __repr__(self) -> str:
-        return f"<KGDataset: {summary(self)}>"
+        return f"<KGDataset: {summary(self, self.features)}>"
 
     @classmethod
     def _of(cls, graph: ChunkedGraph) -> KGDataset:
@@ -453,6 +483,7 @@ class KGDataset(EdgesAndHistory):
         )
         dataset.skipped_rows, dataset.skipped_literals = dict(graph.skipped.rows), dict(graph.skipped.literals)
         dataset.skipped_false, dataset.skipped_unknown = dict(graph.skipped.false_triples), dict(graph.skipped_unknown)
+        dataset._load_joined(graph)
         return dataset
 
     def _chunked(self) -> ChunkedGraph:
@@ -465,7 +496,26 @@ class KGDataset(EdgesAndHistory):
             }
             for split, triples in self.triples.items()
         }
-        return ChunkedGraph.of(self.vocabulary, list(self.extra_dtypes), splits)
+        false_triples = {split: constant(triples) for split, triples in self.false_triples.items()}
+        return replace(ChunkedGraph.of(self.vocabulary, list(self.extra_dtypes), splits), false_triples=false_triples)
+
+    def _join(self, features: Any, missing_features: Any, false_triples: Any) -> None:
+        """Takes features and false triples as `read` would, but refuses an id that is out of range."""
+        limits, sources = (self.n_entity, self.n_relation_type, self.n_entity), {}
+        for split, source in by_split("false_triples", false_triples, self.splits).items():
+            is_array = isinstance(source, (list, tuple, np.ndarray)) or is_a(source, "torch", "Tensor")
+            if is_array and np.asarray(source[:1]).dtype.kind in "iuf":
+                rows = source if len(source) else np.empty((0, 3), np.int32)
+                self.false_triples[split] = checks.ids(f"false_triples[{split!r}]", rows, ("triple", 3), limits)
+            else:
+                sources[split] = source
+        keywords = {"features": features, "missing_features": missing_features, "false_triples": sources}
+        self._load_joined(ingest(MemoryDriver(), self._chunked(), ReadOptions.checked(saved.open_earlier, **keywords)))
+
+    def _load_joined(self, graph: ChunkedGraph) -> None:
+        self.features = {name: feature.load() for name, feature in graph.vocabulary.features.items()}
+        self.false_triples = {split: checks.private(load()) for split, load in graph.false_triples.items()}
+        self.skipped_entities, self.skipped_false_triples = graph.skipped_entities, graph.skipped_false_triples
 
     def _keep_time(self, given: Mapping[str, ArrayLike], unit: str | None) -> None:
         if TIME in self.extra_dtypes:

@@ -24,7 +24,7 @@ from raykg.graph.whole import WholeGraph
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns, to_batch, to_numpy
 from raykg.ids.labels import MISSING
-from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary, checked_types
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, Feature, IdSpace, Vocabulary, checked_types
 from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph
 from raykg.ingest.splitting import EarlierRows
 from raykg.locations import redacted, resolve
@@ -33,8 +33,9 @@ from raykg.readers.interface import ROLES, extra_column
 from raykg.readers.splits import holds_negatives, warn_of_negatives
 
 INDEX = "raykg-dataset.json"
-FORMAT, VERSION = "raykg-dataset", 1
+FORMAT, VERSIONS = "raykg-dataset", (1, 2)
 ROWS_IN_A_GROUP = 1 << 20
+FEATURE_BYTES_IN_A_GROUP = 32 << 20
 
 _PLAIN_NAME = re.compile("[a-z0-9_]{1,64}")  # which is safe as a file's name, even where case does not count
 _OUR_FILE = re.compile(rf"[a-z0-9_.-]+\.parquet|{re.escape(INDEX)}(\.new)?")
@@ -66,15 +67,17 @@ def save(graph: ChunkedGraph, location: str | os.PathLike[str]) -> None:
 
 def _write(graph: ChunkedGraph, draft: Draft) -> None:
     names: list[str] = []
+    # The oldest version that can hold the graph, so that earlier releases open what they can.
+    version = 2 if graph.vocabulary.has_time or graph.vocabulary.features or graph.false_triples else 1
 
     def write_index(**content: Any) -> None:
         with draft.files.writing(INDEX) as file:
-            file.write(json.dumps({"format": FORMAT, "version": VERSION, **content}, indent=1).encode())
+            file.write(json.dumps({"format": FORMAT, "version": version, **content}, indent=1).encode())
 
-    def write_table(stem: str, columns: Mapping[str, Any]) -> str:
+    def write_table(stem: str, columns: Mapping[str, Any], group_size: int | None = None) -> str:
         names.append(f"{stem}.parquet")
         with draft.files.writing(names[-1]) as file:
-            pq.write_table(pa.table(to_batch(columns)), file, ROWS_IN_A_GROUP, write_page_checksum=True)
+            pq.write_table(pa.table(to_batch(columns)), file, group_size or ROWS_IN_A_GROUP, write_page_checksum=True)
         return names[-1]
 
     write_index(finished=False)
@@ -83,9 +86,10 @@ def _write(graph: ChunkedGraph, draft: Draft) -> None:
     draft.publish(*names, INDEX)
 
 
-def _write_tables(graph: ChunkedGraph, write: Callable[[str, Mapping[str, Any]], str]) -> dict[str, Any]:
+def _write_tables(graph: ChunkedGraph, write: Callable[..., str]) -> dict[str, Any]:
     """Returns the rest of the index. `write` takes a file's stem and its columns, and returns its name."""
     spaces, types, ids, splits = graph.vocabulary.spaces, graph.vocabulary.load_types(), {}, {}
+    false_files = {}
     stems = {extra_column(name): f"extra_{place}" for place, name in enumerate(graph.extra)}
     for kind, space in spaces.items():
         labels = space.parts and write(f"{stems.get(kind, kind)}-labels", {"label": space.load().combine_chunks()})
@@ -98,14 +102,23 @@ def _write_tables(graph: ChunkedGraph, write: Callable[[str, Mapping[str, Any]],
         for column in (ORIGINAL_IDS, *CANDIDATE_COLUMNS):
             if column in rows:
                 splits[split][column] = write(f"{stem}.{column}", {column: rows[column]})
+        if split in graph.false_triples:
+            false_files[split] = write(f"{stem}.false_triples", dict(zip(ROLES, graph.false_triples[split]().T)))
     index: dict[str, Any] = {
         "ids": ids,
         "extra": list(graph.extra),
         "splits": splits,
         "type_offsets": types and types.offsets,
+        **({"false_triples": false_files} if false_files else {}),
     }
     if types is not None and types.scattered is not None:
         index.update(type_names=types.names, entity_types=write("entity-types", {"type": types.scattered}))
+    if graph.vocabulary.has_time:
+        index["time"] = {"unit": graph.vocabulary.time_unit}
+    for place, (name, feature) in enumerate(graph.vocabulary.features.items()):
+        values = {"values": feature.load().reshape(feature.shape[0], -1)}
+        file = write(f"feature_{place}.values", values, FEATURE_BYTES_IN_A_GROUP // values["values"][0].nbytes + 1)
+        index.setdefault("features", {})[name] = {"file": file, "dtype": feature.dtype.name, "shape": feature.shape}
     return index
 
 
@@ -127,9 +140,9 @@ def _read_index(folder: Folder) -> dict[str, Any]:
     with folder.reading(INDEX) as file, _blaming(str(folder / INDEX)):
         index: dict[str, Any] = json.loads(file.read())
         version = index["version"]
-    if version != VERSION:
+    if version not in VERSIONS:
         raise ValueError(
-            f"{str(folder)!r} has format version {version!r}, and this raykg reads {VERSION}; upgrade raykg"
+            f"{str(folder)!r} has format version {version!r}, and this raykg reads up to {VERSIONS[-1]}; upgrade raykg"
         )
     return index
 
@@ -170,12 +183,19 @@ class SavedDataset:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """Its ids, labels and types."""
+        """Its ids, labels, types and features."""
         spaces = {
             kind: IdSpace(ids["count"], [partial(self._labels, ids["labels"], ids["count"])] if ids["labels"] else [])
             for kind, ids in self.index["ids"].items()
         }
-        return Vocabulary(spaces, self._types)
+        with _blaming(f"{self.name}/{INDEX}"):
+            unit = self.index["time"]["unit"] if "time" in self.index else None
+            listed = [
+                (name, each["file"], each["dtype"], each["shape"])
+                for name, each in self.index.get("features", {}).items()
+            ]
+        features = {name: self._feature(*described) for name, *described in listed}
+        return Vocabulary(spaces, self._types, None, "time" in self.index, unit, features)
 
     def graph(self) -> ChunkedGraph:
         """Returns it with a chunk for each row group, which is read only when it is loaded."""
@@ -189,7 +209,10 @@ class SavedDataset:
             row_bytes = 12 + 8 * (len(extra) + len(further))
             splits[split] = [Chunk(partial(self._rows, split, further, at), n, n * row_bytes) for at, n in groups]
         has_candidates = any(files.keys() & CANDIDATE_COLUMNS for files in self.index["splits"].values())
-        return ChunkedGraph(self.vocabulary, extra, splits, shared, has_candidates)
+        false = {
+            split: partial(self._false_triples, name) for split, name in self.index.get("false_triples", {}).items()
+        }
+        return ChunkedGraph(self.vocabulary, extra, splits, shared, has_candidates, false_triples=false)
 
     def _group_sizes(self, name: str) -> list[int]:
         with self._opened(name) as file:
@@ -200,13 +223,36 @@ class SavedDataset:
         counts = {kind: ids["count"] for kind, ids in self.index["ids"].items()}
         with self._opened(self.index["splits"][split]["triples"]) as file:
             table = file.read() if group is None else file.read_row_group(group)
-            triples = np.column_stack([table[role].to_numpy() for role in ROLES])
-            limits = counts[ENTITIES], counts[RELATIONS], counts[ENTITIES]
             rows = {extra_column(name): table[name].to_numpy() for name in self.index["extra"]}
             for column in rows.keys() & counts.keys():
                 checks.in_range(column, rows[column][rows[column] != MISSING], counts[column])
-            rows = {"triples": checks.ids("the triples", triples, ("triple", 3), limits), **rows}
+            rows = {"triples": self._checked_triples(table), **rows}
         return {**rows, **{column: self._array(split, column, group) for column in further}}
+
+    def _checked_triples(self, table: pa.Table) -> NDArray[np.int32]:
+        limits = [self.index["ids"][kind]["count"] for kind in (ENTITIES, RELATIONS, ENTITIES)]
+        triples = np.column_stack([table[role].to_numpy() for role in ROLES])
+        return checks.ids("the triples", triples, ("triple", 3), limits)
+
+    def _false_triples(self, name: str) -> NDArray[np.int32]:
+        with self._opened(name) as file:
+            return self._checked_triples(file.read())
+
+    def _feature(self, name: str, dtype: str, shape: list[int]) -> Feature:
+        """Returns a feature with a run for each row group."""
+        ends, n_entity = np.cumsum([0, *self._group_sizes(name)]).tolist(), self.index["ids"][ENTITIES]["count"]
+        with _blaming(f"{self.name}/{name}"):
+            checks.integer("the number of rows", ends[-1], n_entity, n_entity)
+            runs = [
+                (partial(np.arange, start, stop), partial(self._feature_rows, name, shape[1:], group))
+                for group, (start, stop) in enumerate(zip(ends, ends[1:]))
+            ]
+            return Feature(np.dtype(dtype), (n_entity, *shape[1:]), runs)
+
+    def _feature_rows(self, name: str, row_shape: list[int], group: int) -> NDArray[Any]:
+        with self._opened(name) as file:
+            rows = to_numpy(file.read_row_group(group)["values"].combine_chunks())
+            return rows.reshape(len(rows), *row_shape)
 
     def _array(self, split: str, column: str, group: int | None = None) -> NDArray[Any]:
         """Loads a split's "neg_heads", "neg_tails" or `ORIGINAL_IDS`."""

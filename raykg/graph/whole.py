@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Dict, Protocol, Tuple
 
 import numpy as np
@@ -75,6 +75,14 @@ class WholeGraph(Protocol):
     def time_unit(self) -> str | None:
         """If the ticks are dates, what they count from 1970-01-01 UTC: "D", "s" or "us". Otherwise None."""
 
+    @property
+    def features(self) -> Mapping[str, NDArray[Any]]:
+        """Each feature by name, contiguous [entity, ...]."""
+
+    @property
+    def false_triples(self) -> Mapping[str, NDArray[np.int32]]:
+        """For some splits, int32 [triple, 3]: the triples that are known to be false."""
+
     def count_duplicates(self, split: str) -> int:
         """Counts a split's triples that repeat an earlier one, extra columns included."""
 
@@ -138,10 +146,11 @@ def history_splits(graph: WholeGraph, split: str) -> list[str]:
     return names
 
 
-def summary(graph: WholeGraph, *more: str) -> str:
-    """Returns the counts and the columns of a graph for its repr, with `more` before the triples."""
+def summary(graph: WholeGraph, features: Collection[str], *more: str) -> str:
+    """Returns the counts, columns and features of a graph for its repr, with `more` before the triples."""
     types = "" if graph.type_dict is None else f" of {len(graph.type_dict):,} types"
     sizes = ", ".join(f"{split!r}: {size:,}" for split, size in graph.splits.items())
     columns = [f"extra {list(graph.extra_dtypes)}"] if graph.extra_dtypes else []
+    columns += [f"features {list(features)}"] if features else []
     counts = f"{graph.n_entity:,} entities{types}, {graph.n_relation_type:,} relations"
     return ", ".join([counts, *more, f"triples {{{sizes}}}", *columns])

@@ -122,15 +122,13 @@ RESERVED = frozenset(
 )
 
 
-def checked_name(name: str) -> str:
-    """Returns `name` if an extra column may have it, and otherwise raises a `ValueError`."""
-    if not checks.instance("an extra column's name", name, str) or name.startswith("_"):
-        raise ValueError(
-            f"an extra column's name must not be empty or start with '_', as {name!r} does; choose another"
-        )
+def checked_name(name: str, kind: str = "an extra column") -> str:
+    """Returns `name` if an extra column or a feature may have it, and otherwise raises a `ValueError`."""
+    if not checks.instance(f"{kind}'s name", name, str) or name.startswith("_"):
+        raise ValueError(f"{kind}'s name must not be empty or start with '_', as {name!r} does; choose another")
     if name in RESERVED:
         raise ValueError(
-            f"an extra column cannot be called {name!r}, since batches have a field of that name already; "
+            f"{kind} cannot be called {name!r}, since batches have a field of that name already; "
             f"choose another, such as 'my_{name}'"
         )
     return name

@@ -1,9 +1,9 @@
-"""What a graph's ids stand for: labels and entity types. Nothing is loaded until some process needs it."""
+"""What a graph's ids stand for: labels, entity types and features. Nothing is loaded until some process needs it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -118,6 +118,39 @@ class IdSpace(NamedTuple):
         return found
 
 
+class Feature(NamedTuple):
+    """An array with a row for each entity, as runs of rows that are loaded one at a time."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    runs: Sequence[tuple[Callable[[], NDArray[Any]], Callable[[], NDArray[Any]]]]
+    """Functions that load each run's entities, with -1 for a row to leave out, and its rows. The last run counts."""
+    filler: float | None = None
+    """The value for the entities that no run has, if there are any."""
+    array: NDArray[Any] | None = None
+    """All of it, if it is in this process's memory already."""
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Feature:
+        """Returns the feature that holds this read-only array."""
+        return cls(array.dtype, array.shape, [(partial(np.arange, len(array)), constant(array))], array=array)
+
+    def load(self) -> NDArray[Any]:
+        """Returns the read-only array [entity, ...]."""
+        return checks.owned(self.write(np.empty(self.shape, self.dtype))) if self.array is None else self.array
+
+    def write(self, out: NDArray[Any]) -> NDArray[Any]:
+        """Fills and returns `out`, which may be a mapped file."""
+        if self.filler is not None:
+            out[...] = self.filler
+        for load_ids, load_rows in self.runs:
+            ids = load_ids()
+            rows = load_rows().reshape(len(ids), *self.shape[1:])
+            wanted = ids >= 0 if ids.min() < 0 else slice(None)
+            out[ids[wanted]] = rows[wanted]
+        return out
+
+
 @dataclass(frozen=True, repr=False)
 class Vocabulary:
     """The ids of a dataset or a store, for a later graph to keep. It pickles, and only a dataset's is large."""
@@ -130,6 +163,7 @@ class Vocabulary:
     has_time: bool = False
     time_unit: str | None = None
     """As a graph has them."""
+    features: Mapping[str, Feature] = field(default_factory=dict)
 
     def extra_dict(self, names: Sequence[str]) -> dict[str, Labels]:
         """Loads the values of those of the named columns that hold ids."""

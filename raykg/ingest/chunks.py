@@ -71,6 +71,10 @@ class ChunkedGraph:
     skipped: Skipped = field(default_factory=Skipped)
     skipped_unknown: Mapping[str, int] = field(default_factory=dict)
     n_duplicates_removed: int = 0
+    false_triples: Mapping[str, Kept] = field(default_factory=dict)
+    """For some splits, int32 [triple, 3]: the triples that are known to be false."""
+    skipped_false_triples: int = 0
+    skipped_entities: int = 0
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, extra: Sequence[str], splits: Mapping[str, Columns]) -> ChunkedGraph:

@@ -30,12 +30,14 @@ Ids = NDArray[np.int32]
 # For each part of the input's labels, a function that gives the earlier graph's id for each label, or `MISSING`.
 Matches = Sequence[Callable[[], Ids]]
 
+_DIGITS_IN_A_PART = 1 << 22
+
 
 def keep_ids(driver: Driver, graph: ChunkedGraph, old: Vocabulary, unknown: str) -> ChunkedGraph:
     """Returns the same graph in the ids of `old`. `unknown` says what to do about labels that it lacks."""
     own, before = graph.vocabulary, graph.sizes
     kinds = _shared_kinds(old, own, graph.extra)
-    matches = {kind: _match(driver, kind, old.spaces[kind], own.spaces[kind]) for kind in kinds}
+    matches = {kind: match_labels(driver, kind, old.spaces[kind], own.spaces[kind]) for kind in kinds}
     vocabulary, tables = driver.run_one("Joining vocabularies", partial(_join, driver, old, own, unknown), matches)
     shared = graph.shared_candidates
     if any(shared.values()):
@@ -61,8 +63,11 @@ def _shared_kinds(old: Vocabulary, own: Vocabulary, extra: Sequence[str]) -> lis
     return [kind for kind in own.spaces if kind in old.spaces]
 
 
-def _match(driver: Driver, kind: str, old: IdSpace, own: IdSpace) -> Matches:
-    """Deals the labels of both to buckets, the old ones first. Each then takes the id of its first occurrence."""
+def match_labels(driver: Driver, kind: str, old: IdSpace, own: IdSpace) -> Matches:
+    """Finds the ids that `old` has for the labels of `own`.
+
+    It deals the labels of both to buckets, the old ones first. Each then takes the id of its first occurrence.
+    """
     if not own.parts:
         return []
     title, parts = f"Matching {kind!r} labels", [*old.parts, *own.parts]
@@ -70,6 +75,18 @@ def _match(driver: Driver, kind: str, old: IdSpace, own: IdSpace) -> Matches:
     firsts = [*np.cumsum([0, *lengths])[: len(old.parts)].tolist(), *[None] * len(own.parts)]
     ids = driver.across_chunks(title, list(zip(parts, firsts)), _with_ids, hash_of_label, _first_ids, sum(sizes))
     return driver.run(title, partial(_keep_values, driver, ids), range(len(old.parts), len(parts)))
+
+
+def with_labels(space: IdSpace) -> IdSpace:
+    """Returns `space` if it has labels, and otherwise the same ids with their digits for labels."""
+    starts = range(0, space.size, _DIGITS_IN_A_PART)
+    return IdSpace(
+        space.size, space.parts or [partial(_digits, at, min(at + starts.step, space.size)) for at in starts]
+    )
+
+
+def _digits(start: int, stop: int) -> pa.Array:
+    return pa.array(np.arange(start, stop)).cast(pa.large_string())
 
 
 def _measure(load: Kept) -> tuple[int, int]:
@@ -241,6 +258,12 @@ def check_same_columns(old: ChunkedGraph, new: ChunkedGraph) -> None:
             f"the graph has the extra columns {list(old.extra)}, but its new rows have {list(new.extra)}; pass the "
             "extra= that gives the same"
         )
+    shapes = [{name: each.shape[1:] for name, each in graph.vocabulary.features.items()} for graph in (old, new)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(
+            f"the graph's features have rows of the shapes {shapes[0]}, but those of its new rows {shapes[1]}; pass "
+            "the features= that gives the same"
+        )
     for name in old.extra:
         if old.vocabulary.column_type(name) is None and new.vocabulary.column_type(name) is not None:
             raise ValueError(f"the extra column {name!r} holds numbers in the graph, but not in its new rows")
@@ -255,9 +278,14 @@ def appended(old: ChunkedGraph, new: ChunkedGraph) -> ChunkedGraph:
         candidates = {side: _joined_candidates(split, side, runs) for side in set().union(*runs) & {*CANDIDATE_COLUMNS}}
         names = [name for name in runs[0] if name != ORIGINAL_IDS and name not in candidates]
         splits[split] = {**joined([{name: rows[name] for name in names} for rows in runs]), **candidates}
-    both = ChunkedGraph.of(new.vocabulary, old.extra, splits)
+    both, false_triples = ChunkedGraph.of(new.vocabulary, old.extra, splits), dict(old.false_triples)
+    for split, load in new.false_triples.items():
+        false_triples[split] = (
+            constant(np.concatenate([false_triples[split](), load()])) if split in false_triples else load
+        )
     return replace(
         new,
+        false_triples=false_triples,
         extra=both.extra,
         splits=both.splits,
         shared_candidates=both.shared_candidates,
@@ -277,8 +305,12 @@ def _joined_candidates(split: str, side: str, runs: Sequence[Columns]) -> Ids:
     return np.concatenate([np.broadcast_to(each, (len(rows["triples"]), width)) for each, rows in zip(padded, runs)])
 
 
-def warn_of_unknown(skipped: Mapping[str, int], stacklevel: int = 1) -> None:
-    """Warns of the triples that `unknown="skip"` left out, given their counts by split."""
+def warn_of_unknown(skipped: Mapping[str, int], n_false: int = 0, stacklevel: int = 1) -> None:
+    """Warns of the triples that `unknown="skip"` left out, by split, and of false triples with unknown labels."""
+    if n_false:
+        warnings.warn(
+            f"skipped {n_false:,} of the false triples, whose labels the graph lacks", stacklevel=stacklevel + 1
+        )
     for split, n in skipped.items():
         left_out = "1 triple" if n == 1 else f"{n:,} triples"
         warnings.warn(f"skipped {left_out} of {split} with labels that the vocabulary lacks", stacklevel=stacklevel + 1)

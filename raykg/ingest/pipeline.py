@@ -14,6 +14,8 @@ from raykg.ids.vocabulary import Vocabulary
 from raykg.ingest.audit import remove_duplicates
 from raykg.ingest.chunks import ChunkedGraph, Driver
 from raykg.ingest.date_columns import number_dates
+from raykg.ingest.false_triples import add_false_triples, settle_false_triples, split_false_triples
+from raykg.ingest.features import FeatureOptions, join_features, read_entity_tables, with_isolated_ids
 from raykg.ingest.growth import appended, check_same_columns, keep_ids
 from raykg.ingest.reading import read_input
 from raykg.ingest.splitting import EarlierRows, SplitOptions, check_all_train, split_train
@@ -24,8 +26,9 @@ from raykg.ingest.time_column import (
     without_missing_times,
     without_time_ids,
 )
-from raykg.readers.inputs import open_input
+from raykg.readers.inputs import open_false_triples, open_input
 from raykg.readers.interface import Input, Piece
+from raykg.readers.options import FileOptions
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class ReadOptions:
     """Those that say how to read files and tables. The readers check them."""
     columns: ColumnOptions
     time: str | int | None
+    false_triples: Any
+    features: FeatureOptions
     drop_duplicates: bool
     vocabulary: Vocabulary | None
     earlier_rows: EarlierRows | None
@@ -51,6 +56,10 @@ class ReadOptions:
         /,
         *,
         time: str | int | None = None,
+        false_triples: Any = None,
+        features: Any = None,
+        missing_features: float | None = None,
+        keep_isolated: bool = False,
         drop_duplicates: bool = False,
         vocabulary: Any = None,
         unknown: str = "add",
@@ -69,6 +78,10 @@ class ReadOptions:
             for_files=for_files,
             columns=ColumnOptions.among(for_files),
             time=time if time is None or isinstance(time, str) else checks.integer("time, if no name,", time),
+            false_triples=false_triples,
+            features=FeatureOptions.checked(
+                features, missing_features, keep_isolated, for_files.get("encoding", "utf-8")
+            ),
             drop_duplicates=checks.flag("drop_duplicates", drop_duplicates),
             vocabulary=old,
             earlier_rows=earlier_rows,
@@ -89,7 +102,8 @@ def open_files(source: Any, options: ReadOptions) -> Input:
     keywords = {name: value for name, value in options.for_files.items() if name not in ColumnOptions._fields}
     if options.time is not None:
         keywords["extra"] = extra_with_time(keywords.get("extra"), options.time)
-    opened = open_input(source, **keywords)
+    tables = [piece.name for pieces in (options.features.sources or {}).values() for piece in pieces]
+    opened = open_input(source, false_triples=options.false_triples, other_files=tables, **keywords)
     for name in opened.extra:
         checked_name(name)
     if options.time is None:
@@ -113,28 +127,43 @@ def check_source(source: Input | ChunkedGraph, options: ReadOptions) -> None:
 
 def ingest(driver: Driver, source: Input | ChunkedGraph, options: ReadOptions) -> ChunkedGraph:
     """Applies every rule to opened files, or to a dataset, which has been read already."""
-    has_time = _has_time(source, options)
+    graph = _read_and_number(driver, source, options)
+    if options.splitting:
+        graph = split_train(driver, graph, options.splitting, options.seed, options.earlier_rows)
+        graph = split_false_triples(driver, graph, options.splitting.shares, options.seed)
+    return settle_false_triples(driver, graph, options.drop_duplicates)
+
+
+def _read_and_number(driver: Driver, source: Input | ChunkedGraph, options: ReadOptions) -> ChunkedGraph:
+    """Applies the rules that come before splitting."""
+    tables, has_time = read_entity_tables(driver, source, options.features), _has_time(source, options)
     old = without_time_ids(options.vocabulary) if has_time else options.vocabulary
     if isinstance(source, Input):
-        graph, name = read_input(driver, source, options.columns, old), source.name
+        isolated = tables.labels if options.features.keep_isolated else ()
+        graph, name = read_input(driver, source, options.columns, old, isolated), source.name
+        false, has_own_ids = source.false_splits, source.ids is not None
     else:
-        graph, name = source, None
+        graph, name, has_own_ids = source, None, True
+        false = open_false_triples({} if options.false_triples is None else options.false_triples, FileOptions())
+    if has_own_ids and options.features.keep_isolated:
+        graph = with_isolated_ids(graph, tables)
+    # Features and false triples wait until the ids are final. The tasks until then need not be sent any features.
+    own = graph.vocabulary
+    graph, old = replace(graph, vocabulary=replace(own, features={})), old and replace(old, features={})
     if has_time:
         column = TIME if isinstance(source, Input) or options.time is None else str(options.time)
         graph = to_ticks(driver, name or "the dataset", graph, column, old, options.columns.date_format or None)
     graph, old = number_dates(driver, name, graph, old, options.columns)
     if old is not None:
         graph = keep_ids(driver, graph, old, options.unknown)
-    if options.drop_duplicates:
-        graph = remove_duplicates(driver, graph)
-    if options.splitting:
-        graph = split_train(driver, graph, options.splitting, options.seed, options.earlier_rows)
-    return graph
+    graph = add_false_triples(driver, graph, false, own if has_own_ids else None, is_renumbered=old is not None)
+    graph = join_features(driver, graph, tables, options.features, own, options.vocabulary)
+    return remove_duplicates(driver, graph) if options.drop_duplicates else graph
 
 
 def extend(driver: Driver, old: ChunkedGraph, source: Input | ChunkedGraph, options: ReadOptions) -> ChunkedGraph:
     """Adds a source to a graph in memory, which must be the `vocabulary` of the options."""
-    new, splitting = ingest(driver, source, replace(options, splitting=None)), options.splitting
+    new, splitting = _read_and_number(driver, source, options), options.splitting
     check_same_columns(old, new)
     is_by_time = splitting and splitting.rule(new.vocabulary.has_time) == "time"
     if splitting and not is_by_time:
@@ -142,10 +171,14 @@ def extend(driver: Driver, old: ChunkedGraph, source: Input | ChunkedGraph, opti
     if is_by_time:  # New rows in train would be later than the old test, so all the rows are cut afresh.
         check_all_train((), old.has_candidates)
         old = replace(old, splits={"train": old.chunks})
+    if splitting:
+        new = split_false_triples(driver, new, splitting.shares, options.seed)
     graph = appended(old, new)
     if options.drop_duplicates:
         graph = remove_duplicates(driver, graph)
-    return split_train(driver, graph, splitting, options.seed) if splitting and is_by_time else graph
+    if splitting and is_by_time:
+        graph = split_train(driver, graph, splitting, options.seed)
+    return settle_false_triples(driver, graph, options.drop_duplicates)
 
 
 def _has_time(source: Input | ChunkedGraph, options: ReadOptions) -> bool:

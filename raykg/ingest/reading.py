@@ -89,8 +89,13 @@ class _ReadChunk(NamedTuple):
     types: Any = None
 
 
-def read_input(driver: Driver, source: Input, options: ColumnOptions, old: Vocabulary | None) -> ChunkedGraph:
-    """If the graph is to take the ids of `old`, its columns take the same types, and its entities may lack a type."""
+def read_input(
+    driver: Driver, source: Input, options: ColumnOptions, old: Vocabulary | None, isolated: Sequence[Kept] = ()
+) -> ChunkedGraph:
+    """If the graph is to take the ids of `old`, its columns take the same types, and its entities may lack a type.
+
+    The labels that `isolated` loads become entities too, unless the input brings its own ids.
+    """
     skipped, by_split = Skipped(), {}
     n_bytes = sum(piece.n_bytes for pieces in source.splits.values() for piece in pieces)
     set_aside = partial(_set_aside, driver, source.ids is not None, source.type_columns, source.extra, options, n_bytes)
@@ -109,7 +114,10 @@ def read_input(driver: Driver, source: Input, options: ColumnOptions, old: Vocab
         if source.node_table is not None:
             deal = partial(_deal_types, driver, n_bytes)
             types = read_pieces(driver, "Reading types", source.node_table, skipped, deal)
-        entities = driver.number(ENTITIES, [chunk.entities for chunk in chunks], types, old is not None)
+        dealt = [chunk.entities for chunk in chunks]
+        if isolated:
+            dealt += driver.run("Reading isolated entities", partial(_deal_isolated, driver, n_bytes), isolated)
+        entities = driver.number(ENTITIES, dealt, types, old is not None)
         relations = driver.number(RELATIONS, [chunk.relations for chunk in chunks])
         spaces, offsets = {ENTITIES: entities.space, RELATIONS: relations.space}, entities.type_offsets
         encode = partial(_encode, driver, partial(_triples_of_labels, entities.ids, relations.ids), columns)
@@ -200,6 +208,10 @@ def _deal_few(driver: Driver, labels: pa.ChunkedArray, n_bytes: int) -> Any:
     """Deals labels that repeat often, each once."""
     values, uses = distinct(labels)
     return driver.labels_to_buckets(pa.chunked_array([values]), uses, n_bytes)
+
+
+def _deal_isolated(driver: Driver, n_bytes: int, load_labels: Kept) -> Any:
+    return driver.labels_to_buckets(pa.chunked_array([load_labels()]), None, n_bytes)
 
 
 def _deal_types(driver: Driver, n_bytes: int, nodes: pa.Table) -> Any:

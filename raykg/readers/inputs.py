@@ -17,8 +17,9 @@ neither file order nor chunking nor the number of machines:
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,21 +29,34 @@ from raykg import checks
 from raykg.locations import redacted
 from raykg.readers import memory, misreading
 from raykg.readers.files import Entry, all_files, is_path, locate
+from raykg.readers.formats.id_folders import LookedUp
 from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, file_format_of, folder_format_of
 from raykg.readers.ids import LabelsAsIds, limits
-from raykg.readers.interface import NODE_ROLES, PARTS, EmptyPiece, Ids, Input, Piece
+from raykg.readers.interface import NODE_ROLES, PARTS, EmptyPiece, Ids, Input, Piece, shorten, warn
 from raykg.readers.left_out import refuse_folds, refuse_unread_triples
 from raykg.readers.memory import open_data
 from raykg.readers.misreading import in_id_spaces
 from raykg.readers.options import TABLE_OPTIONS, WHITESPACE, FileOptions, check_columns
-from raykg.readers.splits import files_of_dict, find_splits, follow_split_column, usual_names
-from raykg.readers.tables import as_text, check_agreement
+from raykg.readers.selection import TRUTH
+from raykg.readers.splits import SPLITS, files_of_dict, find_splits, follow_split_column, negatives_beside, usual_names
+from raykg.readers.tables import RowPiece, as_false, as_text, check_agreement
 from raykg.readers.text.blocks import LinePiece, TextSpan
 from raykg.readers.text.delimited import DelimitedPiece, check_headers
 
 
-def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None, **keywords: Any) -> Input:
-    """Finds the format, the splits and their pieces. The arguments are those of `KGDataset.read`."""
+def open_input(
+    path: Any,
+    *,
+    entity_types: Any = None,
+    type_columns: Any = None,
+    false_triples: Any = None,
+    other_files: Sequence[str] = (),
+    **keywords: Any,
+) -> Input:
+    """Finds the format, the splits and their pieces. The arguments are those of `KGDataset.read`.
+
+    `other_files` are read for another purpose, and so are not left out if they lie beside the splits.
+    """
     if keywords.get("format") is not None:
         checks.choice("format", keywords["format"], (*FILE_FORMATS, *FOLDER_FORMATS))
     if entity_types is None:
@@ -51,16 +65,83 @@ def open_input(path: Any, *, entity_types: Any = None, type_columns: Any = None,
         options = FileOptions.checked(**keywords)
         node_table = open_node_table(entity_types, type_columns, options)
         options = replace(options, taken_by_node_table=options_taken(node_table))
-    opened = _open_path(os.fsdecode(path), options, node_table) if is_path(path) else _open_objects(path, options)
+    given = None if false_triples is None else open_false_triples(false_triples, options)
+    also_read = [*(node_table or ()), *map(EmptyPiece, other_files), *itertools.chain(*(given or {}).values())]
+    if is_path(path):
+        opened = _open_path(os.fsdecode(path), options, also_read, finds_negatives=given is None)
+    else:
+        opened = _open_objects(path, options)
     if opened.ids and (entity_types is not None or type_columns):
         raise ValueError(f"{opened.name!r} brings its own ids, which entity_types and type_columns would change")
     opened = replace(
         opened, type_columns=bool(options.type_columns), node_table=node_table, extra=tuple(options.extra or ())
     )
-    return in_id_spaces(opened, options)
+    false = {part: list(filter(None, map(_rejected_rows, pieces))) for part, pieces in opened.splits.items()}
+    for part, pieces in (opened.false_splits if given is None else given).items():
+        false.setdefault(part, []).extend(pieces)
+    in_spaces = in_id_spaces(Input(opened.name, {part: its for part, its in false.items() if its}), options)
+    return replace(in_id_spaces(opened, options), false_splits=in_spaces.splits)
 
 
-def _open_path(path: str, options: FileOptions, node_table: Sequence[Piece] | None) -> Input:
+def open_false_triples(given: Any, options: FileOptions) -> dict[str, list[Piece]]:
+    """Opens the option `false_triples`, which has a source for each of some splits."""
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise TypeError(f"false_triples must be a dict by split, such as {{'test': path}}, not {shorten(given)}")
+    files = files_of_dict(given)
+    return {
+        SPLITS.get(name.lower(), name): _open_false(name, files.get(name, [given[name]]), options) for name in given
+    }
+
+
+def _open_false(part: str, sources: Sequence[Any], options: FileOptions) -> list[Piece]:
+    """False triples are read like the true ones, except that they may lack the further columns."""
+
+    def open_one(source: Any, options: FileOptions) -> list[Piece]:
+        if not isinstance(source, Entry):
+            return memory.open_data(f"false_triples[{part!r}]", source, options)
+        return list(
+            FILE_FORMATS[options.format if options.format in FILE_FORMATS else file_format_of(source)].open(
+                source, options
+            )
+        )
+
+    pieces: list[Piece] = []
+    for source in sources:
+        try:
+            pieces += open_one(source, options)
+        except ValueError:
+            pieces += open_one(source, replace(options, extra=None, type_columns=None))
+    return [as_false(piece) if isinstance(piece, RowPiece) else piece for piece in pieces] or [EmptyPiece(part)]
+
+
+def _open_negatives(folder: Entry, parts: Iterable[str], options: FileOptions) -> dict[str, list[Piece]]:
+    """A file that is named as negatives may hold something else, such as lists of candidates, so it is no error."""
+    opened = {}
+    for part in parts:
+        try:
+            if files := negatives_beside(folder, part):
+                pieces = _open_false(part, files, options)
+                next(pieces[0].batches(), None)
+                opened[part] = pieces
+        except (ValueError, ImportError) as error:
+            advice = "Name them with false_triples={split: path}, or pass false_triples={} to do without"
+            warn(
+                folder.path, f"the negatives of {part} are left out, as they do not read as triples ({error}). {advice}"
+            )
+    return opened
+
+
+def _rejected_rows(piece: Piece) -> Piece | None:
+    """A piece with the rows that the truth column rejects, or None if there is no such column."""
+    if isinstance(piece, RowPiece):
+        return as_false(piece) if TRUTH in piece.selection else None
+    wrapper: Any = piece
+    rows = _rejected_rows(wrapper.source) if hasattr(piece, "source") else None
+    # Labels stay labels, since a false triple may have one that the folder's maps lack.
+    return rows if rows is None or isinstance(piece, LookedUp) else replace(wrapper, source=rows)
+
+
+def _open_path(path: str, options: FileOptions, also_read: Sequence[Piece], finds_negatives: bool) -> Input:
     root, patterns = locate(path)
     format = options.format or (None if patterns else folder_format_of(root))
     if format in FOLDER_FORMATS and not patterns:
@@ -70,7 +151,9 @@ def _open_path(path: str, options: FileOptions, node_table: Sequence[Piece] | No
         opened = _checked_input(redacted(path), _open_sources(find_splits(root, patterns), options), options)
     refuse_folds(opened.splits, is_glob=bool(patterns))
     if root.is_folder and not patterns and format not in ("ogb", "wikikg90mv2"):  # OGB's layouts are fixed.
-        refuse_unread_triples(root, replace(opened, node_table=node_table), options)
+        refuse_unread_triples(root, replace(opened, node_table=also_read), options)
+    if root.is_folder and not patterns and format not in FOLDER_FORMATS and finds_negatives:
+        opened = replace(opened, false_splits=_open_negatives(root, opened.splits, options))
     return opened
 
 

@@ -123,6 +123,7 @@ class Input:
         type_columns: Whether the triples' batches also have `TYPE_ROLES`.
         node_table: Pieces with `NODE_ROLES` that give the entities their types, or None. Never with `type_columns`.
         extra: The names of the extra columns that the triples' batches have, in order.
+        false_splits: For some splits, the pieces with triples that are known to be false.
     """
 
     name: str
@@ -131,6 +132,7 @@ class Input:
     type_columns: bool = False
     node_table: Sequence[Piece] | None = None
     extra: tuple[str, ...] = ()
+    false_splits: Mapping[str, Sequence[Piece]] = field(default_factory=dict)
 
     def no_training_triples(self, skipped: Skipped) -> ValueError:
         """The error to raise when the pieces of `train` turn out to hold no rows."""

@@ -21,7 +21,7 @@ class FileOptions:
     """The keywords of `KGDataset.read`, and the `roles` of the columns to read: a triple's, or a node table's.
 
     `taken_by_node_table` names the options that the node table uses, if there is one. The triples' format need
-    not take those.
+    not take those. With `reads_false`, a piece gives the rows that its truth column rejects, or without one, all.
     """
 
     format: str | None = None
@@ -38,6 +38,7 @@ class FileOptions:
     integers: str | None = None
     id_spaces: tuple[str, ...] | bool | None = None
     new_relations: bool = False
+    reads_false: bool = False
     roles: tuple[str, ...] = ROLES
     taken_by_node_table: tuple[str, ...] | None = None
 

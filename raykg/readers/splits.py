@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from raykg.readers.files import Entry, all_files, is_path, matches, unpacked
 from raykg.readers.interface import PARTS, Piece, Skipped, shorten, warn
-from raykg.readers.selection import SIGN, SPLIT, Selection
-from raykg.readers.tables import RowPiece, is_among
+from raykg.readers.selection import SIGN, SPLIT, TRUTH, Selection
+from raykg.readers.tables import RowPiece, as_false, is_among
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -68,7 +68,7 @@ def checked_split_name(name: Any) -> str:
     if holds_negatives(name):
         raise ValueError(
             f"the split {name!r} is named as negatives, but a split holds true triples: filter='all' would take "
-            "these for facts, and raise the metrics. Leave it out, or if its triples are true, rename it"
+            "these for facts, and raise the metrics. Pass it in false_triples=, or if its triples are true, rename it"
         )
     return name
 
@@ -86,6 +86,20 @@ def holds_negatives(name: str) -> bool:
         _NEGATIVES.fullmatch(word) and before not in ("no", "non", "without")
         for before, word in zip(["", *words], words)
     )
+
+
+def negatives_beside(folder: Entry, part: str) -> list[Entry]:
+    """The files in a folder that are named as the negatives of a split, as `test_negatives.txt` is."""
+
+    def splits_of(name: str) -> set[str]:
+        joined = (found for found in map(_NEGATIVES.fullmatch, _words(name)) if found)  # as in "testneg"
+        return {
+            *splits_named_in(name),
+            *(SPLITS[word] for found in joined for word in found.groups() if word in SPLITS),
+        }
+
+    entries = [each for each in folder.children() if holds_negatives(each.name) and splits_of(each.name) == {part}]
+    return [file for entry in _one_split(folder, f"false {part}", entries) for file in entry.files()]
 
 
 def splits_named_in(path: str) -> frozenset[str]:
@@ -349,7 +363,8 @@ def _values(piece: Piece) -> set[str]:
     if SPLIT in piece.selection.fixed:
         return {str(piece.selection.fixed[SPLIT] or "").lower()}
     values: set[str] = set()
-    for table in piece.marked(Skipped()):
+    sides = [piece, as_false(piece)] if TRUTH in piece.selection else [piece]
+    for table in (table for side in sides for table in side.marked(Skipped())):
         values.update(table[SPLIT].unique().to_pylist())
         if len(values) > len(SPLITS):
             break

@@ -58,8 +58,8 @@ class RowPiece(Piece):
                 if len(unclear := table[TRUTH].filter(pc.invert(is_among(table[TRUTH], YES + NO)))):
                     value = unclear[0].as_py()
                     raise self.error_about(TRUTH, value, f"truth_column must hold 1, -1 or 0, not {shorten(value)}")
-                table = table.filter(is_among(table[TRUTH], YES))
-            if NEGATED in self.selection:
+                table = table.filter(is_among(table[TRUTH], NO if self.options.reads_false else YES))
+            if NEGATED in self.selection and not self.options.reads_false:
                 table = table.filter(pc.invert(is_among(table[NEGATED], YES)))
             if len(table) < n_row:
                 skipped.false_triples[self.name] += n_row - len(table)
@@ -101,6 +101,11 @@ class RowPiece(Piece):
 def is_among(column: pa.ChunkedArray, values: Sequence[str]) -> pa.ChunkedArray:
     """For each row of a column of text, whether it is one of `values`."""
     return pc.is_in(column, pa.array(values, pa.large_string()))
+
+
+def as_false(piece: RowPiece) -> RowPiece:
+    """The piece's rows that a truth column rejects; or if it has none, all its rows, even those that are negated."""
+    return replace(piece, options=replace(piece.options, reads_false=True))
 
 
 def row_pieces(pieces: Sequence[Piece]) -> list[RowPiece]:

@@ -6,6 +6,8 @@ import functools
 import hashlib
 import json
 import re
+import shutil
+import tempfile
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +24,7 @@ from raykg.graph.shards import HEAD, TAIL
 from raykg.ids.arrays import to_numpy
 from raykg.readers.interface import extra_column
 
-FORMAT, VERSIONS = "raykg-store", (1, 2)
+FORMAT, VERSIONS = "raykg-store", (1, 2, 3)
 MANIFEST = "manifest.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -30,6 +32,9 @@ MAX_SHARDS = 1024  # the manifest counts the triples of every pair of shards
 
 TYPES_FILE = "entity-types.arrow"
 CANDIDATES = {HEAD: "neg_heads", TAIL: "neg_tails"}
+
+_KEYS_SINCE = {2: ("extra", "type_names"), 3: ("time", "features", "false_triples")}
+_MAPPED_BYTES_VERIFIED = 1 << 30  # a larger feature is hashed only by `verify`, since every actor would read it whole
 
 
 def shard_file(split: str, side: int, shard: int, column: str) -> str:
@@ -40,6 +45,16 @@ def shard_file(split: str, side: int, shard: int, column: str) -> str:
 def shared_candidates_file(split: str, column: str) -> str:
     """Names the file with the candidates that all of a split's triples share."""
     return f"{split}.{column}.arrow"
+
+
+def false_triples_file(split: str) -> str:
+    """Names the file with a split's false triples."""
+    return f"{split}.false_triples.arrow"
+
+
+def feature_file(place: int) -> str:
+    """Names the file of the feature at this place in the manifest, since its own name may hold any character."""
+    return f"feature_{place}.npy"
 
 
 def sharding_file(table: str) -> str:
@@ -94,11 +109,18 @@ class Manifest(NamedTuple):
     """Since version 2: the extra columns, if there are any."""
     type_names: list[str] | None = None
     """Since version 2: the names of the types, if they are no ranges and so are in `TYPES_FILE`."""
+    time: dict[str, str | None] | None = None
+    """Since version 3: the "unit" of the column "time", if the graph has a time."""
+    features: dict[str, dict[str, Any]] | None = None
+    """Since version 3: each feature's "dtype" and "shape", if there are any."""
+    false_triples: dict[str, int] | None = None
+    """Since version 3: how many false triples there are, for the splits that have them."""
 
     @property
     def version(self) -> int:
         """The oldest format version that can hold this store, so that earlier releases open what they can."""
-        return 1 if self.extra is None and self.type_names is None else 2
+        used = (since for since, keys in _KEYS_SINCE.items() if any(getattr(self, key) is not None for key in keys))
+        return max(used, default=1)
 
     def stored_name(self, name: str) -> str:
         """Returns what file names call the extra column `name`."""
@@ -114,9 +136,8 @@ class Manifest(NamedTuple):
         splits = {name: split._asdict() for name, split in self.splits.items()}
         content = {"format": FORMAT, "version": self.version, **self._asdict(), "splits": splits, "files": files}
         content["extra"] = self.extra and {name: column._asdict() for name, column in self.extra.items()}
-        if self.version == 1:
-            del content["extra"], content["type_names"]
-        return content
+        later = {key for since, keys in _KEYS_SINCE.items() if since > self.version for key in keys}
+        return {key: value for key, value in content.items() if key not in later}
 
     def publish(self, folder: Folder, draft: Draft) -> None:
         """Turns `folder`, whose `draft` must hold all the data, into a store in one step."""
@@ -209,13 +230,42 @@ class StoreFiles:
     def verify(self) -> None:
         """Checks every file's checksum."""
         for name, seal in self.manifest.files.items():
-            self._data.read_sealed(name, seal)
+            if name.endswith(".npy"):
+                self.mapped(name, always_verify=True)
+            else:
+                self._data.read_sealed(name, seal)
+
+    def mapped(self, name: str, always_verify: bool = False) -> NDArray[Any]:
+        """Maps a .npy file, read-only. From object storage, it maps a temporary copy, which goes with the array."""
+        data, seal = self._data, self._seal(name)
+        with data.reading(name) as source, open(
+            (data / name).path, "rb"
+        ) if data.uri is None else tempfile.TemporaryFile() as file:
+            if data.uri is not None:
+                shutil.copyfileobj(source, file, 16 << 20)
+                file.seek(0)
+            data.check_size(name, source.size(), seal)
+            content = np.memmap(file, mode="r")
+            if (always_verify or seal.size <= _MAPPED_BYTES_VERIFIED) and hashlib.sha256(
+                content.data
+            ).hexdigest() != seal.sha256:
+                raise data.damaged(name, "its checksum is not the manifest's")
+            try:
+                file.seek(0)
+                np.lib.format.read_magic(file)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+                return content[file.tell() :].view(dtype).reshape(shape)
+            except ValueError as error:
+                raise data.damaged(name, f"its header does not describe it ({error})") from None
+
+    def _seal(self, name: str) -> FileChecksum:
+        if name not in self.manifest.files:
+            raise self.folder.damaged(MANIFEST, f"it does not list {name!r}")
+        return self.manifest.files[name]
 
     def column(self, name: str) -> pa.Array:
         """Reads a file, checks it, and returns its one column."""
-        if name not in self.manifest.files:
-            raise self.folder.damaged(MANIFEST, f"it does not list {name!r}")
-        return read_column(self._data, name, self.manifest.files[name])
+        return read_column(self._data, name, self._seal(name))
 
     def array(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
         """A file's column, read-only."""

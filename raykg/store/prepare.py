@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from raykg import checks
@@ -10,7 +11,7 @@ from raykg.folders import Folder
 from raykg.graph.dataset import KGDataset, open_source
 from raykg.graph.saved import open_earlier
 from raykg.ids.arrays import Columns
-from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph
+from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph, Kept
 from raykg.ingest.growth import warn_of_unknown
 from raykg.ingest.pipeline import ReadOptions, ingest
 from raykg.local_ray import ensure_ray
@@ -78,7 +79,7 @@ class Preparation:
             draft.check_held()
             manifest.publish(self._folder, draft)
         warn_of_skipped(graph.skipped.rows, graph.skipped.literals, graph.skipped.false_triples)
-        warn_of_unknown(graph.skipped_unknown, stacklevel=3)
+        warn_of_unknown(graph.skipped_unknown, graph.skipped_false_triples, stacklevel=3)
         return Store(StoreFiles.open(self._folder))
 
     def _for_tasks(self, driver: TaskDriver) -> Input | ChunkedGraph:
@@ -100,6 +101,9 @@ class Preparation:
         kept = old.sharding if old and old.sharding is not None and old.sharding.n_shard == self._n_shard else None
         sharding = write_sharding(driver, graph, self._n_shard, seed, kept)
         files, splits = {**write_labels(driver, graph), **sharding.files}, {}
+        false_triples = (
+            driver.run_one("Counting false triples", _sizes, graph.false_triples) if graph.false_triples else None
+        )
         driver.scratch.remove()
         for name in graph.splits:
             splits[name], its_files = write_split(driver, graph, name, sharding)
@@ -121,6 +125,10 @@ class Preparation:
             files,
             columns,
             sharding.type_names,
+            {"unit": graph.vocabulary.time_unit} if graph.vocabulary.has_time else None,
+            {name: {"dtype": each.dtype.name, "shape": each.shape} for name, each in graph.vocabulary.features.items()}
+            or None,
+            false_triples,
         )
 
 
@@ -132,6 +140,10 @@ def _describe_columns(driver: TaskDriver, graph: ChunkedGraph) -> dict[str, Stor
     dtypes = driver.run_one("Describing columns", _dtypes, min(graph.chunks, key=len))
     sizes = {kind: space.size for kind, space in graph.vocabulary.spaces.items()}
     return {name: StoredColumn(dtypes[extra_column(name)], sizes.get(extra_column(name))) for name in graph.extra}
+
+
+def _sizes(arrays: Mapping[str, Kept]) -> dict[str, int]:
+    return {name: len(load()) for name, load in arrays.items()}
 
 
 def _dtypes(chunk: Chunk) -> dict[str, str]:

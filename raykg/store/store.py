@@ -23,12 +23,20 @@ from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_col
 from raykg.ids.arguments import check_invertible
 from raykg.ids.labels import Labels
 from raykg.ids.sharding import Sharding
-from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary
+from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, Feature, IdSpace, Vocabulary
 from raykg.ingest.audit import first_rows
 from raykg.readers.files import is_path
 from raykg.readers.interface import extra_column
 from raykg.readers.splits import holds_negatives, warn_of_negatives
-from raykg.store.manifest import DATA_FOLDER, MANIFEST, TYPES_FILE, StoreFiles, label_file
+from raykg.store.manifest import (
+    DATA_FOLDER,
+    MANIFEST,
+    TYPES_FILE,
+    StoreFiles,
+    false_triples_file,
+    feature_file,
+    label_file,
+)
 from raykg.store.shards import StoredSharding, StoredShards, StoredTripleSet
 
 _BYTES_VERIFIED_ON_OPENING = 32 << 20
@@ -149,16 +157,28 @@ class Store(EdgesAndHistory):
     @property
     def has_time(self) -> bool:
         """Whether the extra column "time" holds ticks, by which rows are earlier and later."""
-        return False
+        return self._files.manifest.time is not None
 
     @property
     def time_unit(self) -> str | None:
         """If the ticks are dates, what they count from 1970-01-01 UTC: "D", "s" or "us". Otherwise None."""
-        return None
+        return (self._files.manifest.time or {}).get("unit")
+
+    @cached_property
+    def features(self) -> dict[str, NDArray[Any]]:
+        """Each feature by name, as a read-only array [entity, ...] that is mapped from its file."""
+        names = self._files.manifest.features or ()
+        return {name: self._files.mapped(feature_file(place)) for place, name in enumerate(names)}
+
+    @cached_property
+    def false_triples(self) -> dict[str, NDArray[np.int32]]:
+        """For some splits, int32 [triple, 3]: the triples that are known to be false. They are loaded on first use."""
+        sizes = self._files.manifest.false_triples or {}
+        return {split: self._files.array(false_triples_file(split), (size, 3)) for split, size in sizes.items()}
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The ids, labels, types and sharding, which `read` and `prepare` keep when given this store as theirs."""
+        """Its ids, labels, types, features and sharding, which `read` and `prepare` keep if given it as theirs."""
         manifest = self._files.manifest
         spaces = {
             ENTITIES: self._space(ENTITIES, self.n_entity),
@@ -167,7 +187,12 @@ class Store(EdgesAndHistory):
         for name, column in (manifest.extra or {}).items():
             if column.n_label is not None:
                 spaces[extra_column(name)] = self._space(manifest.stored_name(name), column.n_label)
-        return Vocabulary(spaces, partial(_load_types, self._files), self.sharding, self.has_time, self.time_unit)
+        features = {}
+        for place, (name, listed) in enumerate((manifest.features or {}).items()):
+            whole = partial(np.arange, self.n_entity), partial(self._files.mapped, feature_file(place))
+            features[name] = Feature(np.dtype(listed["dtype"]), tuple(listed["shape"]), [whole])
+        load_types = partial(_load_types, self._files)
+        return Vocabulary(spaces, load_types, self.sharding, self.has_time, self.time_unit, features)
 
     @property
     def nbytes(self) -> int:
@@ -276,7 +301,8 @@ class Store(EdgesAndHistory):
         return Store, (self._files,)
 
     def __repr__(self) -> str:
-        return f"<Store at {str(self._files.folder)!r}: {summary(self, f'{self.sharding.n_shard} shards')}>"
+        described = summary(self, self._files.manifest.features or (), f"{self.sharding.n_shard} shards")
+        return f"<Store at {str(self._files.folder)!r}: {described}>"
 
 
 def _load_types(files: StoreFiles) -> EntityTypes | None:

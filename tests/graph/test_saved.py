@@ -1,4 +1,4 @@
-"""`KGDataset.save`, and reading what it wrote. `saved-1` is format version 1, and is never written again."""
+"""`KGDataset.save`, and reading what it wrote. `saved-1` and `saved-2` are those versions, never written again."""
 
 import datetime
 import json
@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from raykg import KGDataset
-from stores import FIXTURE_WITH_COLUMNS, assert_reads_alike, grown_dataset, rich_dataset
+from stores import FIXTURE_WITH_COLUMNS, FIXTURE_WITH_FEATURES, assert_reads_alike, grown_dataset, rich_dataset
 
 DATASETS = {
     "ranges": rich_dataset,
@@ -34,6 +34,18 @@ def test_a_saved_dataset_is_the_same(name, tmp_path):
     DATASETS[name]().save(tmp_path / "saved")
     assert_reads_alike(KGDataset.read(tmp_path / "saved"), DATASETS[name]())
     assert list(tmp_path.iterdir()) == [tmp_path / "saved"]
+
+
+def test_version_2_opens():
+    assert_reads_alike(KGDataset.read(Path(__file__).with_name("saved-2")), FIXTURE_WITH_FEATURES)
+
+
+@pytest.mark.parametrize(("dataset", "version"), [(FIXTURE_WITH_COLUMNS, 1), (FIXTURE_WITH_FEATURES, 2)])
+def test_it_has_the_oldest_version_that_can_hold_it(tmp_path, monkeypatch, dataset, version):
+    monkeypatch.setattr("raykg.graph.saved.FEATURE_BYTES_IN_A_GROUP", 20)
+    dataset.save(tmp_path)
+    assert json.loads((tmp_path / "raykg-dataset.json").read_text())["version"] == version
+    assert_reads_alike(KGDataset.read(tmp_path), dataset)
 
 
 def test_version_1_opens():
@@ -94,8 +106,8 @@ def test_a_newer_version_and_reading_options_are_refused(folder):
     with pytest.raises(ValueError, match=r"columns= does not apply .* a saved dataset"):
         KGDataset.read(folder, columns=(2, 1, 0))
     index = folder / "raykg-dataset.json"
-    index.write_text(json.dumps({**json.loads(index.read_text()), "version": 2}))
-    with pytest.raises(ValueError, match=r"version 2.*upgrade raykg"):
+    index.write_text(json.dumps({**json.loads(index.read_text()), "version": 3}))
+    with pytest.raises(ValueError, match=r"version 3.*upgrade raykg"):
         KGDataset.read(folder)
 
 

@@ -72,7 +72,7 @@ def test_an_actor_names_an_altered_file(copy):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "has format version 3, and this raykg reads up to version 2; upgrade"),
+        ({"version": 4}, "has format version 4, and this raykg reads up to version 3; upgrade"),
         ({"format": "other"}, "is not the manifest of a raykg store"),
         ({"n_entity": 62}, "is damaged: its checksum"),
         ({"splits": [], "reseal": True}, "is damaged: its fields"),

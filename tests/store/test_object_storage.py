@@ -17,7 +17,7 @@ from helpers import assert_same_steps, eventually, in_process, one_epoch, random
 from raykg.cli.main import main
 from raykg.folders import Folder
 from raykg.store.preparing.destination import new_data_folder
-from stores import N_SHARD, SEED, assert_holds, in_memory, write_rows
+from stores import FIXTURE_WITH_FEATURES, N_SHARD, SEED, assert_holds, assert_reads_alike, in_memory, write_rows
 
 pytest.importorskip("moto")
 
@@ -153,3 +153,9 @@ def test_a_glob_may_come_before_the_options(bucket, pattern):
     for number in 0, 1, 22:
         bucket.put(f"parts/part-{number}.tsv", f"a\tr\te{number}\n".encode())
     assert raykg.KGDataset.read(bucket.uri(f"parts/{pattern}")).entity_dict == ["a", "e0", "e1"]
+
+
+def test_features_are_mapped_from_a_copy(bucket):
+    store = raykg.prepare(FIXTURE_WITH_FEATURES, bucket.uri("with-features"), 2)
+    store.verify()
+    assert_reads_alike(store, FIXTURE_WITH_FEATURES)

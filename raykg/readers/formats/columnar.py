@@ -102,7 +102,7 @@ def open_arrow(file: Entry, options: FileOptions) -> list[Piece]:
         names = _reader(source).schema.names
     with blaming(file.path):
         selection = select(names, options, file.partition)
-    if len(selection.labels) < len(names) and (top := next(filter(len, _batches(file)), None)):
+    if len(selection.labels) < len(names) and (top := next(filter(len, arrow_batches(file)), None)):
         selection = with_unread_marks(selection, lambda at: _validated(file, top[:N_TOP_VALUES], [at])[0])
     return [ArrowFile(file.path, file.size, options, selection, 0, file)]
 
@@ -115,10 +115,11 @@ class ArrowFile(TablePiece):
 
     def _columns(self) -> Iterator[Sequence[pa.Array]]:
         positions = list(self.selection.positions.values())
-        return (_validated(self.file, batch, positions) for batch in _batches(self.file))
+        return (_validated(self.file, batch, positions) for batch in arrow_batches(self.file))
 
 
-def _batches(file: Entry) -> Iterator[pa.RecordBatch]:
+def arrow_batches(file: Entry) -> Iterator[pa.RecordBatch]:
+    """The record batches of an IPC file or stream, not yet validated."""
     with file.reading_as("Arrow"), file.open_seekable() as source:
         reader = _reader(source)
         is_file = isinstance(reader, pa.RecordBatchFileReader)

@@ -10,8 +10,8 @@ from raykg.store.manifest import DATA_FOLDER, MANIFEST
 
 # A folder without a claim is taken for a leftover, and removed, only if it holds nothing else.
 _OUR_NAME = re.compile(
-    r"scratch-[0-9a-f]{8}|manifest\.json"
-    r"|(\w+-labels\.\d+|entity-types|sharding\.\w+|[\w-]+\.(by-(head|tail)\.\d+\.\w+|neg_heads|neg_tails))\.arrow"
+    r"scratch-[0-9a-f]{8}|manifest\.json|feature_\d+\.npy"
+    r"|(\w+-labels\.\d+|entity-types|sharding\.\w+|[\w-]+\.(by-(head|tail)\.\d+\.\w+|neg_\w+|false_triples))\.arrow"
 )
 
 

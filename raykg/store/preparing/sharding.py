@@ -1,21 +1,27 @@
-"""Writing the files that describe a store's ids: the sharding, the types, the labels and shared candidates."""
+"""Writing the files beside a store's splits: the sharding, types, labels, features, candidates and false triples."""
 
 from __future__ import annotations
 
+import hashlib
+import os
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from raykg.folders import FileChecksum, Folder
 from raykg.ids import balance
 from raykg.ids.arrays import to_batch, to_numpy
 from raykg.ids.sharding import TABLES, Sharding
-from raykg.ids.vocabulary import EntityTypes, constant
+from raykg.ids.vocabulary import EntityTypes, Feature, constant
 from raykg.ingest.chunks import Chunk, ChunkedGraph, Kept
 from raykg.store.manifest import (
     TYPES_FILE,
+    false_triples_file,
+    feature_file,
     label_file,
     read_column,
     sharding_file,
@@ -83,7 +89,7 @@ def _write(
 
 
 def write_labels(driver: TaskDriver, graph: ChunkedGraph) -> dict[str, FileChecksum]:
-    """Copies each part of the vocabulary, and each shared row of candidates, to a file of the store."""
+    """Copies the labels, the features, shared candidates and false triples to files of the store."""
     stems = stored_names(graph.extra)
     files = [
         (label_file(stems.get(kind, kind), place), "label", load)
@@ -92,7 +98,31 @@ def write_labels(driver: TaskDriver, graph: ChunkedGraph) -> dict[str, FileCheck
     ]
     for split, sides in graph.shared_candidates.items():
         files += [(shared_candidates_file(split, side), side, constant(row)) for side, row in sides.items()]
-    return dict(driver.run("Writing labels", partial(_write_column, driver.data), files))
+    files += [(false_triples_file(split), "triples", load) for split, load in graph.false_triples.items()]
+    written = driver.run("Writing labels", partial(_write_column, driver.data), files)
+    features = [(feature_file(place), each) for place, each in enumerate(graph.vocabulary.features.values())]
+    if features:
+        written += driver.run("Writing features", partial(_write_feature, driver.data), features)
+    return dict(written)
+
+
+def _write_feature(data: Folder, file: tuple[str, Feature]) -> tuple[str, FileChecksum]:
+    """Puts the rows in place in a mapped file, so they need not fit in memory. Object storage gets a copy of it."""
+    name, feature = file
+    with tempfile.TemporaryDirectory() as temporary:
+        path = os.path.join(data.path if data.uri is None else temporary, name)
+        mapped = np.lib.format.open_memmap(path, "w+", feature.dtype, feature.shape)
+        with open(path, "r+b") as reserved:
+            if hasattr(os, "posix_fallocate"):  # A full disk is then an OSError, and not a crash in mid-write.
+                os.posix_fallocate(reserved.fileno(), 0, os.path.getsize(path))
+        feature.write(mapped)
+        mapped.flush()
+        content = np.memmap(path, mode="r").data
+        if data.uri is not None:
+            with data.writing(name) as copy:
+                copy.write(content)
+        data.sync(name)
+        return name, FileChecksum(len(content), hashlib.sha256(content).hexdigest())
 
 
 def _write_column(data: Folder, file: tuple[str, str, Kept]) -> tuple[str, FileChecksum]:
