@@ -84,6 +84,15 @@ def local_ray(**options: Any) -> Iterator[None]:
         yield
 
 
+def uses_a_cluster() -> bool:
+    """Whether the Ray that this process has, or that `ensure_ray` would give it, is one that it did not start."""
+    if ray_was_inherited():
+        return False
+    if not _is_connected():
+        return _cluster_address() is not None
+    return not getattr(getattr(sys.modules["ray._private.worker"], "_global_node", None), "head", False)
+
+
 def _is_connected() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 

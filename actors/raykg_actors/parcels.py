@@ -17,7 +17,7 @@ import ray.cloudpickle
 
 from raykg_actors import by_value
 from raykg_actors.calls import PoolActor
-from raykg_actors.derived import SharedValue
+from raykg_actors.derived import SharedValue, called
 
 _LARGE_BYTES = 4096
 
@@ -39,14 +39,14 @@ class Packer:
         """A reference to give to `fetch`."""
         content, references = io.BytesIO(), []
 
-        def leave_out(part: Any) -> tuple[bool, int] | None:
+        def leave_out(part: Any) -> tuple[int, bool, str | None] | None:
             if isinstance(part, SharedValue):
-                references.append(build(part))
-            elif type(part) is np.ndarray and part.nbytes >= _LARGE_BYTES:
+                references.append(self._recipe(part) if part.key else build(part))
+                return len(references) - 1, True, part.key
+            if type(part) is np.ndarray and part.nbytes >= _LARGE_BYTES:
                 references.append(self._reference(part))
-            else:
-                return None
-            return isinstance(part, SharedValue), len(references) - 1
+                return len(references) - 1, False, None
+            return None
 
         by_value.dump(value, content, ray.cloudpickle, leave_out)
         return ray.put(_Parcel(content.getvalue(), references))
@@ -60,6 +60,12 @@ class Packer:
         for key, (array, _) in self._stored.copy().items():
             if (alive := array()) is not None and alive.flags.writeable:
                 del self._stored[key]
+
+    def _recipe(self, shared: SharedValue[Any]) -> Any:
+        """This process holds the value, so that it outlasts any actor. Only one on another machine builds it again."""
+        shared.get()
+        shared.reference = shared.reference or self.put((shared.function, shared.arguments))
+        return shared.reference
 
     def _reference(self, array: Any) -> Any:
         if id(array) not in self._stored:
@@ -97,17 +103,22 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
+def _from_recipe(reference: Any) -> Any:
+    return called(*fetch(reference))
+
+
 class _Unpickler(by_value.Unpickler):
     def __init__(self, parcel: _Parcel, on_array: Callable[[Any, Any], None]) -> None:
         super().__init__(io.BytesIO(parcel.content))
         self._references, self._on_array = parcel.references, on_array
 
-    def persistent_load(self, place: tuple[bool, int]) -> Any:
-        is_derived, reference = place[0], self._references[place[1]]
-        if is_derived:
-            derived = SharedValue(partial(ray.get, reference))
-            derived.reference = reference
-            return derived
+    def persistent_load(self, place: tuple[int, bool, str | None]) -> Any:
+        number, is_shared, key = place
+        reference = self._references[number]
+        if is_shared:
+            shared = SharedValue(partial(_from_recipe if key else ray.get, reference))
+            shared.reference, shared.key = reference, key
+            return shared
         array = ray.get(reference)
         self._on_array(array, reference)
         return array

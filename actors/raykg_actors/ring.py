@@ -53,7 +53,7 @@ class Ring(_Slots):
         self.n_slots = n_slots
         slot_bytes = in_whole_pages(slot_bytes)
         size, token = _HEADER + n_slots * slot_bytes, secrets.token_hex(16)
-        self._file = _anonymous_file(f"raykg-{token}") if shared else None
+        self._file = anonymous_file(f"raykg-{token}") if shared else None
         try:
             super().__init__(_map(self._file, size), slot_bytes)
         except OSError as error:
@@ -123,7 +123,8 @@ def _map(file: int | None, size: int) -> mmap.mmap:
     return mmap.mmap(file, size)
 
 
-def _anonymous_file(name: str) -> int | None:
+def anonymous_file(name: str) -> int | None:
+    """The descriptor of a new, empty file in memory, or None if this system has no such files."""
     # Through libc, because some builds of Python 3.8 lack os.memfd_create.
     create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
     descriptor = -1 if create is None else int(create(name.encode(), _MFD_CLOEXEC))

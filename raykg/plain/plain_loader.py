@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +13,13 @@ from raykg import checks
 from raykg.graph.whole import WholeGraph, checked_columns
 from raykg.ids.times import TIME
 from raykg.loading.pool import PartitionPool
+from raykg.local_ray import uses_a_cluster
 from raykg.plain.layout import PlainLayout
 from raykg.plain.rows import Rows, SharedGraph
+from raykg.ranks import is_distributed
 from raykg.store.store import Store, open_graph
 
+FEWEST_TO_SHARE = 1 << 18  # triples; fewer take too little memory to be worth a look at other processes
 _OPTIONS = ("num_actors", "actor_options", "pool", "buffer_size", "buffer_bytes", "timeout", "device", "fields")
 
 
@@ -25,7 +30,13 @@ def shared_graph(graph: Any, options: dict[str, Any]) -> SharedGraph:
         raise TypeError(f"there is no argument {name!r}, and the loader options are {', '.join(_OPTIONS)}{hint}")
     graph, pool = open_graph(graph), options.get("pool")
     has_actors = bool(pool.actors) if isinstance(pool, PartitionPool) else options.get("num_actors") != 0
-    return SharedGraph(graph, uses_tasks=has_actors and isinstance(graph, Store))
+    if not isinstance(graph, Store):
+        return SharedGraph(graph)
+    is_rank = is_distributed() or "LOCAL_RANK" in os.environ
+    only_drives = has_actors and not is_rank and uses_a_cluster()  # so its machine may be too small for the graph
+    if sys.platform == "linux" and sum(graph.splits.values()) >= FEWEST_TO_SHARE and not only_drives:
+        return SharedGraph(graph, on_node=True)
+    return SharedGraph(graph, uses_tasks=has_actors)
 
 
 def matched_columns(graph: WholeGraph, match: Sequence[str] | None) -> list[str]:

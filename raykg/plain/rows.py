@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,7 +18,7 @@ from raykg.kernels.answers import Answers
 from raykg.kernels.kernel import Array
 from raykg.local_ray import ensure_ray
 from raykg.plain.layout import PlainLayout
-from raykg_actors.derived import SharedValue
+from raykg_actors.derived import SharedValue, called
 from raykg_actors.forks import ray_was_inherited
 
 T = TypeVar("T")
@@ -31,19 +33,24 @@ class Split(NamedTuple):
 
 
 class SharedGraph:
-    """With `uses_tasks`, Ray tasks read the graph and build its indexes, so that this process never holds them."""
+    """A graph's arrays as shared values.
 
-    def __init__(self, graph: WholeGraph, uses_tasks: bool) -> None:
+    Args:
+        graph: A dataset or a store.
+        uses_tasks: Ray tasks read the graph and build its indexes, so that this process never holds them.
+        on_node: All the processes of a machine that open this store map one copy of it and of its indexes.
+    """
+
+    def __init__(self, graph: WholeGraph, uses_tasks: bool = False, on_node: bool = False) -> None:
         self.graph, self.uses_tasks = graph, uses_tasks
+        self._shared: Any = partial(SharedValue, in_task=uses_tasks, scope=_code_version() if on_node else "")
         self._splits: dict[str, Split] = {}
 
     def split(self, name: str, argument: str = "split") -> Split:
-        graph, in_task = self.graph, self.uses_tasks
+        graph = self.graph
         if checks.choice(argument, name, graph.splits) not in self._splits:
-            columns = {each: SharedValue(graph.read_column, name, each, in_task=in_task) for each in graph.extra_dtypes}
-            self._splits[name] = Split(
-                graph.splits[name], SharedValue(graph.read_triples, name, in_task=in_task), columns
-            )
+            columns = {each: self._shared(graph.read_column, name, each) for each in graph.extra_dtypes}
+            self._splits[name] = Split(graph.splits[name], self._shared(graph.read_triples, name), columns)
         return self._splits[name]
 
     def splits(self, names: str | Iterable[str], argument: str) -> list[Split]:
@@ -60,9 +67,14 @@ class SharedGraph:
         return [self.split(name, argument) for name in sorted(set(names))]
 
     def entity_types(self) -> SharedValue[Array] | None:
-        if self.graph.type_dict is None:
-            return None
-        return SharedValue(getattr, self.graph, "entity_types", in_task=self.uses_tasks)
+        return None if self.graph.type_dict is None else self._shared(getattr, self.graph, "entity_types")
+
+
+@lru_cache(maxsize=None)
+def _code_version() -> str:
+    """Another raykg, or this one after an edit, might lay its indexes out in another way."""
+    package = Path(__file__).parents[1]
+    return f"{package} {max((file.stat().st_mtime_ns for file in package.rglob('*.py')), default=0)}"
 
 
 def derive(function: Callable[..., T], *arguments: Any) -> SharedValue[T]:
@@ -71,17 +83,16 @@ def derive(function: Callable[..., T], *arguments: Any) -> SharedValue[T]:
 
 
 def compute(function: Callable[..., T], *arguments: Any) -> T:
-    """Returns a small `function(*arguments)` now, without bringing a store's arrays among them into this process."""
-    derived = derive(function, *arguments)
-    if not derived.in_task or ray_was_inherited():
-        return derived.get()
+    """Returns a small `function(*arguments)` now, in a Ray task if any argument is made in one."""
+    if not any(getattr(each, "in_task", False) for each in arguments) or ray_was_inherited():
+        return called(function, arguments)
 
     ensure_ray()
     import ray
 
     from raykg_actors.parcels import build
 
-    value: T = ray.get(build(derived))
+    value: T = ray.get(build(derive(function, *arguments)))
     return value
 
 

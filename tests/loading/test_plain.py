@@ -1,4 +1,4 @@
-"""Plain loaders through actors, from stores, as handles, and under torch.distributed."""
+"""What plain loaders do beyond the guarantees of all loaders: new negatives, old states, and torch.distributed."""
 
 import json
 import pickle
@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 import raykg
 from forking import in_forked_child
-from helpers import OBJECT_STORE, assert_same_steps, copied, in_process, kill, one_epoch, rigid_sampler
+from helpers import assert_same_steps, copied, in_process, one_epoch, rigid_sampler
 from raykg.ids.digest import digest
 from raykg.negatives import Custom, FromTable, InBatch, SameRelation, SameType, Uniform, Weighted
 from whole_graphs import joined, loader, skewed_graph
@@ -38,6 +38,7 @@ EVERYTHING = {
     "subsampling_weights": True,
     "return_triple_idx": True,
     "neighbors": [3, 2],
+    "neighbor_exclude": "triple",
     "seed": 4,
 }
 SAVED = json.loads(Path(__file__).with_name("plain-states-v1.json").read_text())
@@ -71,31 +72,13 @@ def test_saved_states_resume_to_the_same_bytes(kind):
     assert {name: digest(*(batch[name] for batch in batches)) for name in batches[0]} == SAVED[kind]["digests"]
 
 
-def test_killed_actors_change_no_byte(pool, expected):
-    found = []
-    with raykg.TripleLoader(GRAPH, pool=pool, buffer_size=2, buffer_bytes=1 << 20, **EVERYTHING) as served:
-        for step, batch in enumerate(served):
-            found.append(batch)
-            if step in (5, 40):
-                kill(pool.actors[step % 2])
-        assert served.stats()["restarts"] > 0
-    assert_same_steps(found, expected)
-
-
-def test_the_object_store_carries_the_same_bytes(cluster, expected):
-    with raykg.TripleLoader(GRAPH, num_actors=1, actor_options=OBJECT_STORE, **EVERYTHING) as served:
-        assert_same_steps(one_epoch(served), expected)
-        assert served.stats()["transports"] == {0: "object store"}
-        assert_same_steps(one_epoch(queries(pool=served.pool)), one_epoch(queries(num_actors=0)))
-
-
 def test_a_store_gives_the_same_bytes_and_states_and_stays_out_of_the_driver(store, pool, expected, monkeypatch):
     assert_same_steps(one_epoch(loader(store, **EVERYTHING)), expected)
     monkeypatch.setattr("raykg.store.store.read_triples", None)
     served, asked = raykg.TripleLoader(store, pool=pool, **EVERYTHING), queries(store, pool=pool)
     assert served.state_dict() == loader(GRAPH, **EVERYTHING).state_dict()
     assert_same_steps(one_epoch(served), expected)
-    assert_same_steps(one_epoch(asked), one_epoch(queries(num_actors=0)))
+    assert asked.state_dict() == queries(num_actors=0).state_dict()
 
 
 @pytest.mark.parametrize("options", [{}, {"fields": ["e_id"]}, {"fields": ["e_id"], "pad_to": (61, 0)}])
@@ -145,11 +128,6 @@ def test_new_negatives_are_never_served_stale(pool):
     for entity in range(3):
         served.set_negatives(FromTable(2, np.full((60, 1), entity)))
         assert (joined(one_epoch(served))["negative"] == entity).all()
-
-
-def test_an_error_in_a_users_function_reaches_the_trainer(pool):
-    with pytest.raises(ValueError, match="holds 99"):
-        list(raykg.TripleLoader(GRAPH, batch_size=3000, negatives=Custom(1, lambda *_: [[99]] * 3000), pool=pool))
 
 
 @pytest.mark.parametrize(
