@@ -56,6 +56,7 @@ nav:
       - loader.md
       - training.md
       - evaluation.md
+      - drug-repurposing.md
       - deployment.md
       - performance.md
       - scaling.md

@@ -27,6 +27,12 @@ class ComplEx(nn.Module):
         expected = multiply(self.entities[queries.entity], self.relation(queries))
         return expected @ self.entities[candidates].T
 
+    def score_triples(self, triples: raykg.SampleList) -> Tensor:
+        """The sum of a triple's score and its inverse's."""
+        head, tail = self.entities[triples.head], self.entities[triples.tail]
+        relation, inverse = (half[triples.relation] for half in self.relations.chunk(2))
+        return (multiply(head, relation) * tail + multiply(tail, inverse) * head).sum(1)
+
     def loss(self, batch: raykg.SampleList, penalty: float) -> Tensor:
         """For each triple in the batch, the cross-entropy of its tail among all entities, and the N3 penalty."""
         row, answer = batch.answer_index
@@ -76,6 +82,8 @@ def main() -> None:
     train(model, raykg.QueryLoader(graph, batch_size=args.batch_size, inverse=True, seed=args.seed, num_actors=0), args)
 
     print(evaluator(model.score))
+    if all(len(graph.false_triples.get(split, ())) for split in ("valid", args.split)):
+        print(raykg.classify(model.score_triples, graph, args.split, thresholds="valid"))
     raykg.save_embeddings(args.out, graph, model.entities, model.relations)
     print(f"The embeddings are in {args.out}. The likeliest new tails for the first training triple are:")
     head, relation, _ = graph.triples["train"][0]

@@ -23,6 +23,7 @@ _EXPORTS = {
     ],
     "collation.collate": ["bert_padding_collate_fn", "padding_collate_fn"],
     "collation.sample_list": ["Sample", "SampleList", "detach_tensor"],
+    "evaluation.classification": ["ClassificationResult", "classify"],
     "evaluation.evaluator": ["Evaluator", "evaluate"],
     "evaluation.prediction": ["predict"],
     "evaluation.result": ["EvaluationResult"],

@@ -19,6 +19,8 @@ from raykg.collation.collate import padding_collate_fn as padding_collate_fn
 from raykg.collation.sample_list import Sample as Sample
 from raykg.collation.sample_list import SampleList as SampleList
 from raykg.collation.sample_list import detach_tensor as detach_tensor
+from raykg.evaluation.classification import ClassificationResult as ClassificationResult
+from raykg.evaluation.classification import classify as classify
 from raykg.evaluation.evaluator import Evaluator as Evaluator
 from raykg.evaluation.evaluator import evaluate as evaluate
 from raykg.evaluation.prediction import predict as predict

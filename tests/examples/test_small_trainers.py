@@ -44,9 +44,13 @@ def run(monkeypatch, capsys):
     return run
 
 
-def test_complex_learns_saves_and_predicts_ten_new_facts(run, folder):
+def test_complex_learns_classifies_saves_and_predicts_ten_new_facts(run, folder):
+    for split in ("valid", "test"):
+        false = (SPLITS[split] + [0, 0, 50]) % N_ENTITY
+        np.savetxt(folder / f"{split}_negatives.tsv", false, "place %d\tstep %d\tplace %d")
     mrr, printed = run("train_complex", folder, "--epochs", 15, "--dim", 16, "--out", folder / "out")
     assert mrr > 0.8
+    assert float(re.search(r"AUROC ([\d.]+)", printed)[1]) > 0.9
     assert np.shape(pq.read_table(folder / "out/entities.parquet")["embedding"].to_pylist()) == (N_ENTITY, 32)
     head, relation, known = SPLITS["train"][0]
     tails = re.findall(rf"place {head} \| step {relation} \| place (\d+)", printed)
