@@ -13,6 +13,7 @@ from typing import Any, Callable, ClassVar, Generic, Mapping, NamedTuple, TypeVa
 
 import numpy as np
 
+from raykg import checks
 from raykg.ids.digest import digest
 from raykg.kernels.kernel import Array
 from raykg_actors.plans import Rank, Run
@@ -226,10 +227,7 @@ class ShardedLayout(Layout):
     """Every field starts with the axes [batch, shard], and each rank gets every step of its own shards."""
 
     def shards(self, rank: Rank) -> range:
-        if self.n_shard % rank.world_size:
-            raise ValueError(f"world_size must divide the {self.n_shard} shards, and {rank.world_size} does not")
-        each = self.n_shard // rank.world_size
-        return range(rank.number * each, (rank.number + 1) * each)
+        return own_shards(self.n_shard, rank)
 
     def arrays(self, fields: Mapping[str, Field], rank: Rank) -> dict[str, ArraySpec]:
         n_own = len(self.shards(rank))
@@ -243,3 +241,17 @@ class ShardedLayout(Layout):
             name: ArraySpec((self.batches_per_step, n_own, *field.shape), field.dtype) for name, field in fields.items()
         }
         return {**arrays, TALLY: ArraySpec((1, n_own, len(self.counters)), "int64")}
+
+
+def own_shards(n_shard: int, rank: Rank) -> range:
+    """A rank's run of the shards. It raises a ValueError if so many ranks cannot share them evenly."""
+    if n_shard % rank.world_size:
+        raise ValueError(f"world_size must divide the {n_shard} shards, and {rank.world_size} does not")
+    each = n_shard // rank.world_size
+    return range(rank.number * each, (rank.number + 1) * each)
+
+
+def checked_rank(rank: Any, world_size: Any) -> Rank:
+    """The rank that a user's two arguments name."""
+    world_size = checks.integer("world_size", world_size, 1)
+    return Rank(checks.integer("rank", rank, maximum=world_size - 1), world_size)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.batches.plan import Plan
-from raykg.batches.stage import Stage
+from raykg.batches.stage import Stage, checked_rank, own_shards
 from raykg.bess.candidates import FilteredNegativeSampler
 from raykg.bess.layout import SIDES, BessLayout, Grid, TripleOrder
 from raykg.bess.negative_samplers import LARGE_IMBALANCE, BuiltInNegativeSampler, DrawRule, ShardedNegativeSampler
@@ -186,14 +186,28 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         data = f"{int(self.triple_counts.sum()):,} triples on {self.n_shard} shards"
         return f"<{type(self).__name__} of {data}: {', '.join(settings)}, {self.negative_sampler!r}>"
 
-    def get_dataloader_sampler(self, shuffle: bool) -> StepOrder:
+    def get_dataloader_sampler(
+        self, shuffle: bool, *, rank: int | None = None, world_size: int | None = None
+    ) -> StepOrder:
         """Returns a torch Sampler of one index list a step, for `DataLoader(self, batch_size=None, sampler=...)`.
 
-        With `shuffle`, each epoch has a new order. Each iteration runs the next epoch, unless `set_epoch` names one.
+        Each iteration runs the next epoch, unless `set_epoch` names one.
+
+        Args:
+            shuffle: Whether each epoch has a new order.
+            rank: With `world_size`, the batches have only this rank's shards, as a `Loader`'s have.
+            world_size: The number of trainers, which must divide the number of shards. Under torch.distributed, give
+                it and `rank`; or give 1, for whole steps.
         """
         from raykg.bess.single_steps import StepOrder
 
-        return StepOrder(self._epoch, shuffle)
+        if rank is None and world_size is None:
+            return StepOrder(self._epoch, shuffle, None)
+        if world_size is None or (rank is None and world_size != 1):
+            raise ValueError("give both rank and world_size, or world_size=1 alone for whole steps")
+        own = checked_rank(rank or 0, world_size)
+        own_shards(self.n_shard, own)
+        return StepOrder(self._epoch, shuffle, own)
 
     def get_dataloader(
         self,

@@ -12,6 +12,7 @@ import numpy as np
 from raykg.ids.digest import digest
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
+from raykg_actors.plans import Rank
 
 
 class StepIndices(List[int]):
@@ -19,6 +20,9 @@ class StepIndices(List[int]):
 
     A plain list counts as step 0 of an epoch of its own, numbered by the list's contents.
     """
+
+    rank = Rank()
+    """Whose shards the batch is to have."""
 
     def __init__(self, positions: Iterable[int], epoch: int, step: int, shuffle: bool, plain: bool = False) -> None:
         super().__init__(positions)

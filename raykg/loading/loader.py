@@ -12,7 +12,7 @@ import torch
 
 from raykg import checks
 from raykg.batches.plan import Plan
-from raykg.batches.stage import Layout
+from raykg.batches.stage import Layout, checked_rank
 from raykg.caching import cached_property
 from raykg.collation.sample_list import Batch, SampleList, step_batch
 from raykg.loading import state as states
@@ -440,7 +440,6 @@ def _chosen_rank(rank: int | None, world_size: int | None, options: Any, layout:
 
 def _checked_rank(rank: Any, world_size: Any, layout: Layout) -> Rank:
     """Raises a ValueError if there is no such rank, or so many ranks cannot share the layout's shards."""
-    world_size = checks.integer("world_size", world_size, 1)
-    checked = Rank(checks.integer("rank", rank, maximum=world_size - 1), world_size)
+    checked = checked_rank(rank, world_size)
     layout.shards(checked)
     return checked

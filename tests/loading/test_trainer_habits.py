@@ -8,10 +8,15 @@ import pytest
 import torch
 
 import raykg
-from helpers import in_process, partitioned, rigid_sampler
+from helpers import assert_same_steps, in_process, one_epoch, partitioned, rank_slices, rigid_sampler
 from whole_graphs import skewed_graph
 
 SAMPLER = rigid_sampler(partitioned(), shard_bs=128)
+
+
+def torch_loader(num_workers=0, **ranks):
+    order = SAMPLER.get_dataloader_sampler(True, **ranks)
+    return torch.utils.data.DataLoader(SAMPLER, batch_size=None, sampler=order, num_workers=num_workers)
 
 
 def positions(loader, n_steps=None):
@@ -110,6 +115,7 @@ def process_group(world_size, rank=0):
         pytest.param(lambda: in_process(SAMPLER, rank=0), id="only a rank"),
         pytest.param(lambda: pickle.loads(pickle.dumps(in_process(SAMPLER))), id="a copy"),
         pytest.param(SAMPLER.get_dataloader, id="get_dataloader"),
+        pytest.param(torch_loader, id="a torch DataLoader"),
         pytest.param(
             lambda: in_process(raykg.PaddedBatchSampler(raykg.AnswerLists(partitioned()), 4, 1, 0)), id="padded"
         ),
@@ -121,7 +127,7 @@ def test_a_samplers_loader_without_a_rank_is_refused_in_a_group(made):
     next(running)
     with process_group(2):
         for batches in running, iter(loader), iter(loader):
-            with pytest.raises(ValueError, match=r"2 ranks.*same batches.*for_rank"):
+            with pytest.raises(ValueError, match=r"2 ranks.*same batches.*rank and world_size"):
                 next(batches)
 
 
@@ -133,12 +139,28 @@ def test_a_samplers_loader_without_a_rank_is_refused_in_a_group(made):
         pytest.param(lambda: in_process(SAMPLER, world_size=1), 2, 4, id="whole"),
         pytest.param(lambda: in_process(SAMPLER).for_rank(0, 1), 2, 4, id="a whole view"),
         pytest.param(lambda: in_process(SAMPLER).for_rank(0, 2), 2, 2, id="a view"),
+        pytest.param(lambda: torch_loader(rank=0, world_size=2), 2, 2, id="a torch DataLoader"),
+        pytest.param(lambda: torch_loader(world_size=1), 2, 4, id="a whole torch DataLoader"),
     ],
 )
 def test_a_samplers_loader_that_knows_its_rank_serves_in_a_group(made, world_size, n_shard):
     loader = made()
     with process_group(world_size):
         assert {batch.head.shape[1] for batch in loader} == {n_shard}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_torch_dataloader_gives_each_rank_its_own_shards():
+    for rank in range(2):
+        own = one_epoch(torch_loader(num_workers=rank, rank=rank, world_size=2))
+        assert_same_steps(own, rank_slices(one_epoch(in_process(SAMPLER)), rank, 2))
+    for ranks, message in [
+        ({"rank": 1}, "both"),
+        ({"world_size": 2}, "both"),
+        ({"rank": 0, "world_size": 3}, "divide"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            torch_loader(**ranks)
 
 
 @pytest.mark.parametrize("kind", [raykg.TripleLoader, raykg.QueryLoader])
