@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -83,16 +84,17 @@ def generated_days() -> list[dict[str, Any]]:
     """Two days' splits of labelled triples. The second brings the products, and the relations that lead to them."""
     atlas = raykg.generated_graph()
     entities, relations = list(atlas.entity_dict or ()), list(atlas.relation_dict or ())
-    second = {
-        name: [(entities[h], relations[r], entities[t]) for h, r, t in ids] for name, ids in atlas.triples.items()
-    }
-    first = {name: [row for row in rows if row[1] not in ("sells", "is known for")] for name, rows in second.items()}
-    return [first, second]
+    days: list[dict[str, Any]] = [{}, {}]
+    for split, triples in atlas.triples.items():
+        for head, relation, tail in triples:
+            day = days[relations[relation] in ("sells", "is known for")]
+            day.setdefault(split, []).append((entities[head], relations[relation], entities[tail]))
+    return days
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("days", nargs="*", help="each day's folder with train and test; without any, a generated graph")
+    parser.add_argument("days", nargs="*", help="a folder with train and test, then each day's new triples")
     parser.add_argument("--out", type=Path, default="checkpoints", help="where to save each day, and to resume from")
     parser.add_argument("--save-every", type=int, default=10_000, help="steps between saves")
     parser.add_argument("--scratch", type=Path, help="a folder on a fast disk, for entities that do not fit in memory")
@@ -104,12 +106,10 @@ def main() -> None:
     parser.add_argument("--learning-rate", type=float, default=0.1, help="Adagrad's")
     args = parser.parse_args()
 
-    sources, graph = args.days or generated_days(), None
-    saved = max(
-        (number for number in range(1, len(sources) + 1) if any(args.out.glob(f"day-{number}/*.npz"))), default=0
-    )
-    for number, source in enumerate(sources, 1):
-        graph = raykg.KGDataset.read(source, vocabulary=graph)  # Yesterday's entities and relations keep their ids.
+    sources = args.days or generated_days()
+    graphs = itertools.accumulate(sources[1:], raykg.KGDataset.extend, initial=raykg.KGDataset.read(sources[0]))
+    saved = max((n for n in range(1, len(sources) + 1) if any(args.out.glob(f"day-{n}/*.npz"))), default=0)
+    for number, graph in enumerate(graphs, 1):
         if number < saved:
             continue
         print(f"day {number}  {graph.n_entity:,} entities  {graph.n_relation_type:,} relations")

@@ -57,13 +57,14 @@ class Transfers:
 
     def by_rows(self, gradient: Tensor) -> Tensor:
         """The gradient of `query @ rows.mT` comes transposed, and torch's copy of it would outlast the update."""
-        if gradient.is_cpu and gradient.layout == torch.strided and gradient.ndim > 1 and not gradient.requires_grad:
-            columns = gradient.numpy(force=True).swapaxes(-1, -2)
-            if columns.flags.c_contiguous and not columns.swapaxes(-1, -2).flags.c_contiguous:
-                rows, (dim, n_rows) = self._buffers.lend(*gradient.shape), columns.shape[-2:]
-                transpose(TORCH_THREADS, columns.reshape(-1, dim, n_rows), rows.reshape(-1, n_rows, dim))
-                return torch.from_numpy(rows)
-        return gradient
+        if gradient.layout != torch.strided or gradient.is_contiguous() or gradient.ndim < 2:
+            return gradient
+        if not gradient.is_cpu or gradient.requires_grad or not gradient.mT.is_contiguous():
+            return gradient
+        rows, (n_rows, dim) = self._buffers.lend(*gradient.shape), gradient.shape[-2:]
+        columns = gradient.numpy(force=True).swapaxes(-1, -2).reshape(-1, dim, n_rows)
+        transpose(TORCH_THREADS, columns, rows.reshape(-1, n_rows, dim))
+        return torch.from_numpy(rows)
 
     def to_host(self, gradients: list[Tensor]) -> list[Tensor]:
         """The gradients in host memory, contiguous and complete."""
