@@ -64,6 +64,13 @@ def report_contents(data: str, graph: KGDataset | Store) -> None:
     report("Triples", ", ".join(f"{name} {n_triple:,}" for name, n_triple in graph.splits.items()))
     if graph.extra_dtypes:
         report("Columns", ", ".join(f"{shortened(name)} ({dtype})" for name, dtype in graph.extra_dtypes.items()))
+    if graph.false_triples:
+        report("False", ", ".join(f"{name} {len(triples):,}" for name, triples in graph.false_triples.items()))
+    if features := graph.vocabulary.features:
+        report(
+            "Features",
+            ", ".join(f"{shortened(name)} ({each.dtype} {list(each.shape)})" for name, each in features.items()),
+        )
 
 
 def check_sampling(graph: KGDataset | Store, given: SimpleNamespace) -> None:

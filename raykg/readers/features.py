@@ -84,7 +84,9 @@ def _in_memory(name: str, source: Any) -> FeatureRows:
         with blaming(name):
             table = pa.Table.from_pandas(source, preserve_index=not has_default_index)
             # Arrow makes float64 of Python's numbers, which have no dtype of their own.
-            return _of_table(table, is_text=any(isinstance(value, list) for row in source[:1].values for value in row))
+            return _of_table(
+                table, is_text=any(isinstance(value, list) for row in source.iloc[:1].values for value in row)
+            )
     if is_a(source, "polars", "DataFrame"):
         source = source.to_arrow()
     elif is_a(source, "ray.data", "Dataset"):
