@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 WITH_PYTHON = [name for name, page in PAGES.items() if BLOCK.search(page.read_text())]
-FOR_NEWCOMERS = ["README.md", "tutorial.md"]
+# Each with its lowest MRR. Only the tutorial splits by pair, which leaves no inverse of a test triple in train.
+FOR_NEWCOMERS = {"README.md": 0.45, "tutorial.md": 0.25}
 GUIDES = [name for name in WITH_PYTHON if name not in FOR_NEWCOMERS]
 MARKS = {"training.md": pytest.mark.slow}
 
@@ -24,7 +25,7 @@ def test_a_first_example_runs_as_pasted_in_an_empty_folder_and_learns(name, tmp_
     torch.manual_seed(0)
     exec(compile("\n".join(BLOCK.findall(PAGES[name].read_text())), name, "exec"), {"__name__": "__main__"})
     (mrr,) = re.findall(r"^both +(\S+)", capsys.readouterr().out, re.MULTILINE)
-    assert float(mrr) > 0.45  # chance is 0.003
+    assert float(mrr) > FOR_NEWCOMERS[name]  # chance is 0.003
 
 
 @pytest.mark.usefixtures("cluster")

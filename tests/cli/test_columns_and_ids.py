@@ -64,6 +64,25 @@ def test_inspect_says_the_same_of_a_store(command):
     assert "4 entities" in command("inspect more.tsv --vocabulary=store")[1]
 
 
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (
+            "--split=0.6,0.2,0.2 --split-by=tail --split-relations=r0,r2",
+            {"split": (0.6, 0.2, 0.2), "split_by": "tail", "split_relations": ["r0", "r2"]},
+        ),
+        ("--time=3 --split-at=6,8", {"time": 3, "split_at": (6, 8)}),
+    ],
+)
+def test_save_splits_as_read_does(command, tmp_path, flags, options):
+    (tmp_path / "long.tsv").write_text("".join(f"e{i % 37}\tr{i % 3}\te{i * 7 % 41}\t{i % 10}\n" for i in range(300)))
+    assert command(f"save long.tsv saved --columns=0,1,2 {flags}")[0] == 0
+    expected = raykg.KGDataset.read("long.tsv", columns=(0, 1, 2), **options)
+    assert_reads_alike(raykg.KGDataset.read("saved"), expected)
+    found = json.loads(command("inspect saved --json")[1])["splits"]["test"]
+    assert found == {"triples": expected.splits["test"], **expected.audit()["test"]}
+
+
 def test_save_keeps_a_graph_for_later_commands(command):
     assert command(f"save g.tsv saved {EXTRA} --split=0.5,0,0.5 --seed=2")[0] == 0
     expected = raykg.KGDataset.read("g.tsv", extra={"time": 3, "score": "score"}, split=(0.5, 0, 0.5), seed=2)
