@@ -117,6 +117,11 @@ class PartitionActor:
             patches[slot] = session.fill(slot, run, skipped)
         return patches
 
+    def rehearse(self, consumer: Consumer, assignment: Assignment, run: Run) -> None:
+        """Makes a run for nobody, so that the imports and the kernels that it takes are loaded."""
+        self.connect(consumer, assignment, tuple(assignment.workers))
+        self._sessions.pop(consumer.session).fill(0, run, ())
+
     def disconnect(self, name: str) -> None:
         """Forgets the session `name`, and lets go of its ring and its workers."""
         self._sessions.pop(name, None)

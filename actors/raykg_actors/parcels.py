@@ -34,6 +34,8 @@ class Packer:
 
     def __init__(self) -> None:
         self._stored: dict[int, tuple[weakref.ref[Any], Any]] = {}
+        self.has_used_tasks = False
+        """Whether any value that it has put is made by a task, and so may be slow to come, or far away."""
 
     def put(self, value: Any) -> Any:
         """A reference to give to `fetch`."""
@@ -41,6 +43,7 @@ class Packer:
 
         def leave_out(part: Any) -> tuple[int, bool, str | None] | None:
             if isinstance(part, SharedValue):
+                self.has_used_tasks |= part.in_task
                 references.append(self._recipe(part) if part.key else build(part))
                 return len(references) - 1, True, part.key
             if type(part) is np.ndarray and part.nbytes >= _LARGE_BYTES:

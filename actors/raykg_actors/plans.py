@@ -77,6 +77,15 @@ class Assignment:
     portable_fields: Collection[str] = ()
 
 
+class StandIn(NamedTuple):
+    """How a consumer makes its own batches while its actors start."""
+
+    assignment: Assignment
+    """For `IN_PROCESS`. It maps the arrays that the actors will map."""
+    is_needed: Callable[[], bool]
+    """False once every actor is ready, or has failed."""
+
+
 class Deadline:
     """A time limit of `seconds` from now. `check_open` raises an error once the one who waits has been closed."""
 
@@ -158,6 +167,10 @@ class Hosts:
             if shard not in opened:
                 opened[shard] = assignment.workers[shard].open(assignment.partitions.get(shard))
         return _LocalChannel([opened[shard] for shard in shards], rank, slot, ring)
+
+    def stand_in(self, assignment: Assignment, rank: Rank, slot: SlotLayout, run: Run) -> StandIn | None:
+        """Has new actors get ready, by making `run` once. None if this process cannot do their work meanwhile."""
+        return None
 
     def pack(self, value: Any) -> Any:
         """A stand-in for `value` that pickles small, if there are actors."""

@@ -11,12 +11,12 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
-from raykg_actors.actor import PartitionActor
+from raykg_actors.actor import Consumer, PartitionActor
 from raykg_actors.calls import PoolActor, in_background
 from raykg_actors.forks import ray_was_inherited
 from raykg_actors.nearby import NearbyChannel
 from raykg_actors.parcels import ForSpawnedProcess, Packer
-from raykg_actors.plans import Assignment, Channel, Hosts, Rank
+from raykg_actors.plans import Assignment, Channel, Hosts, Rank, Run, StandIn
 from raykg_actors.ring import Ring
 from raykg_actors.slots import SlotLayout
 from raykg_actors.transport import Replicas
@@ -56,6 +56,7 @@ class ActorHosts(Hosts):
         # This comes first, since Ray cannot unpickle the handles of another Ray's actors, and does not say why.
         self._same_ray = _SameRay()
         self._packer, self._is_placed = Packer(), any(each.keys() & _PLACING_OPTIONS for each in given)
+        self._has_options = any(given)
         needs = [sum(sizes.get(shard, 0) for shard in held) for held in holdings]
         chosen = [_with_defaults(*each, prefers_this_node=not sizes) for each in zip(given, needs)]
         actor_class = ray.remote(PartitionActor)
@@ -94,6 +95,24 @@ class ActorHosts(Hosts):
                 who = f"the actor for shard{'s' * (len(held) > 1)} {', '.join(map(str, held))}"
                 teams.setdefault(part, Replicas([], assignment, part, who)).members.append(member)
         return list(teams.values())
+
+    def stand_in(self, assignment: Assignment, rank: Rank, slot: SlotLayout, run: Run) -> StandIn | None:
+        first = self.members[0]
+        is_near = isinstance(first.handle, ray.actor.ActorHandle) and not self._packer.has_used_tasks  # no Ray Client
+        # A user's options may name what the plan needs, or what no node has, which is better learnt at once.
+        if assignment.partitions or self._has_options or not is_near:
+            return None
+        first.check_callable()
+        consumer = Consumer(secrets.token_hex(8), rank, slot, None)
+        replies = [member.handle.rehearse.remote(consumer, assignment, run) for member in self.members]
+        arrivals = {reply: reply.future() for reply in replies}
+
+        def is_needed() -> bool:
+            first.check_callable()
+            return not all(arrival.done() for arrival in arrivals.values())
+
+        workers = {shard: self.unpack(worker) for shard, worker in assignment.workers.items()}
+        return StandIn(Assignment(None, workers, {}), is_needed)
 
     def pack(self, value: Any) -> Any:
         return self._packer.put(value)

@@ -61,6 +61,8 @@ class Plan:
     user_code: ConsumerCode | None = None
     check_unchanged: Callable[[], None] | None = None
     """Called before each epoch, to raise an error if the user has changed something that the plan has fixed."""
+    is_built_in: bool = True
+    """False if a stage runs a user's code, which may hang or crash, and so is kept to the actors if there are any."""
 
     @cached_property
     def _offered(self) -> dict[str, Field]:

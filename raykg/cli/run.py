@@ -46,7 +46,8 @@ def serve(given: SimpleNamespace) -> None:
     _report_leakage(graph)
     with contextlib.nullcontext() if given.num_actors == 0 else reported_ray():
         (open_loader, triples_in, manner), started = ready or _what_to_serve(graph, given), time.perf_counter()
-        with open_loader(**flags.values_of(flags.LOADING)) as loader:
+        # A view waits for its actors, so that their start is no part of the rate.
+        with open_loader(**flags.values_of(flags.LOADING)) as owner, owner.for_rank(0, 1) as loader:
             served = f"{n_triples} of {given.split}{' and its inverses' * inverse}"
             report("Epoch", f"{served}, {manner}, in {count(len(loader), 'step')}")
             if is_first_run:

@@ -128,6 +128,7 @@ class Loader:
         try:
             self._handle = self._assigned(handle, plan)
             self._open_stream()
+            self._stream.may_start_alone = pool is None and plan.is_built_in and bool(self._pool.actors)
         except BaseException:
             self._close_own_pool()
             raise
@@ -155,6 +156,7 @@ class Loader:
         else:
             self._handle, self._plan = handle, plan
         vars(self).pop("_fingerprint", None)
+        self._stream.may_start_alone &= plan.is_built_in
 
     @property
     def pool(self) -> PartitionPool:

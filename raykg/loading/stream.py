@@ -13,6 +13,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, ContextManager, NamedTuple
 
 import numpy as np
@@ -22,8 +23,10 @@ from raykg.kernels.kernel import Array
 from raykg.loading.handle import Handle
 from raykg.loading.monitor import Monitor
 from raykg.loading.state import Position
-from raykg_actors.plans import ChannelLostError, Deadline, Hosts, Run
+from raykg_actors.plans import IN_PROCESS, ChannelLostError, Deadline, Hosts, Run, StandIn
 from raykg_actors.ring import Ring
+
+_HEAD_START_SECONDS = 0.2  # of making batches; a consumer that needs them faster would only slow its actors' start
 
 
 class _Order(NamedTuple):
@@ -192,6 +195,10 @@ class StepStream:
     ) -> None:
         self.handle, self._hosts, self._locked = handle, hosts, locked
         self.is_closed = False
+        self.may_start_alone = False
+        """Whether the actors are new, so that this process had better make the first steps than wait for them."""
+        self._stand_in: StandIn | None = None
+        self._head_start_ends = 0.0  # in `wait_seconds`
         self._waiting = threading.Lock()  # held while a thread uses the connection
         self._connection: Connection | None = None
         # The run that is being handed out, and how far.
@@ -240,10 +247,15 @@ class StepStream:
         self._totals["wait_seconds"] += now - started
         if self._connection is not connection:
             self._monitor.begin(now, self.stats())
-        elif self._monitor.is_due(now):
+            self._head_start_ends = self._totals["wait_seconds"] + _HEAD_START_SECONDS
+        elif self._monitor.is_due(now) and not self._stand_in:
             self._monitor.review(now, self.stats())
 
     def _take_run(self, position: Position, deadline: Deadline) -> tuple[dict[str, Array], Run, bool]:
+        if self.may_start_alone:
+            self._start_alone(position)
+        elif self._stand_in and not self._stays_alone(self._stand_in, position):
+            self.disconnect()
         while True:
             self._check_open()
             try:
@@ -259,8 +271,25 @@ class StepStream:
             finally:
                 connection.close(wait=False)  # last, so that the surviving actors keep their indexes
 
+    def _start_alone(self, position: Position) -> None:
+        self.may_start_alone, handle = False, self.handle
+        if not self._nears_the_end(position):
+            run, slot = Run(*position, 1, handle.shuffle), handle.lay_out_ring(0)[0]
+            self._stand_in = self._hosts.stand_in(handle.assignment, handle.rank, slot, run)
+
+    def _stays_alone(self, stand_in: StandIn, position: Position) -> bool:
+        has_time = self._totals["wait_seconds"] < self._head_start_ends
+        return stand_in.is_needed() and has_time and not self._nears_the_end(position)
+
+    def _nears_the_end(self, position: Position) -> bool:
+        """The actors make an epoch's last run, so that no epoch ends without an error if they cannot start."""
+        return len(self.handle.steps(position.step)) <= self.handle.lay_out_ring(0)[0].capacity
+
     def _connect(self, deadline: Deadline) -> Connection:
-        self._connection = connection = Connection(self.handle, self._hosts, self._totals)
+        handle, hosts = self.handle, self._hosts
+        if self._stand_in:
+            handle, hosts = replace(handle, assignment=self._stand_in.assignment), IN_PROCESS
+        self._connection = connection = Connection(handle, hosts, self._totals)
         if self._locked:
             connection.lock_ring(self._locked)
         connection.channel.connect(deadline)
@@ -298,7 +327,7 @@ class StepStream:
     def disconnect(self, wait: bool = True) -> None:
         """Frees the ring. A finalizer must not `wait`, since it may be running on one of Ray's own threads."""
         self._end_run()
-        connection, self._connection = self._connection, None
+        connection, self._connection, self._stand_in = self._connection, None, None
         if connection:
             connection.close(wait)
             if wait:

@@ -12,7 +12,7 @@ from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.ids.digest import digest
 from raykg.plain.distinct import Distinct
-from raykg.plain.distributions import Distribution, SameType
+from raykg.plain.distributions import Custom, Distribution, SameType
 from raykg.plain.layout import PlainLayout
 from raykg.plain.negatives import ChooseSides, DrawAndFilter, Filter, FilterIndex, Negatives, checked_distributions
 from raykg.plain.neighbors import Neighborhoods
@@ -70,8 +70,15 @@ def triple_plan(settings: TripleSettings, negatives: Any) -> Plan:
         stages.append(stage.after(layout))
         layout = layout.followed_by(stages[-1])
     fingerprint = {**settings.fingerprint, **_negative_settings(served, given)}
+    is_built_in = not settings.user_stages and not any(isinstance(each, Custom) for each in given)
     return Plan(
-        layout, stages, None, served.n_entity, lambda: {**fingerprint, **settings.digests.values}, lambda: advice
+        layout,
+        stages,
+        None,
+        served.n_entity,
+        lambda: {**fingerprint, **settings.digests.values},
+        lambda: advice,
+        is_built_in=is_built_in,
     )
 
 
