@@ -38,6 +38,7 @@ nav:
   - Read a graph:
       - inputs.md
       - columns-and-ids.md
+      - features.md
       - splits.md
       - time.md
       - store.md

@@ -95,7 +95,11 @@ def _in_memory(name: str, source: Any) -> FeatureRows:
         with blaming(name):
             return _of_table(pa.table(source))
     if isinstance(source, Mapping) or is_a(source, "pandas", "Series"):
-        keys, rows = (source, list(source.values())) if isinstance(source, Mapping) else (source.index, source.values)
+        if isinstance(source, Mapping):  # None, and in a Series NaN, is no row.
+            keys = [key for key, row in source.items() if row is not None]
+            rows = [source[key] for key in keys]
+        else:
+            keys, rows = source.dropna().index, source.dropna().values
         with blaming(name):
             labels = _checked_labels(list(keys))
         return FeatureRows(labels, _as_array(name, list(rows) if getattr(rows, "dtype", None) == "O" else rows))
@@ -267,7 +271,12 @@ def _read_text(encoding: str, is_csv: bool, file: Entry) -> Iterator[FeatureRows
     span = TextSpan(file, encoding)
     top_lines = span.top_lines()
     if is_csv:
-        dialect = Dialect(choose_delimiter(span, ",;\t", 2), quoting=True)
+        try:
+            dialect = Dialect(choose_delimiter(span, ",;\t", 2), quoting=True)
+        except ValueError:
+            raise file.error(
+                "more than one character could separate its fields. Use tabs, and decimal points"
+            ) from None
     elif any("\t" in line for line in top_lines):
         dialect = Dialect("\t", quoting=False)
     else:
@@ -276,7 +285,8 @@ def _read_text(encoding: str, is_csv: bool, file: Entry) -> Iterator[FeatureRows
     body = top[1:] if top and _is_header(top) else top
     if not body:
         return
-    width = max(row.n_filled for row in (top[0], body[0])) if top[0] is not body[0] else len(body[0].fields)
+    # Empty fields at the end of a row are missing values only if a header or another top row fills them.
+    width = max(row.n_filled for row in top if row is top[0] or len(row.fields) <= len(body[0].fields))
     if width < 2:
         raise file.error(f"expected a label and its numbers, found one field: {body[0]}", body[0].line)
     has_lists = width == 2 and any(_LIST_IN_TEXT.search(row.fields[-1]) for row in body)
@@ -287,9 +297,9 @@ def _read_text(encoding: str, is_csv: bool, file: Entry) -> Iterator[FeatureRows
 
 
 def _is_header(top: list[Row]) -> bool:
-    """A header has no numbers; or is one from pandas, which may name the columns 0, 1, 2 and the index not at all."""
+    """A header has no numbers, unless it is word2vec's two counts, or pandas' names 0, 1, 2 or its unnamed index."""
     label, *names = top[0].fields
-    if not label:
+    if not label or (label.isdecimal() and top[1:] and names == [str(len(top[1].fields) - 1)] != ["1"]):
         return True
     if len(names) > 1 and names == list(map(str, range(len(names)))):
         return not all(field.isdecimal() for row in top[1:] for field in row.fields[1:])
@@ -318,4 +328,6 @@ def _of_text(file: Entry, rows: ParsedRows, is_data: NDArray[np.bool_], width: i
         at = max(pc.index(pc.match_substring_regex(fields, _NUMBER), False).as_py(), 0)
         problem = f"{shorten(fields[at].as_py())} is no number. Beside its labels, a table of features has only numbers"
         raise content_error(file.path, problem, int(lines[at * len(labels) // len(fields)])) from None
+    for at in np.flatnonzero(np.isinf(values)).tolist()[:1]:
+        raise file.error(f"{fields[at].as_py()} is no finite float32", int(lines[at // values.shape[1]]))
     return FeatureRows(labels, values, np.asarray(is_missing).reshape(values.shape) if is_missing.true_count else None)

@@ -58,6 +58,8 @@ def test_rows_in_memory_are_joined_by_label_in_their_own_dtype(source, dtype):
     [
         ("x.tsv", lines("\t")),
         ("x.txt", lines(" ")),
+        ("x.txt", "4 2\n" + lines(" ")),
+        ("x.tsv", lines("\t").replace("\n", "\t\n")),
         ("x.csv", "name;a;b\n\n" + lines(";")),
         ("x.csv", ",0,1\n" + lines(",")),
         ("x.csv", "name,0,1\n" + lines(",")),
@@ -137,8 +139,10 @@ def test_missing_rows_and_values_are_refused_or_filled(tmp_path):
         (COLUMNS.append_column("name", COLUMNS["id"]), "the column 'name' has string"),
         (pa.table({"label": ["fig", None], "x": [1, 2]}), "the label is null"),
         ({}, "has no rows"),
+        ({**VECTORS, "fig": None}, "no row for 'fig'"),
+        ("fig,1\npear,1e60\n", "line 2: 1e60 is no finite float32"),
         ("fig,1\npear,big\n", "line 2: 'big' is no number"),
-        ("fig;0,5\npear;1,5;\n", "could separate|no number"),
+        ("fig;0,5\npear;1,5;\n", "could separate"),
         ("fig,1,2\npear,1\n", "line 2: expected 3 fields, found 2"),
     ],
 )
