@@ -232,11 +232,14 @@ class KnownTriples:
         self._sets = self._given
         if _has_inverse_relations(triples):
             first = self._sampled.first_inverse
-            if others := {part.first_inverse for part in sets} - {0, first}:  # an array has no graph, and 0
-                raise ValueError(
-                    f"a set in known is from a graph of {min(others)} relations, and the set being sampled from one of "
-                    f"{first}, so their inverses have different ids; partition both from one graph"
-                )
+            for part, has in zip(sets, have_inverses):
+                # An array has no graph, and 0. A dataset of twice as many relations spells the inverses out.
+                spells_them_out = part.first_inverse == 2 * first and isinstance(part, MemoryShards) and not has
+                if part.first_inverse not in (0, first) and not spells_them_out:
+                    raise ValueError(
+                        f"a set in known is from a graph of {part.first_inverse} relations, and the set being sampled "
+                        f"from one of {first}, so their inverses have different ids; partition both from one graph"
+                    )
             pairs = zip(self._given, have_inverses)
             self._sets = [each for part, has in pairs for each in ([part] if has else part.with_inverses(first))]
 

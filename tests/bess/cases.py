@@ -205,6 +205,10 @@ def build(data_name, candidates=None, known=None, barren_shard=None, **options):
         masked = options["negatives"] != "user"
         options["negatives"] = _users_negatives(graph.sharding, options.get("local"), masked)
     argument, known_triples = _known(graph, triples, known) if known else (None, None)
+    if known and graph.n_relation > N_RELATION:  # where inverses are sampled, every known triple's inverse is known
+        inverses = known_triples[:, ::-1].copy()
+        inverses[:, 1] = (inverses[:, 1] + N_RELATION) % graph.n_relation
+        known_triples = np.concatenate([known_triples, inverses])
     s = Settings(**{"shard_bs": 16 if graph.mode == "ht_shardpair" else 8, "known": known_triples, **options})
 
     kinds = {"rigid": raykg.RigidShardedBatchSampler, "random": raykg.RandomShardedBatchSampler}

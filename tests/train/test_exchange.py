@@ -110,7 +110,7 @@ def test_a_table_may_belong_to_a_smaller_group(on_ranks):
     def exchange(rank, device):
         group = [dist.new_group([member]) for member in range(2)][rank]
         sharding = sampler.partitioned_triple_set.sharding
-        return sharded_results(in_process(sampler), sharding, None, group=group, device=device)
+        return sharded_results(in_process(sampler, world_size=1), sharding, None, group=group, device=device)
 
     for results in on_ranks(exchange):
         assert_equal_to_plain([results], sampler, None)
