@@ -123,7 +123,9 @@ READING = [
     text("--missing-features NUMBER", "What to fill in for an entity that a feature lacks.", float, type=float),
     switch("--keep-isolated", "Make entities of labels that only features or a node table have."),
     text("--vocabulary PATH", "An earlier store or saved dataset, whose labels keep their ids."),
-    choice("--unknown", "add error skip", "What to do about labels that --vocabulary lacks."),
+    text("--relation-vocabulary PATH", "The same for the relations alone, as for an inductive model's second graph."),
+    choice("--part", "training inference", "Which graph to read of a folder that has both.", False),
+    choice("--unknown", "add error skip", "What to do about labels that the vocabulary lacks."),
 ]
 # Likewise, but only for the commands that write a graph. To the others, --split names the split to serve.
 SPLITTING = [

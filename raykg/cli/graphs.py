@@ -32,13 +32,14 @@ def open_graph(data: str | None) -> KGDataset | Store:
     return read_dataset(data, **flags.values_of(flags.READING))
 
 
-def read_dataset(path: str, vocabulary: str | None, **options: Any) -> KGDataset:
+def read_dataset(path: str, **options: Any) -> KGDataset:
     """Calls `KGDataset.read`, and warns of what it left out."""
     from raykg.ingest.growth import warn_of_unknown
     from raykg.readers.interface import warn_of_skipped
     from raykg.store.store import opened_if_store
 
-    dataset = raykg.KGDataset.read(path, vocabulary=opened_if_store(vocabulary), **options)
+    earlier = {name: opened_if_store(options[name]) for name in ("vocabulary", "relation_vocabulary")}
+    dataset = raykg.KGDataset.read(path, **{**options, **earlier})
     warn_of_skipped(dataset.skipped_rows, dataset.skipped_literals, dataset.skipped_false)
     warn_of_unknown(dataset.skipped_unknown, dataset.skipped_false_triples)
     return dataset

@@ -151,6 +151,8 @@ class KGDataset(EdgesAndHistory):
         extra: Mapping[str, str | int] | Sequence[str] | None = None,
         time: str | int | None = None,
         vocabulary: Any = None,
+        relation_vocabulary: Any = None,
+        part: str | None = None,
         unknown: str = "add",
         split: Sequence[float] | None = None,
         split_by: str | None = None,
@@ -197,7 +199,11 @@ class KGDataset(EdgesAndHistory):
                 becomes the column "time", as ticks. Splits, filters and neighbourhoods then keep the future out.
             vocabulary: An earlier dataset, an open store, or a folder that `save` wrote. Its labels, types and column
                 values keep their ids, even if unused here, and new ones follow them.
-            unknown: What to do about labels that `vocabulary` lacks: "add" them, raise an "error", or "skip" their
+            relation_vocabulary: The same for the relations alone, as for a graph with other entities on which to test
+                an inductive model.
+            part: "training" or "inference", for a folder that has both graphs, as ILPC's and InGram's do. The inference
+                graph has the training graph's relations, with their ids.
+            unknown: What to do about labels that the vocabulary lacks: "add" them, raise an "error", or "skip" their
                 triples and count those in `skipped_unknown`.
             split: Shares for train, valid and test, to split an input that is all train. The sizes are near the
                 shares, not exact. If `vocabulary` has valid or test triples, its splits last, unless by time.

@@ -34,7 +34,7 @@ _DIGITS_IN_A_PART = 1 << 22
 
 
 def keep_ids(driver: Driver, graph: ChunkedGraph, old: Vocabulary, unknown: str) -> ChunkedGraph:
-    """Returns the same graph in the ids of `old`. `unknown` says what to do about labels that it lacks."""
+    """Returns the graph in the ids of `old`, which may have only relations. `unknown` is for labels that it lacks."""
     own, before = graph.vocabulary, graph.sizes
     kinds = _shared_kinds(old, own, graph.extra)
     matches = {kind: match_labels(driver, kind, old.spaces[kind], own.spaces[kind]) for kind in kinds}
@@ -58,7 +58,7 @@ def _shared_kinds(old: Vocabulary, own: Vocabulary, extra: Sequence[str]) -> lis
                 f"{old.column_type(name)}; convert it, or give it another name"
             )
     for kind in (ENTITIES, RELATIONS):
-        if own.spaces[kind].parts and not old.spaces[kind].parts:
+        if kind in old.spaces and own.spaces[kind].parts and not old.spaces[kind].parts:
             raise ValueError(f"the input has {kind} labels, but the vocabulary has only ids, so they cannot be matched")
     return [kind for kind in own.spaces if kind in old.spaces]
 
@@ -135,7 +135,10 @@ def _join(
             if unknown == "add" and (ids == MISSING).any()
         ]
         spaces[kind] = IdSpace(size, [*before.parts, *added])
-    types = _lasting_types(old, own, tables[ENTITIES], spaces[ENTITIES])
+    if ENTITIES in tables:
+        types = _lasting_types(old, own, tables[ENTITIES], spaces[ENTITIES])
+    else:
+        types, tables[ENTITIES] = own.load_types(), np.arange(spaces[ENTITIES].size, dtype=np.int32)
     load_types = constant(types)
     if types is not None and types.scattered is not None:
         load_types = partial(_scattered_types, types.names, driver.keep(types.scattered))

@@ -10,14 +10,14 @@ from raykg import checks
 from raykg.ids.arguments import checked_name
 from raykg.ids.columns import ColumnOptions
 from raykg.ids.times import TIME
-from raykg.ids.vocabulary import Vocabulary
+from raykg.ids.vocabulary import RELATIONS, IdSpace, Vocabulary, constant
 from raykg.ingest.audit import remove_duplicates
 from raykg.ingest.chunks import ChunkedGraph, Driver
 from raykg.ingest.date_columns import number_dates
 from raykg.ingest.false_triples import add_false_triples, settle_false_triples, split_false_triples
 from raykg.ingest.features import FeatureOptions, join_features, read_entity_tables, with_isolated_ids
 from raykg.ingest.growth import appended, check_same_columns, keep_ids
-from raykg.ingest.reading import read_input
+from raykg.ingest.reading import read_input, read_relations
 from raykg.ingest.splitting import EarlierRows, SplitOptions, check_all_train, split_train
 from raykg.ingest.time_column import (
     check_time_of_dataset,
@@ -45,6 +45,8 @@ class ReadOptions:
     vocabulary: Vocabulary | None
     earlier_rows: EarlierRows | None
     """Those of the graph that `vocabulary` comes from."""
+    relations: IdSpace | None
+    """Those of `relation_vocabulary`."""
     unknown: str
     splitting: SplitOptions | None
     seed: int
@@ -62,6 +64,7 @@ class ReadOptions:
         keep_isolated: bool = False,
         drop_duplicates: bool = False,
         vocabulary: Any = None,
+        relation_vocabulary: Any = None,
         unknown: str = "add",
         split: Sequence[float] | None = None,
         split_by: str | None = None,
@@ -71,7 +74,10 @@ class ReadOptions:
         **for_files: Any,
     ) -> ReadOptions:
         """Checks a user's keywords. `open_earlier` opens an earlier graph, which takes a higher layer."""
-        if checks.choice("unknown", unknown, ("add", "error", "skip")) != "add" and vocabulary is None:
+        if vocabulary is not None and relation_vocabulary is not None:
+            raise ValueError("relation_vocabulary= cannot go with a vocabulary, which has its own relations. Pass one")
+        has_known = vocabulary is not None or relation_vocabulary is not None or for_files.get("part") == "inference"
+        if checks.choice("unknown", unknown, ("add", "error", "skip")) != "add" and not has_known:
             raise ValueError(f"unknown={unknown!r} is about labels that a vocabulary lacks, so pass vocabulary= too")
         old, earlier_rows = (None, None) if vocabulary is None else open_earlier(vocabulary)
         return cls(
@@ -85,6 +91,7 @@ class ReadOptions:
             drop_duplicates=checks.flag("drop_duplicates", drop_duplicates),
             vocabulary=old,
             earlier_rows=earlier_rows,
+            relations=None if relation_vocabulary is None else open_earlier(relation_vocabulary)[0].spaces[RELATIONS],
             unknown=unknown,
             splitting=SplitOptions.checked(split, split_at, split_by, split_relations),
             seed=checks.integer("seed", seed),
@@ -154,6 +161,10 @@ def _read_and_number(driver: Driver, source: Input | ChunkedGraph, options: Read
         column = TIME if isinstance(source, Input) or options.time is None else str(options.time)
         graph = to_ticks(driver, name or "the dataset", graph, column, old, options.columns.date_format or None)
     graph, old = number_dates(driver, name, graph, old, options.columns)
+    if options.relations is not None:
+        old = Vocabulary({RELATIONS: options.relations}, constant(None))
+    elif old is None and isinstance(source, Input) and source.training:
+        old = Vocabulary({RELATIONS: read_relations(driver, source.training, has_own_ids)}, constant(None))
     if old is not None:
         graph = keep_ids(driver, graph, old, options.unknown)
     graph = add_false_triples(driver, graph, false, own if has_own_ids else None, is_renumbered=old is not None)

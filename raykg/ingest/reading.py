@@ -21,7 +21,7 @@ from raykg.ids.arrays import Columns
 from raykg.ids.columns import ColumnOptions, ColumnSummary
 from raykg.ids.hashing import bits, mix
 from raykg.ids.labels import MISSING
-from raykg.ids.numbering import distinct, hash_of_label
+from raykg.ids.numbering import distinct, first_types, hash_of_label
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary, constant
 from raykg.ingest.chunks import (
     WORKING_BYTES_PER_ROW,
@@ -141,6 +141,19 @@ def read_input(
     return _with_candidates(driver, ChunkedGraph(vocabulary, source.extra, splits, skipped=skipped), source)
 
 
+def read_relations(driver: Driver, pieces: Sequence[Piece], are_ids: bool) -> IdSpace:
+    """Returns the relations that `read_input` would find in some pieces."""
+    n_bytes = sum(piece.n_bytes for piece in pieces)
+    found = read_pieces(driver, "Reading relations", pieces, Skipped(), partial(_relations, driver, are_ids, n_bytes))
+    if not found:
+        raise ValueError("the folder's training graph has no triples, so there are no relations to share")
+    return IdSpace(max(found) + 1) if are_ids else driver.number(RELATIONS, found).space
+
+
+def _relations(driver: Driver, are_ids: bool, n_bytes: int, rows: pa.Table) -> Any:
+    return int(rows["relation"].to_numpy().max()) if are_ids else _deal_few(driver, rows["relation"], n_bytes)
+
+
 def read_pieces(
     driver: Driver, title: str, pieces: Sequence[Piece], skipped: Skipped, function: Callable[[pa.Table], T]
 ) -> list[T]:
@@ -192,16 +205,18 @@ def _set_aside(
         triples = np.column_stack([rows[role].to_numpy() for role in ROLES])
         highest = int(triples[:, ::2].max()), int(triples[:, 1].max())
         return _ReadChunk(columns, driver.keep_chunk({"triples": triples}), highest)
-    entities, types = pa.chunked_array(rows["head"].chunks + rows["tail"].chunks), None
+    entities, relations = pa.chunked_array(rows["head"].chunks + rows["tail"].chunks), rows["relation"]
+    uses = types = None
     if has_types:
         names = pa.chunked_array(rows["head_type"].chunks + rows["tail_type"].chunks)
-        types = _deal_types(driver, n_bytes, pa.table([entities, names], NODE_ROLES))
-    return _ReadChunk(
-        columns,
-        entities=driver.labels_to_buckets(entities, None, n_bytes),
-        relations=_deal_few(driver, rows["relation"], n_bytes),
-        types=types,
-    )
+        labels, uses = distinct(entities)
+        first_rows, is_other = first_types(uses, len(labels), names)
+        # Each label goes on with its first type, and with any other, for `types_of` to refuse.
+        telling = np.append(first_rows, np.flatnonzero(is_other))
+        types = _deal_types(driver, n_bytes, pa.table([labels.take(uses[telling]), names.take(telling)], NODE_ROLES))
+        entities = pa.chunked_array([labels])
+    dealt = driver.labels_to_buckets(entities, uses, n_bytes)
+    return _ReadChunk(columns, entities=dealt, relations=_deal_few(driver, relations, n_bytes), types=types)
 
 
 def _deal_few(driver: Driver, labels: pa.ChunkedArray, n_bytes: int) -> Any:
@@ -215,8 +230,7 @@ def _deal_isolated(driver: Driver, n_bytes: int, load_labels: Kept) -> Any:
 
 
 def _deal_types(driver: Driver, n_bytes: int, nodes: pa.Table) -> Any:
-    pairs = nodes.group_by(list(NODE_ROLES), use_threads=False).aggregate([])
-    return driver.to_buckets(pairs, hash_of_label, n_bytes)
+    return driver.to_buckets(nodes.select(NODE_ROLES), hash_of_label, n_bytes)
 
 
 def settle_column(

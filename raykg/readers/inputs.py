@@ -38,7 +38,15 @@ from raykg.readers.memory import open_data
 from raykg.readers.misreading import in_id_spaces
 from raykg.readers.options import TABLE_OPTIONS, WHITESPACE, FileOptions, check_columns
 from raykg.readers.selection import TRUTH
-from raykg.readers.splits import SPLITS, files_of_dict, find_splits, follow_split_column, negatives_beside, usual_names
+from raykg.readers.splits import (
+    SPLITS,
+    files_of_dict,
+    find_splits,
+    follow_split_column,
+    negatives_beside,
+    two_graphs,
+    usual_names,
+)
 from raykg.readers.tables import RowPiece, as_false, as_text, check_agreement
 from raykg.readers.text.blocks import LinePiece, TextSpan
 from raykg.readers.text.delimited import DelimitedPiece, check_headers
@@ -50,6 +58,7 @@ def open_input(
     entity_types: Any = None,
     type_columns: Any = None,
     false_triples: Any = None,
+    part: str | None = None,
     other_files: Sequence[str] = (),
     **keywords: Any,
 ) -> Input:
@@ -67,7 +76,9 @@ def open_input(
         options = replace(options, taken_by_node_table=options_taken(node_table))
     given = None if false_triples is None else open_false_triples(false_triples, options)
     also_read = [*(node_table or ()), *map(EmptyPiece, other_files), *itertools.chain(*(given or {}).values())]
-    if is_path(path):
+    if part is not None:
+        opened = _open_part(path, checks.choice("part", part, ("training", "inference")), options, also_read)
+    elif is_path(path):
         opened = _open_path(os.fsdecode(path), options, also_read, finds_negatives=given is None)
     else:
         opened = _open_objects(path, options)
@@ -76,10 +87,10 @@ def open_input(
     opened = replace(
         opened, type_columns=bool(options.type_columns), node_table=node_table, extra=tuple(options.extra or ())
     )
-    false = {part: list(filter(None, map(_rejected_rows, pieces))) for part, pieces in opened.splits.items()}
-    for part, pieces in (opened.false_splits if given is None else given).items():
-        false.setdefault(part, []).extend(pieces)
-    in_spaces = in_id_spaces(Input(opened.name, {part: its for part, its in false.items() if its}), options)
+    false = {split: list(filter(None, map(_rejected_rows, pieces))) for split, pieces in opened.splits.items()}
+    for split, pieces in (opened.false_splits if given is None else given).items():
+        false.setdefault(split, []).extend(pieces)
+    in_spaces = in_id_spaces(Input(opened.name, {split: its for split, its in false.items() if its}), options)
     return replace(in_id_spaces(opened, options), false_splits=in_spaces.splits)
 
 
@@ -157,6 +168,33 @@ def _open_path(path: str, options: FileOptions, also_read: Sequence[Piece], find
     return opened
 
 
+def _open_part(path: Any, part: str, options: FileOptions, also_read: Sequence[Piece]) -> Input:
+    """One graph of a folder that has two."""
+    root, patterns = locate(os.fsdecode(path)) if is_path(path) else (None, [])
+    graphs = two_graphs(root) if root and not patterns else None
+    if root is None or graphs is None:
+        raise ValueError(
+            f"part={part!r} needs a folder with two graphs: train beside inference, inference_validation and "
+            "inference_test, or beside msg, valid and test. To read a second graph from elsewhere, pass the first as "
+            "relation_vocabulary="
+        )
+    if layout := options.format is None and folder_format_of(root):
+        raise root.error(f"its id maps of {layout} cannot serve two graphs. To do without them, pass format='tsv'")
+    splits = {name: _open_sources(files, options) for name, files in graphs.items()}
+    every = {name: list(itertools.chain(*its.values())) for name, its in splits.items()}
+    opened = _checked_input(redacted(os.fsdecode(path)), splits[part], options)
+    both = {**opened.splits, "other": every["inference" if part == "training" else "training"]}
+    refuse_unread_triples(root, replace(opened, splits=both, node_table=also_read), options)
+    if part == "training":
+        return opened
+    training = [_as_ids(piece) if opened.ids else piece for piece in every["training"]]
+    return replace(opened, training=training)
+
+
+def _as_ids(piece: Piece) -> Piece:
+    return piece if piece.has_ids else LabelsAsIds(piece.name, piece.n_bytes, piece, limits(Ids()))
+
+
 def _open_objects(data: Any, options: FileOptions) -> Input:
     """Data in memory, or a dict with data or a path for each split."""
     given = memory.own_splits(data)
@@ -207,9 +245,7 @@ def _checked_input(name: str, splits: dict[str, list[Piece]], options: FileOptio
     splits = follow_split_column(splits)
     if options.integers == "ids":
         for split in splits.values():
-            split[:] = [
-                each if each.has_ids else LabelsAsIds(each.name, each.n_bytes, each, limits(Ids())) for each in split
-            ]
+            split[:] = map(_as_ids, split)
     elif len(has_ids) > 1:
         raise ValueError(f"{has_ids[True]!r} holds ids, but {has_ids[False]!r} holds labels")
     return Input(name, splits, Ids() if True in has_ids or options.integers == "ids" else None)

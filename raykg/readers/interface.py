@@ -124,6 +124,7 @@ class Input:
         node_table: Pieces with `NODE_ROLES` that give the entities their types, or None. Never with `type_columns`.
         extra: The names of the extra columns that the triples' batches have, in order.
         false_splits: For some splits, the pieces with triples that are known to be false.
+        training: For the inference graph of a folder, the pieces of its training graph, whose relations it shares.
     """
 
     name: str
@@ -133,6 +134,7 @@ class Input:
     node_table: Sequence[Piece] | None = None
     extra: tuple[str, ...] = ()
     false_splits: Mapping[str, Sequence[Piece]] = field(default_factory=dict)
+    training: Sequence[Piece] = ()
 
     def no_training_triples(self, skipped: Skipped) -> ValueError:
         """The error to raise when the pieces of `train` turn out to hold no rows."""

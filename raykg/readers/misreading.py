@@ -41,6 +41,7 @@ def refuse_misreading(splits: Mapping[str, Sequence[Piece]], options: FileOption
     if not options.columns and (doubt := _other_columns(first, sample)):
         raise content_error(first.name, doubt)
     _refuse_closing_dots(first, sample)
+    relations = sample["relation"].unique()
     for part, pieces in labelled.items():
         for piece in {piece.name: piece for piece in reversed(pieces) if piece.name != first.name}.values():
             # Where headers name the columns, one file speaks for a split, which may have thousands.
@@ -49,7 +50,7 @@ def refuse_misreading(splits: Mapping[str, Sequence[Piece]], options: FileOption
             ):
                 _refuse_closing_dots(piece, top)
                 if not (piece.selection.has_names or options.new_relations):
-                    _refuse_other_layout(piece, top, first, sample)
+                    _refuse_other_layout(piece, top, first, relations)
         if part != "train" and not options.new_relations and len(train) == len(splits["train"]):
             _refuse_foreign_split(part, pieces, train, sample)
     _refuse_bare_integers(first, sample)
@@ -204,11 +205,10 @@ def _refuse_closing_dots(piece: RowPiece, sample: pa.Table) -> None:
     raise content_error(piece.name, f"the tails all end in dots. {to_drop}. If they are part of the labels, {to_keep}")
 
 
-def _refuse_other_layout(piece: RowPiece, top: pa.Table, first: RowPiece, sample: pa.Table) -> None:
-    """Refuses a file without a header whose columns seem not to be those of `first`, of which there is a `sample`."""
+def _refuse_other_layout(piece: RowPiece, top: pa.Table, first: RowPiece, relations: pa.Array) -> None:
+    """Refuses a file without a header whose columns seem not to be those of `first`, which has `relations`."""
     doubt, positions = None, piece.selection.positions
-    if "relation" in positions:
-        relations = sample["relation"].unique()
+    if "relation" in positions and _n_shared(top["relation"].combine_chunks(), relations) < 0.85 * len(top):
         n_known = {role: pc.sum(pc.is_in(top[role], relations)).as_py() for role in ROLES}
         likeliest = max(ROLES, key=n_known.__getitem__)
         share = n_known[likeliest] / len(top)
@@ -261,7 +261,8 @@ def _n_shared(labels: pa.Array, others: pa.Array) -> int:
 
 
 def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(column, pattern)).as_py())
+    """The first row mostly settles it."""
+    return all(pc.all(pc.match_substring_regex(rows, pattern)).as_py() for rows in (column[:1], column))
 
 
 @dataclass(frozen=True)

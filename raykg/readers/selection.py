@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from raykg.caching import cached_property
@@ -48,6 +48,8 @@ _HEADER_KEYS = {
     roles: [[name.replace("_", "") for name in header] for header in headers]
     for roles, headers in KNOWN_HEADERS.items()
 }
+_FIRST_WORDS = {header[0].lstrip(":") for headers in _HEADER_KEYS.values() for header in headers}
+_TO_WORDS = str.maketrans(":(", "\0\0", "_-?")
 
 # These words only ever lead to a question for the user, never to a guess.
 _HINTS = {
@@ -123,6 +125,12 @@ def known_header(names: Sequence[str], roles: tuple[str, ...]) -> dict[str, int]
         if header[0] in keys and all(keys.count(key) == 1 for key in header):
             return dict(zip(roles, map(keys.index, header)))
     return None
+
+
+def may_have_header(fields: Iterable[str]) -> bool:
+    """A quick test of many rows' fields at once. If it fails, none of the rows has a `known_header`."""
+    words = "".join("\0".join(fields).lower().split()).translate(_TO_WORDS).split("\0")
+    return not _FIRST_WORDS.isdisjoint(words)
 
 
 def hinted_roles(names: Sequence[str]) -> dict[int, str]:

@@ -176,20 +176,28 @@ def _parts_of_one_split(files: list[Entry]) -> list[Entry]:
     return files
 
 
-def _refuse_second_graph(folder: Entry, children: list[Entry]) -> None:
-    names = {child.stem: child.name for child in children}
+def two_graphs(folder: Entry) -> dict[str, BySplit] | None:
+    """The files of the "training" and the "inference" graph, if the folder has both, as ILPC's and InGram's do."""
+    children = folder.children()
     for first, rest in _SECOND_GRAPHS.items():
-        if first in names and "train" in names and not names.keys().isdisjoint(rest):
-            second = {part: names[name] for part, name in zip(PARTS, (first, *rest)) if name in names}
-            raise folder.error(
-                f"{names[first]!r} is a second graph, with other entities, on which to test a model of "
-                f"{names['train']!r}. Read each by itself: the one as that file, the other as {second}"
-            )
+        named = {part: [each for each in children if each.stem == name] for part, name in zip(PARTS, (first, *rest))}
+        if named["train"] and (named["valid"] or named["test"]) and any(each.stem == "train" for each in children):
+            training = _by_split(folder, [each for each in children if each.stem not in (first, *rest)])
+            inference = {part: _one_split(folder, part, entries) for part, entries in named.items() if entries}
+            return {
+                name: {part: unpacked([file for each in graph[part] for file in each.files()]) for part in graph}
+                for name, graph in (("training", training), ("inference", inference))
+            }
+    return None
 
 
 def _folder_splits(folder: Entry) -> BySplit:
+    if two_graphs(folder):
+        raise folder.error(
+            "this has two graphs: one to train on, and one with other entities to test the model on. Read each by "
+            "itself, the first with part='training' and the second with part='inference'"
+        )
     children = folder.children()
-    _refuse_second_graph(folder, children)
     named = _by_split(folder, children)
     is_partitioned = bool(children) and all(child.is_folder and "=" in child.name for child in children)
     if is_partitioned and sum(map(len, named.values())) < len(children):

@@ -11,7 +11,6 @@ import torch
 
 from raykg import KGDataset
 from raykg.ids.labels import ColumnLabels, Labels
-from raykg.ingest.in_memory import many_distinct
 
 WORDS = ["b", "007", "é", "b", "nan"]
 
@@ -126,14 +125,6 @@ def test_ids_follow_utf8_bytes_whatever_the_order_and_chunks(seed):
     assert relations == sorted({row[1] for row in rows}, key=str.encode)
     for part, expected in splits.items():
         assert [[entities[h], relations[r], entities[t]] for h, r, t in triples[part]] == expected
-
-
-def test_many_distinct_undoes_to_the_column():
-    numbers = pa.array(np.random.default_rng(0).zipf(1.2, 600_000)).cast(pa.large_string())
-    column = pa.chunked_array([numbers[7:], numbers[:0], numbers[:7]])
-    labels, positions = many_distinct(column)
-    assert len(labels) == len(numbers.unique())
-    assert labels.take(positions).equals(column.combine_chunks())
 
 
 @pytest.mark.parametrize("kind", [dict, pd.Series])

@@ -126,13 +126,6 @@ def test_triples_beside_id_maps_are_not_dropped(folder, stray):
         KGDataset.read(folder({"aux.txt": stray}))
 
 
-@pytest.mark.parametrize("names", [("inference", "inference_validation", "inference_test"), ("msg", "valid", "test")])
-def test_a_second_graph_is_refused_with_a_call_that_reads_it(folder, names):
-    path = folder({"train.txt": TRAIN, **{f"{name}.txt": OTHER[n::3] for n, name in enumerate(names)}})
-    with pytest.raises(ValueError, match=f"'{names[0]}.txt' is a second graph.*'valid': '{names[1]}.txt'"):
-        KGDataset.read(path)
-
-
 def folds(n_fold, name="{part}_{k}.tsv"):
     return {
         name.format(part=part, k=k): [row for n, row in enumerate(ROWS) if (n % n_fold == k) == (part == "test")]

@@ -77,11 +77,15 @@ class JsonLines(LinePiece):
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
         if not data.lstrip().startswith(b"{"):
             raise ValueError("pyarrow can crash on a first value that is no object")
-        table = pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior="ignore"),
-        )
+        try:
+            table = _read(data, self.schema)
+        except pa.ArrowInvalid:  # Some labels may be text and others integers, which pyarrow takes only in quotes.
+            schema = self.schema
+            for key in (self.keys[role] for role in self.selection.labels if role != "type"):
+                name = re.escape(json.dumps(key, ensure_ascii=False).encode())
+                data = re.sub(rb"(%s(?<=[{, ]%s) ?: ?)(0|-?[1-9]\d*)(?= ?[,}])" % (name, name), rb'\1"\2"', data)
+                schema = schema.set(schema.get_field_index(key), pa.field(key, pa.large_string()))
+            table = _read(data, schema)
         table.validate(full=True)  # An escape can spell half of a surrogate pair, which is no UTF-8.
         floats = (column for column in table.columns if column.type == pa.float64())
         if any(pc.any(pc.greater_equal(pc.abs(column), 2.0**53)).as_py() for column in floats):
@@ -95,6 +99,14 @@ class JsonLines(LinePiece):
         if self._lacks_split and record.get("split") is not None:
             raise ValueError("this row names its split, but the first rows do not. Give every row a 'split'")
         return [[_label(record, name, key) if name in roles else record.get(key) for name, key in self.keys.items()]], 0
+
+
+def _read(data: bytes, schema: pa.Schema) -> pa.Table:
+    return pyarrow.json.read_json(
+        pa.BufferReader(data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+    )
 
 
 def _label(record: dict[str, Any], role: str, key: str) -> str | None:

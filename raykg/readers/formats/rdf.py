@@ -13,17 +13,21 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, Tuple
 from xml.parsers import expat
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import ROLES, Piece, Skipped
 from raykg.readers.options import FileOptions
 from raykg.readers.selection import Selection
 from raykg.readers.tables import first_bad_row, selected_table
-from raykg.readers.text.blocks import LinePiece, TextSpan
+from raykg.readers.text.blocks import LinePiece, TextSpan, with_line_feeds
+
+Statement = Tuple[str, str, str]
 
 _SELECTION = Selection(ROLES, {role: at for at, role in enumerate(ROLES)})
 _BATCH_ROWS = 1 << 16
@@ -63,14 +67,29 @@ class RdfLines(LinePiece):
     syntax: str
 
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
-        rows, n_literals = self._parse_line(data)
-        return self._table(rows), n_literals
+        """Lines of nothing but IRIs are cut up in arrays. The parser gets the others, and they rejoin in order."""
+        data = with_line_feeds(data)
+        table, is_plain, starts = _plain_statements(data, 4 if self.syntax == "N_QUADS" else 3)
+        if is_plain.all():
+            return table, 0
+        text = np.frombuffer(data, np.uint8)
+        rows = self._statements(text[np.repeat(~is_plain, np.diff(starts))].tobytes())
+        lines = np.flatnonzero(~is_plain & np.isin(text[starts[:-1]], list(b"<_")))
+        if len(lines) != len(rows):
+            raise ValueError("some statement is indented")
+        kept = list(filter(None, rows))
+        order = np.argsort(np.append(np.flatnonzero(is_plain), lines[[row is not None for row in rows]]), kind="stable")
+        return pa.concat_tables([table, self._table(kept)]).take(order), len(rows) - len(kept)
 
-    def _parse_line(self, line: bytes) -> tuple[list[tuple[str, str, str]], int]:
+    def _parse_line(self, line: bytes) -> tuple[list[Statement], int]:
+        rows = self._statements(line)
+        return list(filter(None, rows)), rows.count(None)
+
+    def _statements(self, data: bytes) -> list[Statement | None]:
         try:
-            return _labelled(_parse(line, self.syntax), self.options.keep_literals, str)
+            return _labelled(_parse(data, self.syntax), self.options.keep_literals, str)
         except SyntaxError as error:
-            # The message starts with a position that is counted from the start of `line`, not of the file.
+            # The message starts with a position that is counted from the start of `data`, not of the file.
             raise ValueError(_complaint(error, self.syntax)) from None
 
 
@@ -104,13 +123,13 @@ class RdfDocument(Piece):
             quads = _parse(stream, self.syntax, _BASE)
             while True:
                 try:
-                    rows, n_literals = _labelled(itertools.islice(quads, _BATCH_ROWS), self.keep_literals, name_blank)
+                    found = _labelled(itertools.islice(quads, _BATCH_ROWS), self.keep_literals, name_blank)
                 except SyntaxError as error:
                     raise self.file.error(_complaint(error, self.syntax), error.lineno) from None
-                if not (rows or n_literals):
+                if not found:
                     return
-                if n_literals:
-                    skipped.literals[self.name] += n_literals
+                if len(rows := list(filter(None, found))) < len(found):
+                    skipped.literals[self.name] += len(found) - len(rows)
                 table = selected_table(_SELECTION, [_relative([row[at] for row in rows]) for at in range(3)])
                 if bad := first_bad_row(table):
                     raise self.file.error(bad[1])
@@ -141,11 +160,36 @@ def _relative(labels: list[str]) -> list[str]:
     return [(_RESOLVED.sub(way_from_base, label) or "<>") if _SCHEME in label else label for label in labels]
 
 
-def _labelled(
-    quads: Iterable[Any], keep_literals: bool, name_blank: Callable[[Any], str]
-) -> tuple[list[tuple[str, str, str]], int]:
-    """The triples as labels, without the graphs that they are in; and the number left out for their literals."""
-    rdf, rows, n_literals = _oxigraph(), [], 0
+def _plain_statements(data: bytes, n_iri: int) -> tuple[pa.Table, NDArray[np.bool_], NDArray[np.int64]]:
+    """Finds the lines that are exactly `<a> <b> <c> .`, with `n_iri` IRIs and no escape in them.
+
+    Returns:
+        Their triples; [line]: whether it is such a line; and [line + 1]: where it starts.
+    """
+    text = np.frombuffer(data, np.uint8)
+    marks = np.flatnonzero((text <= ord(" ")) | ((text | 2) == ord(">")) | (text == ord("\\")))  # `| 2` takes in "<"
+    signs, expected = text[marks], b"<> " * n_iri + b"\n"
+    ends = np.flatnonzero(signs == ord("\n"))
+    starts = np.append(0, marks[ends] + 1)
+    is_plain = np.diff(ends, prepend=-1) == len(expected)
+    first = ends[is_plain] + 1 - len(expected)  # each such line's first mark
+    fits = (marks[first] == starts[:-1][is_plain]) & (text[marks[first + 3 * n_iri] - 1] == ord("."))
+    gaps = np.diff(marks)
+    for place, sign in enumerate(expected[:-1]):
+        fits &= signs[first + place] == sign
+        if sign != ord("<"):  # Only the dot is outside the IRIs.
+            fits &= gaps[first + place] == (2 if place == len(expected) - 2 else 1)
+    is_plain[is_plain] = fits
+    # Cut after each "<" and at every other mark, so that each IRI is one string.
+    cuts = marks + (signs == ord("<"))
+    parts = pa.LargeStringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), pa.py_buffer(data))
+    return pa.table([parts.take(first[fits] + 3 * at) for at in range(3)], ROLES), is_plain, starts
+
+
+def _labelled(quads: Iterable[Any], keep_literals: bool, name_blank: Callable[[Any], str]) -> list[Statement | None]:
+    """The triples as labels, without the graphs that they are in. One that is left out for its literal is None."""
+    rdf = _oxigraph()
+    rows: list[Statement | None] = []
 
     def label(term: Any) -> str:
         if type(term) is rdf.Triple:
@@ -155,14 +199,14 @@ def _labelled(
     for quad in quads:
         head, tail = quad.subject, quad.object
         if type(tail) is rdf.Literal and not keep_literals:
-            n_literals += 1
+            rows.append(None)
         else:
             head = head.value if type(head) is rdf.NamedNode else label(head)
             rows.append((head, quad.predicate.value, tail.value if type(tail) is rdf.NamedNode else label(tail)))
-    iris = (row[:2] if row[2].startswith('"') else row for row in rows) if keep_literals else rows
+    iris = (row[:2] if keep_literals and row[2].startswith('"') else row for row in rows if row)
     if _UNCLOSED.search("".join(map("".join, iris))):
         raise SyntaxError("an IRI has a space or a '<' in it")
-    return rows, n_literals
+    return rows
 
 
 def _complaint(error: SyntaxError, syntax: str) -> str:

@@ -10,8 +10,10 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from raykg.readers import interface
@@ -19,12 +21,12 @@ from raykg.readers.files import Entry
 from raykg.readers.interface import TO_SKIP, RowError, Skipped, blaming, label_problem, shorten
 from raykg.readers.tables import RowPiece, first_bad_row, selected_table
 
-BLOCK_CHARS = 8 << 20
+BLOCK_CHARS = 1 << 20  # Each block is gone over several times, so it should fit in the processor's cache.
 MAX_LINE_BYTES = 16 << 20
-N_TOP_ROWS = 100
+N_TOP_ROWS, TOP_CHARS = 100, 1 << 12
 
-_FIRST_BLOCK_CHARS = 1 << 14
-_BOM = "\ufeff"
+_FIRST_BLOCK_CHARS = 1 << 16
+_BOMS = re.compile(b"(?:%s)*" % codecs.BOM_UTF8)
 _LINE_END = re.compile(rb"\r?\n|\r(?=[^\n])")
 _PROBE_BYTES = 1 << 16
 # In these encodings, a byte that looks like a line end is one, so reading can start after any.
@@ -33,7 +35,16 @@ _SPLITTABLE = ("utf-8", "utf-8-sig", "ascii", "iso8859-1", "cp1252")
 
 def count_lines(data: bytes) -> int:
     """The number of line ends, of any of the three kinds."""
-    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+    text = np.frombuffer(data, np.uint8)
+    is_end = text == ord("\n")
+    if b"\r" in data:
+        is_end |= (text == ord("\r")) & ~np.append(is_end[1:], False)
+    return int(np.count_nonzero(is_end))
+
+
+def with_line_feeds(data: bytes) -> bytes:
+    """The same lines, each of which ends in a line feed alone."""
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 def whole_lines(data: bytes) -> int:
@@ -75,19 +86,21 @@ class TextSpan:
             cuts = sorted({0, *(_next_line(source, offset) for offset in range(top + step, size, step)), size})
         return [replace(self, start=start, stop=stop) for start, stop in zip(cuts, cuts[1:])]
 
-    def blocks(self, whole: Callable[[bytes], int] = whole_lines, unfinished: str = "") -> Iterator[TextBlock]:
-        """The text, in blocks that start small, so that a look at the top is cheap.
+    def blocks(
+        self, whole: Callable[[bytes], int] = whole_lines, unfinished: str = "", first: int = _FIRST_BLOCK_CHARS
+    ) -> Iterator[TextBlock]:
+        """The text, in blocks that grow from the size `first`, so that a look at the top is cheap.
 
         `whole` says how much of some text is whole rows. A row that does not end within the span or within
         `MAX_LINE_BYTES` is refused with the message `unfinished`.
         """
-        line, rest, n_chars = 1, b"", min(_FIRST_BLOCK_CHARS, BLOCK_CHARS)
-        with self._open(self.start, self.stop, self.encoding) as stream:
+        line, rest, n_chars = 1, b"", min(first, BLOCK_CHARS)
+        with self._open(self.start, self.stop, self.encoding) as read:
             # Reading as much again as is left over keeps the time linear when a row does not end.
-            while len(rest) <= MAX_LINE_BYTES and (chunk := self._read(stream, max(n_chars, len(rest)))):
-                data = rest + self._encode(chunk, line + count_lines(rest), starts_line=not rest)
+            while len(rest) <= MAX_LINE_BYTES and (chunk := read(max(n_chars, len(rest)))):
+                data = rest + self._checked(chunk, line, rest)
                 end = whole(data)
-                data, rest, n_chars = data[:end], data[end:], min(n_chars * 8, BLOCK_CHARS)
+                data, rest, n_chars = data[:end], data[end:], min(n_chars * 4, BLOCK_CHARS)
                 if data:
                     yield TextBlock(line, data)
                     line += count_lines(data)
@@ -100,7 +113,7 @@ class TextSpan:
 
     def top_lines(self) -> list[str]:
         """The first line that is not blank, the blank ones above it, and the `N_TOP_ROWS` lines below it."""
-        lines = (line.decode() for block in self.blocks() for line in block.data.splitlines())
+        lines = (line.decode() for block in self.blocks(first=TOP_CHARS) for line in block.data.splitlines())
         top = []
         for line in lines:
             top.append(line)
@@ -112,9 +125,9 @@ class TextSpan:
         """An error at a line of this span. Only now are the lines before the span counted."""
         n_before = 0
         if self.start:
-            with self._open(0, self.start, "latin-1") as stream:
-                while chunk := self._read(stream, BLOCK_CHARS):
-                    n_before += count_lines(chunk.encode("latin-1"))
+            with self._open(0, self.start, "utf-8") as read:
+                while chunk := read(BLOCK_CHARS):
+                    n_before += count_lines(chunk)
         return self.file.error(problem, n_before + line)
 
     def blame(self, lines: Any) -> RowError:
@@ -122,35 +135,50 @@ class TextSpan:
         return lambda problem, row: self.error(problem, int(lines[row]))
 
     @contextlib.contextmanager
-    def _open(self, start: int, stop: int | None, encoding: str) -> Iterator[io.TextIOWrapper]:
+    def _open(self, start: int, stop: int | None, encoding: str) -> Iterator[Callable[[int], bytes]]:
+        """Gives a function that reads about so many characters as UTF-8, which is invalid where the file is."""
         with self.file.open() if stop is None else self.file.open_seekable() as source:
             stream = source if stop is None else source.get_stream(start, stop - start)
-            # Undecodable bytes become surrogates, so that `_encode` can say on which line they are.
-            yield io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
+            if codecs.lookup(encoding).name == "utf-8":
+                yield partial(_read_utf8, io.BufferedReader(stream))
+            else:
+                yield partial(self._recoded, io.TextIOWrapper(stream, encoding, "surrogateescape", newline="\n"))
 
-    def _read(self, stream: io.TextIOWrapper, n_chars: int) -> str:
+    def _recoded(self, stream: io.TextIOWrapper, n_chars: int) -> bytes:
         try:
             chunk = stream.read(n_chars)
             while chunk.endswith("\r") and (more := stream.read(1)):  # Keeps a CRLF in one chunk.
                 chunk += more
         except UnicodeError:
             raise self.file.error(self._wrong_encoding()) from None
-        return chunk
+        return chunk.encode(errors="surrogatepass")
 
-    def _encode(self, chunk: str, line: int, starts_line: bool) -> bytes:
-        # Files that were joined end to end have byte-order marks further down too.
-        chunk = (chunk.lstrip(_BOM) if starts_line else chunk).replace("\n" + _BOM, "\n")
-        try:
-            data = chunk.encode()
-        except UnicodeEncodeError as error:
-            raise self.error(self._wrong_encoding(), line + count_lines(chunk[: error.start].encode())) from None
+    def _checked(self, data: bytes, line: int, before: bytes) -> bytes:
+        """Returns `data` without byte-order marks. It follows the text `before`, which starts on `line`."""
+        if not data.isascii():
+            try:
+                has_bom = "\ufeff" in data.decode()
+            except UnicodeDecodeError as error:
+                raise self.error(self._wrong_encoding(), line + count_lines(before + data[: error.start])) from None
+            if has_bom:  # Files that were joined end to end have them further down too.
+                data = (data if before else _BOMS.sub(b"", data, 1)).replace(b"\n" + codecs.BOM_UTF8, b"\n")
         if (at := data.find(b"\0")) >= 0:
             problem = "found a NUL character. Remove it, or if the file is UTF-16, pass encoding='utf-16'"
-            raise self.error(problem, line + count_lines(data[:at]))
+            raise self.error(problem, line + count_lines(before + data[:at]))
         return data
 
     def _wrong_encoding(self) -> str:
         return f"this is not {self.encoding} text. Pass the file's own encoding, such as encoding='utf-16' or 'latin-1'"
+
+
+def _read_utf8(stream: io.BufferedReader, n_bytes: int) -> bytes:
+    """Reads on to the end of a line if that is near, and in any case cuts neither a character nor a CRLF."""
+    chunk = stream.read(n_bytes) + stream.readline(n_bytes // 4)
+    for _ in range(0 if chunk.endswith(b"\n") else 3):
+        following = stream.peek(1)[:1]
+        if b"\x80" <= following < b"\xc0" or (chunk.endswith(b"\r") and following == b"\n"):
+            chunk += stream.read(1)
+    return chunk
 
 
 def _next_line(source: pa.NativeFile, offset: int) -> int:
