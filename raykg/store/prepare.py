@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raykg import checks
@@ -28,7 +28,18 @@ from raykg.store.store import Store, looks_like_store, opened_if_store
 TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
 
 
-def prepare(source: Any, out: str | os.PathLike[str], n_shard: int, *, seed: int = 0, **options: Any) -> Store:
+def prepare(
+    source: Any,
+    out: str | os.PathLike[str],
+    n_shard: int,
+    *,
+    seed: int = 0,
+    drop_duplicates: bool = False,
+    split: Sequence[float] | None = None,
+    vocabulary: Any = None,
+    unknown: str = "add",
+    **options: Any,
+) -> Store:
     """Numbers, shards and partitions a graph as Ray tasks, writes it as a store, and opens that.
 
     It uses the running Ray or the job's cluster, and else starts a local one. The store appears whole or not at all.
@@ -38,15 +49,19 @@ def prepare(source: Any, out: str | os.PathLike[str], n_shard: int, *, seed: int
         out: A folder that is new or empty, locally or at a URI that pyarrow knows. Every node must be able to reach it.
         n_shard: The number of shards, at most 1,024. It is fixed for the life of the store.
         seed: For the sharding, and for `split`.
-        **options: The other options of `KGDataset.read`, which give the same ids and splits. `vocabulary` may also be
-            a store's folder. If it is a store with `n_shard` shards, its entities keep their shards and rows too.
-            Rows that an option leaves out are counted in a warning.
+        drop_duplicates: As for `KGDataset.read`.
+        split: As for `KGDataset.read`, which gives the same splits.
+        vocabulary: An earlier dataset or store, or the folder of either, whose ids to keep. If it is a store with
+            `n_shard` shards, its entities keep their shards and rows too.
+        unknown: As for `KGDataset.read`. Rows that any option leaves out are counted in a warning.
+        **options: The other options of `KGDataset.read`, such as `extra` and `split_by`.
 
     Raises:
         FileExistsError: `out` holds a store or other files, or another `prepare` is writing to it.
         ValueError: The input is bad, as for `KGDataset.read`, or beyond a limit.
     """
-    preparation = Preparation(source, out, n_shard, seed=seed, **options)
+    options.update(seed=seed, drop_duplicates=drop_duplicates, split=split, vocabulary=vocabulary, unknown=unknown)
+    preparation = Preparation(source, out, n_shard, **options)
     ensure_ray()
     return preparation.run()
 

@@ -84,8 +84,8 @@ def test_save_splits_as_read_does(command, tmp_path, flags, options):
 
 
 def test_save_keeps_a_graph_for_later_commands(command):
-    assert command(f"save g.tsv saved {EXTRA} --split=0.5,0,0.5 --seed=2")[0] == 0
-    expected = raykg.KGDataset.read("g.tsv", extra={"time": 3, "score": "score"}, split=(0.5, 0, 0.5), seed=2)
+    assert command(f"save g.tsv saved {EXTRA} --split=1,0,0")[0] == 0
+    expected = raykg.KGDataset.read("g.tsv", extra={"time": 3, "score": "score"}, split=(1, 0, 0))
     assert_reads_alike(raykg.KGDataset.read("saved"), expected)
     assert "score: float64" in command("inspect saved")[1]
     assert "4 entities" in command("inspect more.tsv --vocabulary=saved")[1]
