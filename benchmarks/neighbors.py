@@ -1,4 +1,4 @@
-"""Sampled neighbourhoods beside PyG's, and what an edge costs in a larger graph with a hub."""
+"""Neighbourhoods, with and without a time, beside PyG's, and what an edge costs in a larger graph with a hub."""
 
 from __future__ import annotations
 
@@ -17,32 +17,44 @@ from benchmarks.harness.graphs import Size, dataset_of, skewed_graph
 from benchmarks.harness.scale import Scale
 from benchmarks.harness.subgraphs import BATCH_SIZE, FAN_OUTS, Subgraphs
 from benchmarks.harness.tables import Table, at_most, figure, speedup
+from raykg.kernels.past import Past
 from raykg.kernels.subgraphs import Adjacency
 
 SIZE = Size(n_entity=310_000, n_relation=535, n_triple=2_000_000)
 GROWTH = 10
 HUB_EDGES = 1_000_000
 TARGET_SPEEDUP, TARGET_SLOWDOWN = 3, 2
+TARGET_PAIR_SHARE, TARGET_PAST_BYTES = 0.9, 48
+N_TIMES = 1_000_000  # so many that the rows of a batch hardly ever share one
+ORDERS = ("uniform", "latest")
 
 
 class Peer(NamedTuple):
     versions: str
-    by_workers: Mapping[str, Subgraphs]
+    by_order: Mapping[str, Mapping[str, Subgraphs]]
+    """By `neighbor_order`, or "" without a time, and then by the number of workers."""
 
 
 def run(scale: Scale, pyg: Path | None = None) -> Iterator[Table]:
-    """`pyg` is a Python that has PyG and pyg-lib. Without one, the comparison is left out."""
+    """`pyg` is a Python that has PyG and pyg-lib. Without one, the comparisons are left out."""
     graph = skewed_graph(SIZE.at(scale))
-    return _tables(graph, _measure_pyg(pyg, graph, scale) if pyg else None, scale)
+    return _tables(graph, _measure_pyg(pyg, with_times(graph), scale) if pyg else None, scale)
+
+
+def with_times(graph: raykg.KGDataset) -> raykg.KGDataset:
+    """The same triples, each at a random time."""
+    time = np.random.default_rng(0).integers(N_TIMES, size=graph.splits["train"])
+    return raykg.KGDataset(graph.n_entity, graph.n_relation_type, graph.triples, time={"train": time})
 
 
 def _measure_pyg(python: Path, graph: raykg.KGDataset, scale: Scale) -> Peer:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "graph.npz")
-        np.savez(path, triples=graph.triples["train"], n_entity=graph.n_entity, n_relation=graph.n_relation_type)
+        path, counts = Path(folder, "graph.npz"), {"n_entity": graph.n_entity, "n_relation": graph.n_relation_type}
+        np.savez(path, triples=graph.triples["train"], time=graph.extra["train"]["time"], **counts)
         command = [python.absolute(), "-m", "benchmarks.peers.pyg", path, str(scale.factor)]
         result = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
-    return Peer(result["versions"], {count: Subgraphs(*each) for count, each in result["by_workers"].items()})
+    by_order = {order: {n: Subgraphs(*each) for n, each in its.items()} for order, its in result["by_order"].items()}
+    return Peer(result["versions"], by_order)
 
 
 def _measure(graph: raykg.KGDataset, scale: Scale, **options: Any) -> Subgraphs:
@@ -50,41 +62,64 @@ def _measure(graph: raykg.KGDataset, scale: Scale, **options: Any) -> Subgraphs:
         return Subgraphs.measure(loader, scale)
 
 
+def _measure_past(graph: raykg.KGDataset, scale: Scale) -> dict[str, Subgraphs]:
+    return {order: _measure(graph, scale, neighbor_order=order) for order in ORDERS}
+
+
 def _tables(graph: raykg.KGDataset, peer: Peer | None, scale: Scale) -> Iterator[Table]:
-    ours = _measure(graph, scale)
+    timed, n_triple = with_times(graph), graph.splits["train"]
+    ours, by_triple = _measure(graph, scale), _measure(graph, scale, neighbor_exclude="triple")
+    share = ours.per_second / by_triple.per_second
+    yield Table(
+        "The two rules for leaving edges out",
+        [
+            {"Rule": '`"pair"`', **_batch_cells(ours), **speedup(share, TARGET_PAIR_SHARE)},
+            {"Rule": '`"triple"`', **_batch_cells(by_triple), "Ratio": figure(1)},
+        ],
+    )
+    past = _measure_past(timed, scale)
     if peer:
-        yield _comparison(graph, ours, peer, scale)
+        variants = {"`dtype=torch.int32`": {"dtype": torch.int32}, "`num_actors=0`": {"num_actors": 0}}
+        others = {f"raykg, {name}": _measure(graph, scale, **options) for name, options in variants.items()}
+        rows = _comparison(ours, others, peer.by_order[""])
+        yield Table(f"Subgraphs from {n_triple:,} triples, beside {peer.versions}", rows)
+        rows = [
+            {"Order": order, **row} for order in ORDERS for row in _comparison(past[order], {}, peer.by_order[order])
+        ]
+        yield Table(f"Subgraphs of the past from {n_triple:,} triples, beside {peer.versions}", rows)
 
-    rows = [{**_graph_cells(graph), **_edge_cells(ours), "Ratio": figure(1), "Target": ""}]
+    rows, past_rows = _growth_rows(graph, {"": ours}), _growth_rows(timed, past)
     for n_entity in (SIZE.n_entity, GROWTH * SIZE.n_entity):
-        size = Size(n_entity, SIZE.n_relation, GROWTH * SIZE.n_triple).at(scale)
-        large = graph_with_hub(size, scale.of(HUB_EDGES))
-        subgraphs = _measure(large, scale)
-        ratio = subgraphs.seconds_per_edge / ours.seconds_per_edge
-        verdict = {"Ratio": figure(ratio), "Target": at_most(TARGET_SLOWDOWN, ratio)}
-        rows.append({**_graph_cells(large), **_edge_cells(subgraphs), **verdict})
+        large = graph_with_hub(Size(n_entity, SIZE.n_relation, GROWTH * SIZE.n_triple).at(scale), scale.of(HUB_EDGES))
+        rows += _growth_rows(large, {"": _measure(large, scale)}, {"": ours})
+        large = with_times(large)
+        past_rows += _growth_rows(large, _measure_past(large, scale), past)
     yield Table(f"The time for a sampled edge, with {GROWTH} times the triples and a hub", rows)
+    yield Table(f"The same for the past, whose index may take {TARGET_PAST_BYTES} bytes a triple", past_rows)
 
 
-def _comparison(graph: raykg.KGDataset, ours: Subgraphs, peer: Peer, scale: Scale) -> Table:
-    best = max(each.per_second for each in peer.by_workers.values())
-
-    def row(name: str, subgraphs: Subgraphs) -> dict[str, str]:
-        return {
-            "Loader": name,
-            "Nodes a batch": figure(subgraphs.nodes),
-            "Edges a batch": figure(subgraphs.edges),
-            "Batches a second": figure(subgraphs.per_second),
-            "Ratio": figure(subgraphs.per_second / best),
-        }
-
-    rows = [
-        {**row("raykg", ours), **speedup(ours.per_second / best, TARGET_SPEEDUP)},
-        row("raykg, `dtype=torch.int32`", _measure(graph, scale, dtype=torch.int32)),
-        row("raykg, `num_actors=0`", _measure(graph, scale, num_actors=0)),
-        *(row(f"PyG, {count} workers", each) for count, each in peer.by_workers.items()),
+def _comparison(ours: Subgraphs, others: Mapping[str, Subgraphs], pyg: Mapping[str, Subgraphs]) -> list[dict[str, str]]:
+    """The ratios are of edges a second, to PyG's best."""
+    best = min(each.seconds_per_edge for each in pyg.values())
+    rest = {**others, **{f"PyG, {count} workers": each for count, each in pyg.items()}}
+    return [
+        {"Loader": "raykg", **_batch_cells(ours), **speedup(best / ours.seconds_per_edge, TARGET_SPEEDUP)},
+        *(
+            {"Loader": name, **_batch_cells(each), "Ratio": figure(best / each.seconds_per_edge)}
+            for name, each in rest.items()
+        ),
     ]
-    return Table(f"Subgraphs from {len(graph.triples['train']):,} triples, beside {peer.versions}", rows)
+
+
+def _growth_rows(
+    graph: raykg.KGDataset, by_order: Mapping[str, Subgraphs], smallest: Mapping[str, Subgraphs] | None = None
+) -> list[dict[str, str]]:
+    rows, cells = [], _graph_cells(graph)
+    for order, subgraphs in by_order.items():
+        ratio = subgraphs.seconds_per_edge / (smallest or by_order)[order].seconds_per_edge
+        verdict = {"Ratio": figure(ratio), "Target": at_most(TARGET_SLOWDOWN, ratio) if smallest else ""}
+        rows.append({**({"Order": order} if order else {}), **cells, **_edge_cells(subgraphs), **verdict})
+    return rows
 
 
 def graph_with_hub(size: Size, n_edge: int) -> raykg.KGDataset:
@@ -98,14 +133,25 @@ def graph_with_hub(size: Size, n_edge: int) -> raykg.KGDataset:
 
 
 def _graph_cells(graph: raykg.KGDataset) -> dict[str, str]:
-    triples = graph.triples["train"]
-    adjacency = Adjacency.of(triples, graph.n_entity, graph.n_relation_type)
+    triples, counts = graph.triples["train"], (graph.n_entity, graph.n_relation_type)
+    *arrays, most_edges = (
+        Past.of(triples, graph.extra["train"]["time"], *counts) if graph.has_time else Adjacency.of(triples, *counts)
+    )
     return {
         "Triples": f"{len(triples):,}",
         "Entities": f"{graph.n_entity:,}",
-        "Edges of the largest hub": f"{adjacency.most_edges:,}",
-        "Adjacency, bytes a triple": figure((adjacency.starts.nbytes + adjacency.edges.nbytes) / len(triples)),
+        "Edges of the largest hub": f"{most_edges:,}",
+        "Index, bytes a triple": figure(sum(array.nbytes for array in arrays) / len(triples)),
     }
+
+
+def _batch_cells(subgraphs: Subgraphs) -> dict[str, str]:
+    cells = {
+        "Nodes a batch": subgraphs.nodes,
+        "Edges a batch": subgraphs.edges,
+        "Batches a second": subgraphs.per_second,
+    }
+    return {title: figure(value) for title, value in cells.items()}
 
 
 def _edge_cells(subgraphs: Subgraphs) -> dict[str, str]:

@@ -122,6 +122,8 @@ def survey_columns(graph: KGDataset | Store) -> dict[str, dict[str, Any]]:
                 if len(present) and not spaces[name]:
                     extremes[name] += [present.min().item(), present.max().item()]
     ends = {name: _ends(space) if space else sorted(extremes[name]) or [None] for name, space in spaces.items()}
+    if graph.time_unit and extremes[TIME]:
+        ends[TIME] = np.array(ends[TIME], f"M8[{graph.time_unit}]").astype(str).tolist()
     return {
         name: {
             "dtype": graph.extra_dtypes[name].name,

@@ -1,12 +1,17 @@
 """`time=` on `read` and `prepare`, and in what they save."""
 
 import datetime
+import json
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+import raykg
+from helpers import assert_same_steps, one_epoch
 from raykg import KGDataset
+from raykg.cli.stats import survey_columns
+from whole_graphs import loader
 
 
 def meetings(times, **options):
@@ -96,3 +101,32 @@ def test_an_extra_column_becomes_the_time(name):
         KGDataset.read(before, time=3)
     with pytest.raises(ValueError, match="extra cannot have"):
         KGDataset.read(rows, time=3, extra={"time": 4})
+
+
+def test_inspect_gives_the_first_and_the_last_time_as_dates():
+    found = survey_columns(meetings(["2 Mar 2014", "1 Jan 1969"]))["time"]
+    assert (found["lowest"], found["highest"]) == ("1969-01-01", "2014-03-02")
+
+
+@pytest.mark.parametrize("times", [["1970-01-02"], [0.5]])
+def test_a_saved_dataset_keeps_its_time(tmp_path, times):
+    meetings(times).save(tmp_path)
+    assert json.loads((tmp_path / "raykg-dataset.json").read_text())["version"] == 2
+    assert KGDataset.read(tmp_path).has_time
+    assert ticks(KGDataset.read(tmp_path)) == ticks(meetings(times))
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_store_keeps_its_time(tmp_path):
+    rows = [f"e{i % 7}\tr\te{i % 5}\t{'' if i == 9 else f'{1 + i % 11} Jan 1970'}\n" for i in range(60)]
+    (tmp_path / "events.tsv").write_text("".join(rows))
+    graph = KGDataset.read(tmp_path / "events.tsv", time=3, skip_bad_rows=True)
+    with pytest.warns(UserWarning, match="1 bad row"):
+        raykg.prepare(tmp_path / "events.tsv", tmp_path / "store", 2, time=3, skip_bad_rows=True)
+    store = raykg.open_store(tmp_path / "store")
+    assert (store.has_time, ticks(store), store.extra_dict) == (True, ticks(graph), {})
+    assert_same_steps([store.history("train", "1970-01-09", 3)], [graph.history("train", 8, 3)])
+    with loader(store, neighbors=[2, -1], num_actors=1) as served:
+        assert_same_steps(one_epoch(served), one_epoch(loader(graph, neighbors=[2, -1])))
+    with pytest.raises(ValueError, match="whole days"):
+        meetings(["1970-01-02T12:00"], vocabulary=store)

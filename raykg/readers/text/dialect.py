@@ -324,7 +324,7 @@ def _about_fourth_column(top: list[Row]) -> str:
         return ". If 1 and -1 mark triples as true and false, pass truth_column=3"
     if fourth.issubset(SPLITS):
         return ". With columns=(0, 1, 2), the fourth gives each row its split"
-    return ". Or to keep the fourth beside the usual three, name it, as in extra={'time': 3}"
+    return ". Or to keep the fourth beside the usual three, name it, as in extra={'time': 3}; to forecast, time=3"
 
 
 def _starts_with_row_names(rows: list[Row]) -> bool:
