@@ -261,11 +261,11 @@ class Evaluator:
         """int64 [2, row]: how many of this rank's rivals score higher than the true answer, and how many the same."""
         queries, answers, total = side.queries, side.answers[rows], torch.tensor(0)
         entity_type = int(side.candidates.types_of(answers[:1])[0])
-        if self._options.pairwise:
-            true = scorer.triples(queries, rows, answers)
-        for chunk in side.rivals.chunks(rows, entity_type, longest, self._options.chunk_size):
-            if self._options.pairwise:
-                scores = scorer.pairwise(queries, rows, chunk)
+        for i, chunk in enumerate(side.rivals.chunks(rows, entity_type, longest, self._options.chunk_size)):
+            if self._options.pairwise:  # An answer goes among its first rivals, so that calls of one size round both.
+                scores = scorer.pairwise(queries, rows, chunk, None if i else answers)
+                if not i:
+                    true = scores[:, 0]
             else:  # Every call starts with the true answers, since another call could round their scores differently.
                 is_shared = chunk.entities.ndim == 1
                 columns = np.concatenate([answers if is_shared else answers[:, None], chunk.entities], -1)

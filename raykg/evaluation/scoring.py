@@ -125,11 +125,17 @@ class Scorer:
             raise ValueError(f"score returned NaN for the triple {triple}. {_NAN_ADVICE}")
         return scores
 
-    def pairwise(self, queries: RankingQueries, rows: Array, chunk: Chunk) -> Tensor:
-        """float64 [row, column], from a pairwise `score`. It is not asked about the excluded cells, which hold 0."""
+    def pairwise(self, queries: RankingQueries, rows: Array, chunk: Chunk, first: Array | None = None) -> Tensor:
+        """float64 [row, column], from a pairwise `score`. It is not asked about the excluded cells, which hold 0.
+
+        `first` [row] has the entities of one more column, before those of `chunk`.
+        """
         is_asked = np.ones((len(rows), chunk.entities.shape[-1]), np.bool_)
         is_asked.reshape(-1)[chunk.excluded] = False
-        asked = (np.broadcast_to(each, is_asked.shape)[is_asked] for each in (rows[:, None], chunk.entities))
+        entities = np.broadcast_to(chunk.entities, is_asked.shape)
+        if first is not None:
+            entities, is_asked = np.column_stack([first, entities]), np.insert(is_asked, 0, True, axis=1)
+        asked = np.repeat(rows, is_asked.sum(axis=1)), entities[is_asked]
         scores = np.zeros(is_asked.shape)
         scores[is_asked] = self.triples(queries, *asked).numpy()
         return torch.from_numpy(scores)

@@ -94,8 +94,9 @@ def test_ranks_share_the_entities(on_ranks, candidates, idle_rank):
 
 
 @pytest.mark.parametrize("idle_rank", [False, True])
-def test_predictions_from_shared_entities_are_those_of_one_process(on_ranks, idle_rank):
-    asked = {"head": [0, 3, 22], "relation": 0, "k": 6, "chunk_size": 4, "batch_size": 2}
+@pytest.mark.parametrize("more", [{}, {"overall": True, "candidates": "type"}], ids=["each", "overall by type"])
+def test_predictions_from_shared_entities_are_those_of_one_process(on_ranks, idle_rank, more):
+    asked = {"head": [0, 3, 22], "relation": 0, "k": 6, "chunk_size": 4, "batch_size": 2, **more}
 
     def run(rank, group):
         own = owned_by(rank, group, idle_rank)

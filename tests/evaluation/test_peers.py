@@ -61,7 +61,9 @@ def test_pykeen_agrees(trained, filter):
 def test_ogb_agrees_on_given_candidates(side, monkeypatch):
     monkeypatch.setitem(sys.modules, "outdated", None)  # or importing ogb asks the network for its latest version
     evaluator = pytest.importorskip("ogb.linkproppred").Evaluator("ogbl-wikikg2")
-    graph = small_graph(n_test=200)
+    ragged = small_graph(n_test=200)
+    full = {"test": np.random.default_rng(0).integers(23, size=(200, 7))}  # OGB knows no padding
+    graph = raykg.KGDataset(23, 3, ragged.triples, neg_heads=ragged.neg_heads, neg_tails=full)
     model, (h, r, t) = TableModel(graph), graph.triples["test"].T[:, :, None]
     rivals = (
         model.scores[h, r, graph.neg_tails["test"]] if side == "tail" else model.scores[graph.neg_heads["test"], r, t]

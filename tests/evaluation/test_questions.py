@@ -100,7 +100,7 @@ def test_a_bad_pairwise_result_names_its_triple_and_its_row_in_the_split():
     head, relation, tail = TEST[17]
     with pytest.raises(ValueError, match=rf"\('entity {head}', 'relation {relation}', 'entity {tail}'\), in row 17"):
         raykg.evaluate(lambda triples: triples.head * torch.nan, GRAPH, rows=[17], pairwise=True)
-    with pytest.raises(ValueError, match=r"shape \[30\], one for each triple, but it returned \[30, 1\]"):
+    with pytest.raises(ValueError, match=r"shape \[256\], one for each triple, but it returned \[256, 1\]"):
         raykg.evaluate(lambda triples: triples.head[:, None], GRAPH, pairwise=True)
 
 
@@ -126,3 +126,33 @@ def test_a_sharded_sampler_serves_no_padding():
         local, usable = drawn["negative_entities"][0, :, 0, 0], drawn["negative_mask"][0, 0, 0]
         served = np.take_along_axis(sharding.shard_and_idx_to_entity, local, 1)[usable].tolist()
         assert sorted(served) == sorted(ids[ids != -1])
+
+
+def test_a_collapsed_pairwise_model_gains_nothing_from_the_rounding_of_short_calls():
+    def score(triples):
+        return torch.full(triples.head.shape, 1 + 1e-6 * (len(triples.head) < 64))
+
+    assert raykg.evaluate(score, GRAPH, pairwise=True, batch_size=64, filter=None).hits(10) < 0.05
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_store_answers_as_its_dataset(tmp_path, monkeypatch):
+    parts = {"neg_tails": GRAPH.neg_tails, "type_offsets": {"a": 0, "b": 9}, "false_triples": {"test": TEST[:, ::-1]}}
+    time = {split: columns["time"] for split, columns in GRAPH.extra.items()}
+    graph = raykg.KGDataset(GRAPH.n_entity, GRAPH.n_relation_type, GRAPH.triples, time=time, **parts)
+    store = raykg.prepare(graph, tmp_path / "store", 2)
+
+    def answers(graph):
+        ranks = raykg.evaluate(MODEL, graph, candidates={"tail": "given", "head": "a"}, by_time=True, relations=0).ranks
+        facts = raykg.predict(MODEL, graph, tail=range(23), relation=0, extra={"time": 10}, candidates="type", k=23)
+        return ranks.tolist(), facts.to_pylist(), raykg.classify(MODEL.pairwise, graph, thresholds="test").to_dict()
+
+    assert answers(store) == answers(graph)
+    monkeypatch.setattr("raykg.evaluation.known._LARGEST_INDEXED_STORE", 0)
+    assert answers(store) == answers(graph)
+
+    triples = store.triples("test")
+    negatives = raykg.TripleBasedShardedNegativeSampler(None, triples.neg_tails, store.sharding, "t", 0)
+    with raykg.Loader(raykg.RigidShardedBatchSampler(triples, negatives, 4, 1, 0), num_actors=0) as loader:
+        masks = [batch.negative_mask.flatten(0, 2)[batch.triple_mask.flatten()] for batch in loader]
+    assert torch.cat(masks).sum() == (graph.neg_tails["test"] != -1).sum()
