@@ -14,13 +14,14 @@ import pyarrow.dataset as ds
 from pyarrow import types
 
 from raykg import checks
-from raykg.readers.splits import SPLITS
+from raykg.readers.files import locate
+from raykg.readers.splits import SPLIT_HINTS, splits_named_in
+from raykg.readers.tables import as_mark
 
-_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _DIGITS_OF_FLOAT64 = 15
 _HUGGING_FACE_PART = re.compile(r"([^/]*)-\d{5}-of-\d{5}")
 _PARTITION = re.compile(r"[^/]*=[^/]*/")
-_TEXT = (pa.string(), pa.large_string())
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def numeric_table(source: Any, columns: Iterable[str] | None) -> pa.Table:
@@ -56,14 +57,9 @@ def numeric_table(source: Any, columns: Iterable[str] | None) -> pa.Table:
 
 def _as_dataset(source: Any) -> ds.Dataset:
     if isinstance(source, (str, os.PathLike)):
-        for log, system in _LOGS.items():
-            if os.path.isdir(os.path.join(source, log)):
-                raise ValueError(
-                    f"{os.fspath(source)!r} is a {system} table, whose files also hold rows that were deleted or "
-                    f"replaced; read it with {system}'s own library, and pass the Arrow table"
-                )
+        locate(os.fspath(source))[0].children()  # which refuses a table whose folder also holds deleted rows
         source = ds.dataset(os.fspath(source), format="parquet", partitioning="hive")
-    elif isinstance(source, list) and all(isinstance(path, (str, os.PathLike)) for path in source):
+    elif isinstance(source, (list, tuple)) and all(isinstance(path, (str, os.PathLike)) for path in source):
         source = ds.dataset(list(map(os.fspath, source)), format="parquet", partitioning="hive")
     if not isinstance(source, (pa.Table, pa.RecordBatch, ds.Dataset)):
         raise TypeError(f"table must be an Arrow table or dataset, or Parquet paths, not {type(source).__name__}")
@@ -79,9 +75,8 @@ def _refuse_several_splits(dataset: ds.Dataset) -> None:
     root = posixpath.commonpath(paths) if paths else ""
     examples = {}
     for path in paths:
-        name = _PARTITION.sub("", path[len(root) :].lower())
-        splits = frozenset(SPLITS[word] for word in re.findall("[a-z]+", name) if word in SPLITS)
-        examples[(splits, *_HUGGING_FACE_PART.findall(name))] = path
+        name = _PARTITION.sub("", path[len(root) :])
+        examples[(splits_named_in(name), *_HUGGING_FACE_PART.findall(name))] = path
     if len(examples) > 1:
         first, second, *_ = examples.values()
         raise ValueError(
@@ -92,9 +87,11 @@ def _refuse_several_splits(dataset: ds.Dataset) -> None:
         if _undone(column.type) not in _TEXT:
             continue
         scanner = dataset.scanner(columns={column.name: ds.field(column.name)})
-        if column.name.lower() == "split" or _splits_among(scanner.head(1)[0]):
-            values = dataset.to_table(columns={column.name: ds.field(column.name)})[0]
-            if len(found := _splits_among(values)) > 1 and len(values.unique()) <= len(SPLITS):
+        is_named = column.name.lower() == "split"
+        if is_named or _words(scanner.head(1)[0]) & SPLIT_HINTS.keys():
+            words = _words(dataset.to_table(columns={column.name: ds.field(column.name)})[0])
+            found = {SPLIT_HINTS.get(word, word) for word in words if is_named or word in SPLIT_HINTS}
+            if len(found) > 1 and len(words) <= len(SPLIT_HINTS):
                 raise ValueError(
                     f"the column {column.name!r} names the splits {sorted(found)}, which batches would mix. Pass one "
                     f"split's rows, as filter(pyarrow.dataset.field({column.name!r}) == 'train') gives them from an "
@@ -102,9 +99,8 @@ def _refuse_several_splits(dataset: ds.Dataset) -> None:
                 )
 
 
-def _splits_among(texts: pa.ChunkedArray) -> set[str]:
-    words = [text.lower() for text in texts.unique().to_pylist() if text]
-    return {SPLITS[word] for word in words if word in SPLITS}
+def _words(texts: pa.ChunkedArray) -> set[str]:
+    return {text.lower() for text in as_mark(texts).unique().to_pylist() if text}
 
 
 def _files_that_differ(dataset: ds.Dataset) -> dict[str, pa.Schema]:

@@ -183,9 +183,12 @@ def _columns_of(part: NDArray[Any], first_row: int, rows: range) -> list[NDArray
 
 
 def _data_frame(name: str, frame: Any, options: FileOptions) -> list[Piece]:
-    """An index that marks rows, as after `set_index("split")`, counts as a column."""
-    marks = [level for level in frame.index.names if level in ("split", "negated") and level not in frame.columns]
-    columns = [*(column for _, column in frame.items()), *map(frame.index.get_level_values, marks)]
+    """An index that marks rows, as after `set_index("split")` or `concat` of a dict of splits, counts as a column."""
+    names = list(frame.index.names)
+    for at, level in enumerate(getattr(frame.index, "levels", ())):
+        names[at] = "split" if all(value in SPLITS for value in level) else names[at]
+    marks = {name: at for at, name in enumerate(names) if name in ("split", "negated") and name not in frame.columns}
+    columns = [*(column for _, column in frame.items()), *map(frame.index.get_level_values, marks.values())]
     return table_pieces(name, columns, [*map(str, frame.columns), *marks], options)
 
 

@@ -33,8 +33,8 @@ _PARTITION = re.compile(r"(^|/)(?!split=)[^/=]+=[^/]*(?=/)")
 _WORD = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 # These looser forms only ever lead to a refusal, never to a guess.
-_SPLIT_HINTS = {**SPLITS, "trn": "train", "eval": "valid", "tst": "test", "holdout": "test", "heldout": "test"}
-_SPLIT_HINT = re.compile(f"({'|'.join(_SPLIT_HINTS)})(s|set|data|split|triples|graph)?")
+SPLIT_HINTS = {**SPLITS, "trn": "train", "eval": "valid", "tst": "test", "holdout": "test", "heldout": "test"}
+_SPLIT_HINT = re.compile(f"({'|'.join(SPLIT_HINTS)})(s|set|data|split|triples|graph)?")
 _NEGATIVES = re.compile(
     f"({'|'.join(SPLITS)}|hard)?(negs?|negatives?|false|fake|corrupt(ed|ions?)?)({'|'.join(SPLITS)}|triples|samples)?"
 )
@@ -104,7 +104,7 @@ def negatives_beside(folder: Entry, part: str) -> list[Entry]:
 
 def splits_named_in(path: str) -> frozenset[str]:
     """The splits that the words in a path hint at, as `testSet.txt` does."""
-    return frozenset(_SPLIT_HINTS[found[1]] for found in map(_SPLIT_HINT.fullmatch, _words(path)) if found)
+    return frozenset(SPLIT_HINTS[found[1]] for found in map(_SPLIT_HINT.fullmatch, _words(path)) if found)
 
 
 def files_of_dict(splits: Mapping[str, Any]) -> BySplit:
@@ -155,7 +155,7 @@ def _parts_of_one_split(files: list[Entry]) -> list[Entry]:
     folder = posixpath.dirname(posixpath.commonprefix([file.path for file in files]))
     # A partition such as `vehicle=train` names no split, unless all values of its column do. `split=` is followed.
     partitions = [(key, (value or "").lower()) for file in files for key, value in file.partition.items()]
-    ordinary = {"split", *(key for key, value in partitions if value not in _SPLIT_HINTS)}
+    ordinary = {"split", *(key for key, value in partitions if value not in SPLIT_HINTS)}
     examples: dict[tuple[frozenset[str], bool], Entry] = {}
     for file in files:
         names = file.path[len(folder) :].split("/")
@@ -299,7 +299,7 @@ def with_unread_marks(selection: Selection, column_at: Callable[[int], Any]) -> 
     positions = dict(selection.positions)
     unread = (at for at in range(len(selection.names)) if at == positions.get(SIGN) or at not in positions.values())
     values = {at: _top_values(column_at(at)) for at in unread}
-    splits = [at for at, its in values.items() if its and its.issubset(SPLITS)]
+    splits = [at for at, its in values.items() if its and its.issubset(SPLIT_HINTS)]
     if splits and SPLIT not in selection:
         positions[SPLIT] = splits[0]
     # The column named `label` is marked already. It keeps the mark unless it has other things than truth values.
@@ -314,13 +314,13 @@ def may_mark_rows(kind: pa.DataType) -> bool:
     """Whether a column of this type holds numbers or text."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
-    return bool(is_text or pa.types.is_integer(kind) or pa.types.is_floating(kind))
+    return bool(is_text or pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def _top_values(column: Any) -> set[str]:
     if isinstance(column, (pa.Array, pa.ChunkedArray)):
         column = column[:N_TOP_VALUES].to_pylist() if may_mark_rows(column.type) else []
-    values = (value for value in itertools.islice(column, N_TOP_VALUES) if isinstance(value, (str, numbers.Real)))
+    values = (value for value in itertools.islice(column, N_TOP_VALUES) if isinstance(value, (str, numbers.Number)))
     return {str(value).strip().lower() for value in values} - {"", "nan"}
 
 

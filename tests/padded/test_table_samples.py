@@ -186,6 +186,7 @@ def test_a_column_that_cannot_be_kept_is_refused_unless_it_is_left_out(tmp_path,
         ("matched-00000-of-00001", "mismatched-00000-of-00001"),
         ("wn_train", "wn_dev"),
         ("train/0", "eval/0"),
+        ("trainSet", "testSet"),
     ],
 )
 def test_files_of_several_splits_are_refused(tmp_path, names):
@@ -210,7 +211,24 @@ def test_a_column_of_several_splits_is_refused(tmp_path, name):
     assert served(ds.dataset(tmp_path, partitioning="hive").filter(ds.field(name) == "train"), columns=["x"]) == [1]
 
 
-def test_a_delta_table_is_refused(tmp_path):
-    (written(tmp_path, [{"x": [1]}]) / "_delta_log").mkdir()
-    with pytest.raises(ValueError, match="is a Delta table"):
-        served(tmp_path)
+@pytest.mark.parametrize(
+    ("name", "splits"),
+    [
+        ("split", pa.array(["train", "test"], pa.string_view())),
+        ("split", ["seen", "unseen"]),
+        ("subset", ["eval", "train"]),
+    ],
+)
+def test_splits_are_noticed_under_other_names_and_types(name, splits):
+    with pytest.raises(ValueError, match="names the splits"):
+        served(pa.table({"x": [1, 2], name: splits}), columns=["x"])
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/0.metadata.json"])
+def test_a_table_with_deleted_rows_is_refused(tmp_path, log):
+    written(tmp_path, {"data/0": {"x": [1]}})
+    (tmp_path / log).parent.mkdir()
+    (tmp_path / log).touch()
+    for form in (tmp_path, tmp_path.as_uri(), tmp_path / "data"):
+        with pytest.raises(ValueError, match="also hold deleted"):
+            served(form)

@@ -39,6 +39,18 @@ def test_a_split_column_gives_the_splits(marked):
     assert by_split(dataset) == {"train": [row for n, row in enumerate(ROWS) if n % 3 < 2], "valid": ROWS[2::3]}
 
 
+def test_a_column_of_splits_with_a_rarer_name_among_them_is_refused(marked):
+    with pytest.raises(ValueError, match="'subset' has 'eval', which is not train, valid or test"):
+        KGDataset.read(marked("subset", ["train", "test", "eval"] * 10))
+
+
+def test_the_keys_of_joined_data_frames_give_the_splits():
+    pd = pytest.importorskip("pandas")
+    splits = {"train": ROWS[:20], "test": ROWS[20:]}
+    joined = pd.concat({part: pd.DataFrame(rows, columns=ROLES) for part, rows in splits.items()})
+    assert by_split(KGDataset.read(joined)) == splits
+
+
 def test_a_file_of_one_split_is_train(marked):
     assert by_split(KGDataset.read(marked("split", ["test"] * 30))) == {"train": ROWS}
 
