@@ -86,7 +86,7 @@ def measure(store: Path, n_ranks: int, num_actors: int) -> tuple[int, list[str]]
     report.unlink()
     running = psutil.process_iter(["create_time"])
     left = [each for each in running if [each.pid, each.info["create_time"]] in result["started"]]
-    left = psutil.wait_procs(left, timeout=60)[1]
+    left = psutil.wait_procs(left, timeout=20)[1]
     return result["bytes"], [each.name() for each in left if each.status() != psutil.STATUS_ZOMBIE]
 
 

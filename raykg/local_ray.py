@@ -7,6 +7,7 @@ import functools
 import logging
 import os
 import secrets
+import shlex
 import site
 import socket
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from raykg_actors import with_parent
 from raykg_actors.forks import ray_was_inherited
 
 # Despite its name, 0 keeps a node on loopback on Linux too. Ray reads it once, when it is imported.
@@ -110,7 +112,7 @@ def _local_variables() -> dict[str, str]:
 def _start_local(**options: Any) -> None:
     import ray
 
-    with _no_cloud_detection():
+    with _adjusting_processes():
         ray.init("local", **{**_QUIET, "include_dashboard": False, **options})
 
 
@@ -155,12 +157,13 @@ def _answers(address: str) -> bool:
 
 
 @contextlib.contextmanager
-def _no_cloud_detection() -> Iterator[None]:
-    """Gives Ray's dashboard process, and no other, a home of its own.
+def _adjusting_processes() -> Iterator[None]:
+    """Wraps the function that starts all of Ray's processes, since Ray has no setting for either of two changes.
 
-    That process runs even when the dashboard is off. Unless it finds ~/ray_bootstrap_config.yaml, it asks the cloud
-    metadata addresses where it runs, even with usage statistics off. Ray has no setting for this, nor for the
-    environment of one of its processes, so the function that starts them all is wrapped.
+    The dashboard process gets a home of its own. It runs even when the dashboard is off, and unless it finds
+    ~/ray_bootstrap_config.yaml, it asks the cloud metadata addresses where it runs, even with usage statistics off.
+
+    The node's agents end with it. If this program is killed, they would spend a minute trying to report that.
     """
     from ray._private import services
 
@@ -169,6 +172,9 @@ def _no_cloud_detection() -> Iterator[None]:
     def start_process(command: list[str], process_type: str, *arguments: Any, **options: Any) -> Any:
         if process_type == "dashboard":
             options["env_updates"] = {**(options.get("env_updates") or {}), **_dashboard_home(command)}
+        if process_type == "raylet" and sys.platform != "win32":
+            through = f" -u {shlex.quote(with_parent.__file__)} "
+            command = [word.replace(" -u ", through, 1) if "_agent_command=" in word else word for word in command]
         return start(command, process_type, *arguments, **options)
 
     services.start_ray_process = start_process

@@ -13,11 +13,12 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import raykg
 from forking import in_forked_child
-from helpers import assert_same_steps, eventually, kill, one_epoch, process_of
+from helpers import assert_same_steps, eventually, is_gone, kill, one_epoch, process_of
 from raykg_actors.derived import SharedValue
 from whole_graphs import loader, skewed_graph
 
@@ -182,6 +183,25 @@ def test_actors_map_their_ranks_copy_and_find_it_again_after_a_kill(cluster, tmp
             assert_same_steps(one_epoch(served), one_epoch(reference))
             assert set() < mapped(process_of(served.pool.actors[0]).pid) <= mapped() - before
             kill(served.pool.actors[0])
+
+
+KILLED_RANK = """
+import sys, psutil, raykg
+loader = raykg.TripleLoader(raykg.generated_graph(), batch_size=1 << 20, num_actors=1)
+next(iter(loader))
+print(*(each.pid for each in psutil.Process().children(recursive=True)), flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.ray
+def test_the_ray_of_a_rank_that_is_killed_ends_with_it():
+    with subprocess.Popen([sys.executable, "-c", KILLED_RANK], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as rank:
+        started = [psutil.Process(int(pid)) for pid in rank.stdout.readline().split()]
+        assert len(started) > 4
+        rank.kill()
+    assert eventually(lambda: all(map(is_gone, started)), 20), [each for each in started if not is_gone(each)]
 
 
 @pytest.mark.slow
