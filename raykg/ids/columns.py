@@ -264,6 +264,7 @@ def _check_format(date_format: Any) -> None:
         raise ValueError(f"{expected}, not {date_format!r}")
 
 
+_SAMPLE = 1 << 15
 _PLAIN = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$|^[+-]nan$"
 _DIGITS = r"(\p{Nd}*[.,]?\p{Nd}+|\d{1,3}([.,'’\pZ]\d{3})+([.,]\d+)?)([eE][+-]?\d+)?"  # noqa: RUF001
 _LIKE_A_NUMBER = rf"""^["(]?[+\x{{2212}}-]?(\p{{Sc}}\pZ?-?)?{_DIGITS}(\pZ?[%\p{{Sc}}]|\pZ[\pL°]{{1,3}})?[")-]?$"""
@@ -276,6 +277,15 @@ def plain_numbers(texts: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Ar
         [text]: each number with a decimal point and no marks between its thousands, and null for all else; and the
         words, as they were written.
     """
+    if len(texts) > _SAMPLE and 2 * len(texts[:_SAMPLE].unique()) < _SAMPLE:  # Then each is looked at just once.
+        encoded = texts.dictionary_encode()
+        numbers, is_word = (each.take(encoded.indices) for each in _numbers_and_words(encoded.dictionary, decimal))
+    else:
+        numbers, is_word = _numbers_and_words(texts, decimal)
+    return numbers, texts.filter(is_word)
+
+
+def _numbers_and_words(texts: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Array]:
     plain = pc.replace_substring(pc.ascii_trim_whitespace(texts), "\N{MINUS SIGN}", "-")
     if decimal is None:
         is_number = pc.match_substring_regex(plain, _PLAIN)
@@ -285,8 +295,9 @@ def plain_numbers(texts: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Ar
         is_grouped = pc.match_substring_regex(plain, rf"^[+-]?[1-9]\d{{0,2}}({mark}\d{{3}})+([{decimal}]\d+)?$")
         is_number = pc.or_(is_number, is_grouped)
         plain = pc.replace_substring(pc.replace_substring_regex(plain, mark, ""), decimal, ".")
-    others = texts.filter(pc.invert(is_number))
-    return pc.if_else(is_number, pc.ascii_ltrim(plain, "+"), None), others.filter(pc.invert(is_missing(others)))
+    is_word = pc.invert(is_number).fill_null(False)
+    is_word = pc.replace_with_mask(is_word, is_word, pc.invert(is_missing(texts.filter(is_word))))
+    return pc.if_else(is_number, pc.ascii_ltrim(plain, "+"), None), is_word
 
 
 def are_like_numbers(words: pa.Array) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from raykg.ids.vocabulary import UNTYPED
 from raykg.readers.interface import NODE_ROLES, shorten
 
 _MANY_ROWS = 1 << 18
+_FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)  # of a big-endian word
 
 
 def ranks(order: pa.Array | NDArray[Any]) -> NDArray[np.int32]:
@@ -26,6 +28,24 @@ def ranks(order: pa.Array | NDArray[Any]) -> NDArray[np.int32]:
 def sort_order(rows: pa.Table) -> NDArray[np.int64]:
     """Returns the order that sorts the rows by the first column, then by the next."""
     return np.asarray(pc.sort_indices(rows, [(name, "ascending") for name in rows.column_names]), np.int64)
+
+
+def label_order(labels: pa.Array) -> NDArray[np.int64]:
+    """Returns the order that sorts distinct labels, of which none is null."""
+    if labels.type != pa.large_string() or not len(labels):
+        return np.asarray(pc.sort_indices(labels), np.int64)
+    # Numbers sort much faster than text, so the eight bytes after what all the labels share come first.
+    data = labels.view(pa.large_binary())
+    n_shared = len(os.path.commonprefix(list(pc.min_max(data).as_py().values())))  # noqa: RUF071
+    offsets = np.frombuffer(data.buffers()[1], np.int64, len(data) + 1, data.offset * 8)
+    text = np.append(np.frombuffer(data.buffers()[2] or b"", np.uint8), np.zeros(8, np.uint8))
+    words = np.ndarray(len(text) - 7, ">u8", text, strides=(1,))[offsets[:-1] + n_shared]
+    keys = words & _FIRST_BYTES.take(np.diff(offsets) - n_shared, mode="clip")
+    order = np.argsort(keys)
+    is_tied = np.append(np.diff(keys[order]) == 0, False)
+    tied = np.flatnonzero(is_tied | np.roll(is_tied, 1))
+    order[tied] = order[tied][np.asarray(pc.sort_indices(labels.take(order[tied])))]
+    return order
 
 
 def types_of(entities: pa.Array, types: pa.Table, may_be_untyped: bool) -> pa.Array:
@@ -54,6 +74,13 @@ def types_of(entities: pa.Array, types: pa.Table, may_be_untyped: bool) -> pa.Ar
     return kinds
 
 
+def first_places(numbers: NDArray[np.int32], end: int) -> NDArray[np.int64]:
+    """Returns, for each number below `end`, the first place that it has in `numbers`, or -1."""
+    places = np.full(end, -1)
+    places[numbers[::-1]] = np.arange(len(numbers) - 1, -1, -1)
+    return places
+
+
 def first_types(
     labels: NDArray[np.int32], n_label: int, names: pa.ChunkedArray
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
@@ -62,8 +89,7 @@ def first_types(
     Returns:
         [label]: its first row, or -1 if it has none; and [row]: whether it gives another type than that first row.
     """
-    rows, (_, kinds) = np.full(n_label, -1), distinct(names)
-    rows[labels[::-1]] = np.arange(len(labels))[::-1]
+    rows, (_, kinds) = first_places(labels, n_label), distinct(names)
     return rows, kinds != (kinds[rows][labels] if len(kinds) else kinds)
 
 

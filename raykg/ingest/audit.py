@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg.ids.arrays import from_batch, to_batch, to_numpy
@@ -70,7 +71,13 @@ def first_rows(
     (keys,) = _keys([triples], n_entity, n_relation)
     for values in columns:
         keys = np.unique(keys, return_inverse=True)[1] * len(keys) + np.unique(bits(values), return_inverse=True)[1]
-    return np.sort(np.unique(keys, return_index=True)[1])
+    # Sorting values is many times as fast as sorting rows, so that is left for the rows whose key repeats.
+    ascending, is_first = np.sort(keys), np.ones(len(keys), bool)
+    repeats = ascending[1:][ascending[1:] == ascending[:-1]]
+    rows = np.flatnonzero(pc.is_in(pa.array(keys), pa.array(repeats)).to_numpy(zero_copy_only=False))
+    is_first[rows] = False
+    is_first[rows[np.unique(keys[rows], return_index=True)[1]]] = True
+    return np.flatnonzero(is_first)
 
 
 def remove_duplicates(driver: Driver, graph: ChunkedGraph) -> ChunkedGraph:

@@ -14,14 +14,13 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns
 from raykg.ids.labels import MISSING
-from raykg.ids.numbering import hash_of_label
+from raykg.ids.numbering import distinct, first_places, hash_of_label
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, UNTYPED, EntityTypes, IdSpace, Vocabulary, constant
 from raykg.ingest.chunks import ORIGINAL_IDS, ChunkedGraph, Driver, Kept, RowValues, joined
 from raykg.readers.interface import extra_column, shorten
@@ -103,7 +102,8 @@ def _with_ids(part: tuple[Kept, int | None]) -> pa.Table:
 
 
 def _first_ids(rows: pa.Table) -> Ids:
-    return np.asarray(rows["id"].take(pc.index_in(rows["label"], rows["label"])), np.int32)
+    labels, places = distinct(rows["label"])
+    return np.asarray(rows["id"], np.int32)[first_places(places, len(labels))[places]]
 
 
 def _keep_values(driver: Driver, values: RowValues, place: int) -> Kept:

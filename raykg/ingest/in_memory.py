@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns
-from raykg.ids.numbering import distinct, ranks, sort_order, types_of
+from raykg.ids.numbering import distinct, label_order, ranks, types_of
 from raykg.ids.vocabulary import IdSpace, constant
 from raykg.ingest.chunks import Chunk, Driver, Kept, Numbered, R, RowValues, T
 from raykg.readers.interface import NODE_ROLES
@@ -53,7 +53,7 @@ class MemoryDriver(Driver):
         every = pa.chunked_array([chunk for run in runs for chunk in run.chunks], runs[0].type)
         labels, codes = distinct(every)
         if types is None:
-            order, type_offsets = pc.sort_indices(labels), None
+            order, type_offsets = label_order(labels), None
         else:
             no_types = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())).empty_table()
             order, type_offsets = _by_type(
@@ -74,7 +74,8 @@ def _cut(values: NDArray[Any], like: Sequence[Any]) -> list[NDArray[Any]]:
 
 def _by_type(entities: pa.Array, kinds: pa.Array) -> tuple[NDArray[np.int64], dict[str, int]]:
     """Returns the order of the entities by type and then by label, and where each type starts in it."""
-    order = sort_order(pa.table({"type": kinds, "label": entities}))
+    (names, codes), order = distinct(pa.chunked_array([kinds])), label_order(entities)
+    order = order[np.argsort(ranks(label_order(names))[codes[order]], kind="stable")]
     runs = pc.value_counts(kinds.take(order))
     counts = runs.field("counts").to_numpy()
     return order, dict(zip(runs.field("values").to_pylist(), (np.cumsum(counts) - counts).tolist()))

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from raykg.kernels.kernel import Array, inline, intrinsic, kernel, prefetch
 
-_RUN, _GROUP = 1 << 15, 64
+_RUN, _GROUP = 1 << 15, 128
 _ODD = -0x61C8864680B583EB  # 2**64 divided by the golden ratio
 
 
@@ -31,6 +31,7 @@ def distinct_labels(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32
     for run in (chunk[at : at + _RUN] for chunk in column.chunks for at in range(0, len(chunk), _RUN)):
         offsets = np.frombuffer(run.buffers()[1], np.int64, len(run) + 1, run.offset * 8)
         text = np.frombuffer(run.buffers()[2] or b"", np.uint8)
+        text = text if len(text) >= 8 else np.resize(text, 8)  # The kernel loads eight bytes at a time.
         offsets.flags.writeable = text.flags.writeable = False  # so that the kernel is compiled only once
         # There is room for every row of the run to be new.
         if len(slots) < (n_slot := 2 * n_label + len(run) + 1):
@@ -56,22 +57,29 @@ def _load(typing_context: Any, address: Any) -> Any:
 
 
 @inline
-def _last_word(text: Array, start: int, length: int) -> Any:
-    """A label's last eight bytes, or all of a shorter one. It reads nothing outside `text`."""
+def _last_word(start: Any, length: Any, end: Any) -> Any:
+    """The last eight bytes of the label at an address, or all of a shorter one. It reads nothing from `end` on."""
     if length >= 8:
-        return _load(np.int64(text.ctypes.data) + start + length - 8)
-    if start + 8 <= len(text):
-        return _load(np.int64(text.ctypes.data) + start) & ((1 << 8 * length) - 1)
-    word = 0
-    for at in range(length):
-        word |= np.int64(text[start + at]) << 8 * at
-    return word
+        return _load(start + length - 8)
+    n_before = max(start + 8 - end, 0)
+    return _load(start - n_before) >> 8 * min(n_before, 7) & ((1 << 8 * length) - 1)
 
 
 @inline
-def _mixed(state: Any, word: Any) -> Any:
-    product = (state ^ word) * _ODD
+def _mixed(state: Any) -> Any:
+    product = state * _ODD
     return product ^ np.int64(np.uint64(product) >> np.uint64(32))
+
+
+@inline
+def _has_label(record: Any, start: Any, length: Any, last_word: Any) -> bool:
+    """Whether the record at one address is of the label at another."""
+    if _load(record) >> 31 != length or _load(record + 8) != last_word:
+        return False
+    at = 0
+    while at + 8 < length and _load(record + 16 + at) == _load(start + at):
+        at += 8
+    return bool(at + 8 >= length)
 
 
 @kernel
@@ -80,41 +88,41 @@ def _look_up(
 ) -> tuple[int, int]:
     """Fills `places`, and adds the labels that are new. Returns how many those are, and the words now in use."""
     hashes, last_words = np.empty(_GROUP, np.int64), np.empty(_GROUP, np.int64)
-    n_row, mask, address, n_new = len(offsets) - 1, len(slots) - 1, np.int64(text.ctypes.data), 0
+    address, first_slot, first_record = (
+        np.int64(text.ctypes.data),
+        np.int64(slots.ctypes.data),
+        np.int64(records.ctypes.data),
+    )
+    n_row, mask, end, n_new = len(offsets) - 1, len(slots) - 1, address + len(text), 0
     for first in range(0, n_row, _GROUP):
-        size = min(_GROUP, n_row - first)
-        for member in range(size):
-            start, length = offsets[first + member], offsets[first + member + 1] - offsets[first + member]
-            last_words[member] = _last_word(text, start, length)
-            state = _mixed(length, last_words[member])
-            for at in range((length - 1) >> 3):
-                state = _mixed(state, _load(address + start + 8 * at))
-            hashes[member] = _mixed(state, 0)
-            prefetch(np.int64(slots.ctypes.data) + 16 * (hashes[member] & mask))
-        for member in range(size):
-            record = np.int64(records.ctypes.data) + 8 * slots[hashes[member] & mask, 1]
+        bounds, size = offsets[first:], min(_GROUP, n_row - first)
+        for row in range(size):
+            start, length = address + bounds[row], bounds[row + 1] - bounds[row]
+            last_words[row] = _last_word(start, length, end)
+            state, at = last_words[row] + length, 0
+            while at + 8 < length:
+                state, at = _mixed(state) ^ _load(start + at), at + 8
+            hashes[row] = _mixed(_mixed(state))
+            prefetch(first_slot + 16 * (hashes[row] & mask))
+        for row in range(size):
+            record = first_record + 8 * _load(first_slot + 16 * (hashes[row] & mask) + 8)
             prefetch(record)
-            prefetch(record + offsets[first + member + 1] - offsets[first + member] + 8)
-        for member in range(size):
-            row, slot = first + member, hashes[member] & mask
-            start, length = address + offsets[row], offsets[row + 1] - offsets[row]
-            place = slots[slot, 1]
-            while place:
-                if slots[slot, 0] == hashes[member] and records[place] >> 31 == length:
-                    difference = records[place + 1] ^ last_words[member]
+            prefetch(record + bounds[row + 1] - bounds[row] + 8)
+        for row in range(size):
+            start, length, slot = address + bounds[row], bounds[row + 1] - bounds[row], hashes[row] & mask
+            while True:
+                its_hash, place = _load(first_slot + 16 * slot), _load(first_slot + 16 * slot + 8)
+                if not place:
+                    slots[slot, 0], slots[slot, 1], place, new_rows[n_new] = hashes[row], n_word, n_word, first + row
+                    records[place], records[place + 1] = length << 31 | (n_label + n_new), last_words[row]
                     for at in range((length - 1) >> 3):
-                        difference |= records[place + 2 + at] ^ _load(start + 8 * at)
-                    if not difference:
-                        break
+                        records[place + 2 + at] = _load(start + 8 * at)
+                    n_new, n_word = n_new + 1, n_word + 2 + max((length - 1) >> 3, 0)
+                    break
+                if its_hash == hashes[row] and _has_label(first_record + 8 * place, start, length, last_words[row]):
+                    break
                 slot = (slot + 1) & mask
-                place = slots[slot, 1]
-            if not place:
-                slots[slot, 0], slots[slot, 1], place, new_rows[n_new] = hashes[member], n_word, n_word, row
-                records[place], records[place + 1] = length << 31 | (n_label + n_new), last_words[member]
-                for at in range((length - 1) >> 3):
-                    records[place + 2 + at] = _load(start + 8 * at)
-                n_new, n_word = n_new + 1, n_word + 2 + max((length - 1) >> 3, 0)
-            places[row] = records[place] & 0x7FFFFFFF
+            places[first + row] = _load(first_record + 8 * place) & 0x7FFFFFFF
     return n_new, n_word
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from raykg.readers.interface import (
     MAX_LABEL_BYTES,
@@ -60,7 +60,8 @@ class RowPiece(Piece):
                     raise self.error_about(TRUTH, value, f"truth_column must hold 1, -1 or 0, not {shorten(value)}")
                 table = table.filter(is_among(table[TRUTH], NO if self.options.reads_false else YES))
             if NEGATED in self.selection and not self.options.reads_false:
-                table = table.filter(pc.invert(is_among(table[NEGATED], YES)))
+                is_negated = is_among(table[NEGATED], YES)
+                table = table.filter(pc.invert(is_negated)) if pc.any(is_negated).as_py() else table
             if len(table) < n_row:
                 skipped.false_triples[self.name] += n_row - len(table)
             yield table
@@ -220,18 +221,19 @@ def selected_table(selection: Selection, columns: Sequence[Any]) -> pa.Table:
     return pa.table(table)
 
 
-def has_labels(table: pa.Table) -> pa.ChunkedArray:
+def has_labels(table: pa.Table) -> NDArray[np.bool_]:
     """For each row, whether no label is null, empty or too long. `label_problem` says the same in words."""
-    lengths = (pc.binary_length(column) for column in table.columns)
-    fits = (pc.and_(pc.greater(length, 0), pc.less_equal(length, MAX_LABEL_BYTES)) for length in lengths)
-    return functools.reduce(pc.and_, fits).fill_null(False)
+    is_good = np.ones(len(table), bool)
+    for lengths in (pc.binary_length(column).to_numpy() for column in table.columns):  # A null's is NaN.
+        is_good &= (lengths > 0) & (lengths <= MAX_LABEL_BYTES)
+    return is_good
 
 
 def first_bad_row(table: pa.Table) -> tuple[int, str] | None:
     """The first row that `has_labels` rejects, counted from 0, and why."""
-    row: int = pc.index(has_labels(table), False).as_py()
-    if row < 0:
+    if (is_good := has_labels(table)).all():
         return None
+    row = int(is_good.argmin())
     labels = [column[row].as_py() for column in table.columns]
     return row, next(filter(None, map(label_problem, table.column_names, labels)))
 

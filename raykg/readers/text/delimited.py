@@ -8,8 +8,8 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Iterable, Sequence, Tuple
+from dataclasses import dataclass, replace
+from typing import Any, Iterable, Sequence, Tuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,7 @@ from raykg.readers.selection import RELATION_NAMES, hinted_roles, plain
 from raykg.readers.tables import SEARCH_ROWS, RowPiece, has_labels, is_among, sample_of, top_tables
 from raykg.readers.text.blocks import N_TOP_ROWS, TextBlock, TextSpan
 from raykg.readers.text.dialect import (
+    PADDING,
     Dialect,
     ParsedRows,
     Row,
@@ -34,6 +35,9 @@ from raykg.readers.text.dialect import (
 
 # Bad rows are a feature of a file, and no accident, if there are this many and this share of them.
 _MANY_ROWS, _MANY_SHARE = 3, 0.05
+_FEW_ROWS = 300  # Python looks at so many bad rows of a block. For more, `Dialect.rows` is faster.
+_TEXT = pa.large_string()
+_EMPTY, _NULL = pa.scalar("", _TEXT), pa.scalar(None, _TEXT)
 _NO_TEXT = re.compile(r"[-+.,:\d eE]*|NA|NaN|-?Inf|TRUE|FALSE")
 
 
@@ -44,15 +48,17 @@ class DelimitedPiece(RowPiece):
     span: TextSpan
     dialect: Dialect
     row_format: RowFormat
+    first_triple: Row | None = None
+    """The first of the `top_triples`, if there are several."""
 
-    def top_triples(self) -> list[Row]:
-        """The good rows among the first few."""
-        rows = itertools.islice(self.dialect.top_rows(self.span), N_TOP_ROWS)
-        return [row for row in rows if row.line > self.row_format.n_skipped_lines and not self._problem(row)]
+    def top_triples(self, top: Iterable[Row] | None = None) -> Iterator[Row]:
+        """The good rows among the file's first few, which are read unless they are given as `top`."""
+        rows = itertools.islice(self.dialect.top_rows(self.span) if top is None else top, N_TOP_ROWS)
+        return (row for row in rows if row.line > self.row_format.n_skipped_lines and not self._problem(row))
 
     def _rows(self, skipped: Skipped) -> Iterator[pa.Table]:
         for block in self._blocks():
-            table = self._read_clean(block)
+            table = self._read_clean(block, skipped)
             yield self._read_any(block, skipped) if table is None else table
 
     def _traced_rows(self) -> Iterator[tuple[pa.Table, RowError]]:
@@ -69,15 +75,26 @@ class DelimitedPiece(RowPiece):
             elif data := b"".join(block.data.splitlines(keepends=True)[n_above:]):
                 yield TextBlock(block.line + n_above, data)
 
-    def _read_clean(self, block: TextBlock) -> pa.Table | None:
-        """The triples of a block in which every row is good and has the usual width. None for any other block."""
+    def _read_clean(self, block: TextBlock, skipped: Skipped) -> pa.Table | None:
+        """The triples of a block whose rows are good and of the usual width, but for a few to skip. Otherwise None."""
+        bad: list[Row] = []
+
+        def skip_if_bad(invalid: Any) -> str:
+            bad.append(row := Row(0, 0, tuple(each.strip(PADDING) for each in invalid.text.split(delimiter))))
+            return "skip" if len(bad) <= _FEW_ROWS and any(row.fields) and self._problem(row) else "error"
+
+        delimiter, may_skip = self.dialect.delimiter, self.options.skip_bad_rows and not self.dialect.quoting
         try:
-            columns = self.dialect.columns(block, self.row_format.usual_width)
+            columns = self.dialect.columns(block, self.row_format.usual_width, skip_if_bad if may_skip else None)
         except pa.ArrowInvalid:
             return None
         table, is_good = self._select(columns.__getitem__)
         is_too_wide = any(pc.max(pc.binary_length(field)).as_py() for field in columns[self.row_format.most_filled :])
-        return table if pc.all(is_good).as_py() and not is_too_wide else None
+        if is_too_wide or not is_good.all():
+            return None
+        if bad:
+            skipped.rows[self.name] += len(bad)
+        return table
 
     def _read_any(self, block: TextBlock, skipped: Skipped) -> pa.Table:
         rows = self.dialect.rows(block)
@@ -85,7 +102,7 @@ class DelimitedPiece(RowPiece):
         bad = np.flatnonzero(~is_good & (rows.n_filled() > 0))
         if len(bad):
             if not self.options.skip_bad_rows:
-                row = rows.row(bad[0])
+                (row,) = rows.rows(bad[0], 1)
                 advice = self._advice(row, table.filter(is_good))
                 raise self.span.error(f"{self._problem(row)}: {row}. {advice}", row.line)
             skipped.rows[self.name] += len(bad)
@@ -95,20 +112,23 @@ class DelimitedPiece(RowPiece):
         """Every row's columns, and whether the row is good. `_problem` says the same in words."""
         table, is_good = self._select(rows.column)
         fits = (np.diff(rows.starts) >= self.row_format.least_width) & (rows.n_filled() <= self.row_format.most_filled)
-        return table, np.asarray(is_good) & fits
+        return table, is_good & fits
 
-    def _select(self, column_at: Callable[[int], pa.Array]) -> tuple[pa.Table, pa.ChunkedArray]:
+    def _select(self, column_at: Callable[[int], pa.Array]) -> tuple[pa.Table, NDArray[np.bool_]]:
         """Every row's columns, and whether its labels are all there and are not the header again."""
         labels, header = self.selection.labels, self.row_format.header
         table = pa.table({role: column_at(at) for role, at in labels.items()})
         is_good = has_labels(table)
         if header:
-            differs = (pc.not_equal(table[role], header[at]) for role, at in labels.items())
-            is_good = pc.and_(is_good, functools.reduce(pc.or_, differs))
+            is_header = is_good.copy()
+            for role, at in labels.items():
+                if is_header.any():
+                    is_header &= pc.equal(table[role], pa.scalar(header[at], _TEXT)).to_numpy()
+            is_good &= ~is_header
         for name, at in self.selection.positions.items():
             if name not in labels:
                 column = column_at(at)
-                table = table.append_column(name, pc.if_else(pc.equal(column, ""), None, column))
+                table = table.append_column(name, pc.if_else(pc.equal(column, _EMPTY), _NULL, column))
         return table, is_good
 
     def _problem(self, row: Row) -> str | None:
@@ -180,7 +200,11 @@ def open_delimited(file: Entry, options: FileOptions, delimiters: str = "\t", qu
     selection, row_format = find_row_format(file, top, options)
     # A line end may be inside quotes, so only a reader that starts at the top knows where a quoted file's rows end.
     spans = [whole] if quoting else whole.split(row_format.n_skipped_lines)
-    return [DelimitedPiece(file.path, span.n_bytes, options, selection, span, dialect, row_format) for span in spans]
+    first, *rest = (
+        DelimitedPiece(file.path, each.n_bytes, options, selection, each, dialect, row_format) for each in spans
+    )
+    triples = list(itertools.islice(first.top_triples(top), 2))
+    return [replace(first, first_triple=triples[0]) if len(triples) > 1 else first, *rest]
 
 
 def open_csv(file: Entry, options: FileOptions) -> list[Piece]:
@@ -242,13 +266,25 @@ def _check_agreement(files: Sequence[DelimitedPiece]) -> None:
 
 def _check_first_rows(files: Sequence[DelimitedPiece], pieces: Sequence[DelimitedPiece]) -> None:
     """Refuses a first row that has so little in common with the triples that it may be a header."""
-    tops = [{row: tuple(row.fields[at] for at in file.selection.order) for row in file.top_triples()} for file in files]
-    sample = [triple for top in tops for triple in top.values()]
-    n_files_started = Counter(next(iter(top.values()), None) for top in tops)
-    for file, top in zip(files, tops):
-        if file.row_format.header or len(top) < 2:
+
+    def triple(file: DelimitedPiece, row: Row) -> Triple:
+        return tuple(row.fields[at] for at in file.selection.order)
+
+    @functools.lru_cache(maxsize=None)
+    def top(number: int) -> list[Triple]:
+        return [triple(files[number], row) for row in files[number].top_triples()]
+
+    def sample() -> Iterator[Triple]:
+        """The top triples of all the files. The first file's mostly settle it, so the others are read on demand."""
+        return itertools.chain.from_iterable(map(top, range(len(files))))
+
+    n_files_started = Counter(
+        triple(file, row) for file in files if (row := file.first_triple or next(file.top_triples(), None))
+    )
+    for file in files:
+        if file.row_format.header or (row := file.first_triple) is None:
             continue
-        row, first = next(iter(top.items()))
+        first = triple(file, row)
         if file.dialect.quoting and first in (("0", "1", "2"), ("0", "1")):
             reason: str | None = "pandas writes it for unnamed columns"
         else:
@@ -258,21 +294,32 @@ def _check_first_rows(files: Sequence[DelimitedPiece], pieces: Sequence[Delimite
 
 
 def _why_header(
-    first: Triple, sample: Sequence[Triple], pieces: Sequence[DelimitedPiece], is_first_file: bool, is_repeated: bool
+    first: Triple,
+    sample: Callable[[], Iterable[Triple]],
+    pieces: Sequence[DelimitedPiece],
+    is_first_file: bool,
+    is_repeated: bool,
 ) -> str | None:
     """Why `first` may be a header, if it may. It takes more than that no other row has its labels."""
     # Rows with only these labels are no evidence: they may be the same header, further down or in another file.
-    others, pattern = list(itertools.filterfalse(set(first).issuperset, sample)), _pattern(first)
+    is_same, pattern = set(first).issuperset, _pattern(first)
     names_relation = len(first) == 3 and plain(first[1]) in RELATION_NAMES and first[1] != "rel"
-    # A row is a triple if its head and its tail look like another's.
-    looks_alike = any((its[0], its[-1]) == (pattern[0], pattern[-1]) for its in map(_pattern, others))
-    if not others or (looks_alike and not names_relation):
-        return None
     reads_like_names = all(map(_COLUMN_NAME.fullmatch, first))
-    # So it is if another has its relation. In an edge list, the head stands in for that.
-    if any(triple[-2] == first[-2] for triple in others):
-        names_ends = reads_like_names and {"head", "tail"} <= set(hinted_roles(first).values())
-        is_alone = names_ends and not {first[0], first[-1]} <= _shared_labels(first, pieces, to_the_end=True).keys()
+    names_ends = reads_like_names and {"head", "tail"} <= set(hinted_roles(first).values())
+    others, shares_relation = [], False
+    for other in itertools.filterfalse(is_same, sample()):
+        its = _pattern(other)
+        # A row is a triple if its head and its tail look like another's.
+        looks_alike = (its[0], its[-1]) == (pattern[0], pattern[-1])
+        # So it is if another has its relation. In an edge list, the head stands in for that.
+        shares_relation = shares_relation or other[-2] == first[-2]
+        if (looks_alike and not names_relation) or (shares_relation and not names_ends):
+            return None
+        others.append(other)
+    if not others:
+        return None
+    if shares_relation:
+        is_alone = not {first[0], first[-1]} <= _shared_labels(first, pieces, to_the_end=True).keys()
         return "it reads like column names" if is_alone else None
 
     shared = _shared_labels(first, pieces)

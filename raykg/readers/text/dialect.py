@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,9 +22,17 @@ from pyarrow import csv
 from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES, blaming, shorten
 from raykg.readers.options import WHITESPACE, FileOptions
-from raykg.readers.selection import Selection, are_declared, hinted_roles, numbered, roles_by_name, select
+from raykg.readers.selection import (
+    Selection,
+    are_declared,
+    hinted_roles,
+    may_have_header,
+    numbered,
+    roles_by_name,
+    select,
+)
 from raykg.readers.splits import SIGNS, SPLITS, are_row_numbers, with_unread_marks
-from raykg.readers.text.blocks import TextBlock, TextSpan, count_lines, whole_lines
+from raykg.readers.text.blocks import N_TOP_ROWS, TOP_CHARS, TextBlock, TextSpan, count_lines, whole_lines
 
 PADDING = " \t"
 
@@ -44,7 +52,7 @@ class Row(NamedTuple):
     @property
     def n_filled(self) -> int:
         """The number of fields, without those that trailing separators add."""
-        return max(position + 1 for position, field in enumerate(self.fields) if field)
+        return len(self.fields) if self.fields[-1] else max(at + 1 for at, field in enumerate(self.fields) if field)
 
     def __str__(self) -> str:
         return shorten(list(self.fields))
@@ -58,10 +66,12 @@ class ParsedRows:
     starts: NDArray[np.int64]
     lines: NDArray[np.int64]
 
-    def row(self, n: int) -> Row:
-        """Row `n`, as Python's strings."""
-        fields = self.fields[self.starts[n] : self.starts[n + 1]].to_pylist()
-        return Row(int(self.lines[n]), int(self.lines[n + 1]) - 1, tuple(fields))
+    def rows(self, first: int, n_row: int) -> list[Row]:
+        """Up to `n_row` rows from the number `first` on, as Python's strings."""
+        starts, lines = (values[first : first + n_row + 1].tolist() for values in (self.starts, self.lines))
+        fields, offset = tuple(self.fields[starts[0] : starts[-1]].to_numpy(zero_copy_only=False)), starts[0]
+        bounds = zip(lines, lines[1:], starts, starts[1:])
+        return [Row(line, below - 1, fields[start - offset : end - offset]) for line, below, start, end in bounds]
 
     def column(self, position: int) -> pa.LargeStringArray:
         """Each row's field at `position`, which is empty where the row is too short."""
@@ -83,26 +93,36 @@ class Dialect:
     quoting: bool
     in_runs: bool = False
 
-    def blocks(self, span: TextSpan) -> Iterator[TextBlock]:
+    def blocks(self, span: TextSpan, **size: int) -> Iterator[TextBlock]:
         """Blocks of whole rows. Refuses broken quoting, which pyarrow would read past."""
         unfinished = (
             "a quote is unclosed or misplaced: text follows a closing quote, or a space comes before an opening one. "
             f"Mend it, or if quotes are part of the labels, pass format='tsv', delimiter={self.delimiter!r}"
         )
-        blocks = span.blocks(self._whole_rows, unfinished)
+        blocks = span.blocks(self._whole_rows, unfinished, **size)
         return map(_with_single_spaces, blocks) if self.in_runs else blocks
 
     def top_rows(self, span: TextSpan) -> Iterator[Row]:
         """The rows that are not blank, read in small steps for a caller that wants only the first few."""
-        for rows in map(self.rows, self.blocks(span)):
-            for row in map(rows.row, np.flatnonzero(rows.n_filled()).tolist()):
-                if not (row.line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(row.fields))):
-                    yield row
+        for rows in map(self.rows, self.blocks(span, first=TOP_CHARS)):
+            for first in range(0, len(rows.starts) - 1, N_TOP_ROWS):
+                for row in rows.rows(first, N_TOP_ROWS):
+                    is_excel_line = row.line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(row.fields))
+                    if any(row.fields) and not is_excel_line:
+                        yield row
 
-    def columns(self, block: TextBlock, width: int) -> list[pa.LargeStringArray]:
-        """The fast way to parse a block. Raises `pa.ArrowInvalid` unless every row has `width` fields."""
-        data = self._guarded(block.data)
-        return [self._trimmed(column, data) for column in self._parse(data, width, skip_blank_lines=True)]
+    def columns(
+        self, block: TextBlock, width: int, on_other_width: Callable[[csv.InvalidRow], str] | None = None
+    ) -> list[pa.LargeStringArray]:
+        """The fast way to parse a block. A row of another `width` raises `pa.ArrowInvalid`, unless it is skipped."""
+        data, columns = block.data, self._parse(block.data, width, True, on_other_width)
+        if not any(pad.encode() in data for pad in PADDING if self.quoting or pad != self.delimiter):
+            return columns
+        if not any(map(_has_padding, columns)):
+            return columns
+        if (guarded := self._guarded(data)) != data:
+            columns = self._parse(guarded, width, True)
+        return [self._trimmed(column, guarded) for column in columns]
 
     def rows(self, block: TextBlock) -> ParsedRows:
         """Parses any block, a few times more slowly than `columns`."""
@@ -122,7 +142,13 @@ class Dialect:
     def _padding(self) -> str:
         return PADDING.replace(self.delimiter, "")
 
-    def _parse(self, data: bytes, width: int, skip_blank_lines: bool) -> list[pa.LargeStringArray]:
+    def _parse(
+        self,
+        data: bytes,
+        width: int,
+        skip_blank_lines: bool,
+        on_other_width: Callable[[csv.InvalidRow], str] | None = None,
+    ) -> list[pa.LargeStringArray]:
         names = [str(position) for position in range(width)]
         table = csv.read_csv(
             pa.BufferReader(data),
@@ -132,6 +158,7 @@ class Dialect:
                 quote_char='"' if self.quoting else False,
                 newlines_in_values=self.quoting,
                 ignore_empty_lines=skip_blank_lines,
+                invalid_row_handler=on_other_width,
             ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
@@ -185,8 +212,19 @@ def likely_delimiter(line: str) -> str | None:
     return WHITESPACE if likely == " " and "  " in line else likely
 
 
+def _has_padding(fields: pa.LargeStringArray) -> bool:
+    """Whether some field may start or end with padding."""
+    offsets = np.frombuffer(fields.buffers()[1], np.int64, len(fields) + 1, fields.offset * 8)
+    text = np.frombuffer(fields.buffers()[2] or b"", np.uint8)[: offsets[-1]]
+    return len(text) > 0 and min(text.take(at, mode="clip").min() for at in (offsets, offsets - 1)) <= ord(" ")
+
+
 def _with_single_spaces(block: TextBlock) -> TextBlock:
     data = block.data.replace(b"\t", b" ")
+    text = np.frombuffer(data, np.uint8)
+    is_space, is_blank = text == ord(" "), text <= ord(" ")
+    if not (is_space[0] or (is_space[1:] & is_blank[:-1]).any() or (is_space[:-1] & is_blank[1:]).any()):
+        return TextBlock(block.line, data)
     while b"  " in data:
         data = data.replace(b"  ", b" ")
     for end in (b"\r", b"\n"):
@@ -267,7 +305,8 @@ def _how_to_split(row: Row) -> str:
 def _starts_with_header(file: Entry, top: list[Row], options: FileOptions) -> bool:
     if options.header is False:
         return False
-    header = next((row for row in top if roles_by_name(row.fields, options)), None)
+    may_have_one = options.names_columns or may_have_header(field for row in top for field in row.fields)
+    header = next((row for row in top if roles_by_name(row.fields, options)), None) if may_have_one else None
     if header is top[0] or (are_declared(top[0].fields) and not any(are_declared(row.fields) for row in top[1:])):
         return True
     if header is not None:
@@ -291,8 +330,9 @@ def _starts_with_header(file: Entry, top: list[Row], options: FileOptions) -> bo
 def _reads_like_names(top: list[Row]) -> bool:
     """Whether the first row has words such as `from` and `to`, and no other row shows that it is a triple."""
     first, *rest = (row.fields for row in top)
-    is_triple = any(row[1:2] == first[1:2] and row != first for row in rest) if rest else max(map(len, first)) == 1
-    return len(hinted_roles(first)) >= 2 and not is_triple
+    if len(hinted_roles(first)) < 2:
+        return False
+    return not (any(row[1:2] == first[1:2] and row != first for row in rest) if rest else max(map(len, first)) == 1)
 
 
 def _number_of_columns(file: Entry, top: list[Row], options: FileOptions) -> int:
