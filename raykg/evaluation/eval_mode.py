@@ -9,11 +9,14 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+
+from raykg.ids.sharding import check_in_id_order
 
 _SEARCH_DEPTH, _LONGEST_SEARCHED = 5, 64
 _DROPOUTS = (
@@ -30,6 +33,7 @@ _NAME_OF = {
     for function in (getattr(space, name, None), getattr(space, f"{name}_", None))
     if function is not None
 }
+_LOOK_UPS = {torch.Tensor.__getitem__, torch.Tensor.index_select, torch.index_select, nn.functional.embedding}
 _is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
 
@@ -91,20 +95,36 @@ def _referred_to(holder: Any) -> list[Any]:
     if isinstance(holder, functools.partial):
         return [holder.func, *holder.args, *holder.keywords.values()]
     if inspect.isfunction(holder):
-        found = [holder.__globals__.get(name) for name in holder.__code__.co_names]
+        names = _names_in(holder.__code__)
+        found = [holder.__globals__.get(name) for name in names]
         for cell in holder.__closure__ or ():
             with contextlib.suppress(ValueError):  # The variable has no value yet.
                 found.append(cell.cell_contents)
+        spaces = [vars(each) for each in found if issubclass(type(each), (type, ModuleType))]  # as in `Config.model`
+        found += [space.get(name) for space in spaces for name in names]
         return [*found, *(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values()]
-    if type(holder) in (list, tuple, dict):
-        is_data = len(holder) > _LONGEST_SEARCHED
-        return [] if is_data else list(holder.values() if isinstance(holder, dict) else holder)
     attributes = getattr(holder, "__dict__", None)
-    return list(attributes.values()) if isinstance(attributes, dict) else []
+    found = list(attributes.values()) if isinstance(attributes, dict) else []
+    if isinstance(holder, (list, tuple, dict)) and len(holder) <= _LONGEST_SEARCHED:  # A longer one is data.
+        found += holder.values() if isinstance(holder, dict) else holder
+    return found
 
 
-class RefuseTraining(TorchFunctionMode):
-    """Raises a `ValueError` before a torch function drops values at random or updates running statistics."""
+def _names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that code names, also in its comprehensions and inner functions."""
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+
+
+class RefuseMistakes(TorchFunctionMode):
+    """Raises a `ValueError` before a torch function drops values at random or updates running statistics.
+
+    So it does if a `ShardedEmbedding`'s weight, which is in the order of its shards, is indexed by the `global_ids`.
+    """
+
+    def __init__(self, global_ids: Sequence[Any]) -> None:
+        super().__init__()
+        self._global_ids = global_ids
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -116,6 +136,10 @@ class RefuseTraining(TorchFunctionMode):
                 "Pass training=self.training there (to attention, dropout_p=0 unless self.training), and if that is "
                 "so already, call model.eval() first"
             )
+        if not _is_compiling() and function in _LOOK_UPS and any(a is b for a in args for b in self._global_ids):
+            for table in args:
+                if isinstance(table, torch.Tensor) and table.is_floating_point():
+                    check_in_id_order("a table that score indexes by id", table, "call its lookup(ids)")
         return function(*args, **(kwargs or {}))
 
 

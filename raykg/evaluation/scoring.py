@@ -17,7 +17,7 @@ from raykg.collation.fields import assemble
 from raykg.collation.rebuilding import register_pytree
 from raykg.collation.sample_list import Batch, HeadQueries, SampleList, TailQueries
 from raykg.evaluation.arguments import EvaluationOptions
-from raykg.evaluation.eval_mode import RefuseTraining, eval_mode
+from raykg.evaluation.eval_mode import RefuseMistakes, eval_mode
 from raykg.evaluation.known import RankingQueries
 from raykg.evaluation.rivals import Chunk
 from raykg.graph.whole import WholeGraph
@@ -144,8 +144,9 @@ class Scorer:
         # Only each side's first call is watched, since that turns off torch's fused layers. After an error all are.
         is_watched = queries.side not in self._sides_called or self._error is not None
         self._sides_called.add(queries.side)
+        entity_ids = [inputs[0][name] for name in ("entity", "head", "tail") if name in inputs[0]] + list(inputs[1:])
         try:
-            with RefuseTraining() if is_watched else contextlib.nullcontext():
+            with RefuseMistakes(entity_ids) if is_watched else contextlib.nullcontext():
                 scores = self._score(*inputs)
             if not isinstance(scores, Tensor) or scores.is_complex():
                 found = scores.dtype if isinstance(scores, Tensor) else type(scores).__name__

@@ -48,6 +48,8 @@ class ColumnSummary(NamedTuple):
     """Whether float64 may take two of the numbers for one."""
     fits_date_format: bool = False
     """Whether the numbers are all dates in the given `date_format`, as 20140302 may be."""
+    words: frozenset[str] = frozenset()
+    """The first and the last, in alphabetical order, of the values that are not like numbers."""
 
 
 def summarise(name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> ColumnSummary:
@@ -70,7 +72,8 @@ def _summarise_text(values: pa.Array, options: ColumnOptions) -> ColumnSummary:
         is_like = are_like_numbers(words)
         example = words[max(pc.index(is_like, False).as_py(), 0)].as_py()
         n_like, fits = len(numbers) + is_like.true_count, fits and not is_like.true_count
-        return ColumnSummary(_TEXT, True, *counts, n_like, example, fits_date_format=fits)
+        ends = frozenset(filter(None, pc.min_max(words.filter(pc.invert(is_like))).as_py().values()))
+        return ColumnSummary(_TEXT, True, *counts, n_like, example, fits_date_format=fits, words=ends)
     integers = numbers.filter(pc.ascii_is_decimal(pc.ascii_ltrim(numbers, "-")))
     long = integers.filter(pc.greater_equal(pc.abs(integers.cast(pa.float64())), float(_EXACT_IN_FLOAT64)))
     return ColumnSummary(
@@ -119,7 +122,10 @@ def settle(
         kind = pa.float64()
 
     no_number = next(filter(None, (each.no_number for each in summaries)), None)
-    if no_number and 2 * sum(each.n_like_numbers for each in summaries) > n_value:
+    n_like_numbers = sum(each.n_like_numbers for each in summaries)
+    # One word among numbers, such as "?", stands for a missing one, however often it comes.
+    has_one_word = len({word for each in summaries for word in each.words}) == 1
+    if no_number and (2 * n_like_numbers > n_value or (has_one_word and n_like_numbers > 1)):
         remedy = (
             "If they have a decimal comma or marks between thousands, pass decimal=',' or decimal='.'. Otherwise "
             "write each as a plain number, and leave a missing one empty"

@@ -307,7 +307,7 @@ def remember_weight(weight: Any, entities: NDArray[np.int32], first: int, n_enti
         _weights[key] = reference, first, rows, entities[rows].astype(np.int64)
 
 
-def check_in_id_order(name: str, table: Any) -> None:
+def check_in_id_order(name: str, table: Any, remedy: str = "give its gather_table()") -> None:
     """Raises a ValueError if a tensor or an array has the rows of a remembered weight in the order of their shards.
 
     Values are compared, so a copy on another device or in another dtype is recognised too.
@@ -321,7 +321,7 @@ def check_in_id_order(name: str, table: Any) -> None:
             if _are_close(table[first + rows, ...], own) and not _are_close(table[entities, ...], own):
                 raise ValueError(
                     f"{name} has the rows of a ShardedEmbedding's weight, which are in the order of its shards and not "
-                    "of their ids; give its gather_table()"
+                    f"of their ids; {remedy}"
                 )
 
 

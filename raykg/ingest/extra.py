@@ -19,6 +19,7 @@ from raykg.ingest.date_columns import by_instant, dated_columns
 from raykg.ingest.in_memory import MemoryDriver
 from raykg.ingest.reading import ColumnRun, settle_column
 from raykg.readers.interface import extra_column
+from raykg.readers.tables import as_extra
 
 
 def checked_extra(
@@ -76,24 +77,17 @@ def _values(name: str, split: str, columns: Mapping[str, Any], n_triple: int) ->
         return pa.nulls(0)
     subject, values = f"extra[{split!r}][{name!r}]", columns[name]
     if not isinstance(values, (pa.Array, pa.ChunkedArray)):
-        shape = list(np.shape(values))
+        # Arrow knows the missing values of a Series, but takes no tensor.
+        shape, is_plain = list(np.shape(values)), isinstance(values, (list, tuple)) or hasattr(values, "isna")
         if len(shape) != 1:
             raise ValueError(f"{subject} must have shape [{n_triple}], a value for each triple, not {shape}")
         try:
-            values = pa.array(values if isinstance(values, (list, tuple)) else _numpy_or_pandas(values))
-        except (TypeError, OverflowError, pa.ArrowException) as error:
+            values = as_extra(name, values if is_plain else np.asanyarray(values))
+        except TypeError as error:
             raise TypeError(f"{subject} must hold numbers, bools, text or dates of one type: {error}") from None
     if len(values) != n_triple:
         raise ValueError(f"{subject} must have shape [{n_triple}], a value for each triple, not [{len(values)}]")
     return values
-
-
-def _numpy_or_pandas(values: Any) -> Any:
-    """Arrow knows the missing values of a Series, but takes no tensor and no foreign byte order."""
-    if hasattr(values, "isna"):
-        return values
-    array = np.asanyarray(values)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _ids(name: str, ids: NDArray[Any], n_label: int) -> NDArray[np.int32]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -32,7 +33,7 @@ from raykg.readers.options import FileOptions
 from raykg.readers.selection import EDGE_LABEL, MARKS, NEGATED, TRUTH, Selection, id_space
 
 SAMPLE_ROWS, SEARCH_ROWS = 20_000, 4_000_000
-YES, NO = ("1", "+1", "1.0", "true", "yes"), ("-1", "-1.0", "0", "0.0", "false", "no")
+YES, NO = ("1", "+1", "1.0", "true", "t", "yes", "y"), ("-1", "-1.0", "0", "0.0", "false", "f", "no", "n")
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,18 +165,33 @@ def as_extra(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
     """`values` as an extra column: an Arrow array of their own type, with a dictionary decoded."""
     if isinstance(values, np.ndarray):
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    if isinstance(values, (pa.Array, pa.ChunkedArray)):
+        return _decoded(values)
     try:
-        array = values if isinstance(values, (pa.Array, pa.ChunkedArray)) else pa.array(values, from_pandas=True)
+        array = pa.array(values, from_pandas=True)
     except (TypeError, OverflowError, pa.ArrowException) as error:
         examples = list({type(value): value for value in values if value is not None}.values())
-        if examples[1:] and all(type(value) in (str, int, float) for value in examples):
-            # As in a text file, so that "n/a" among numbers is a missing one. NaN is how pandas marks missing text.
-            return pa.array(
-                [None if value is None or value != value else str(value) for value in values], pa.large_string()
-            )
+        if examples[1:] and all(
+            type(each) in (str, int, float) or isinstance(each, datetime.date) for each in examples
+        ):
+            return _written(values)
         found = f"it has {shorten(examples)}" if examples[1:] else error
         raise TypeError(f"the column {name!r} must hold values of one type, but {found}") from None
-    return _decoded(array)
+    return _written(values) if _cuts_times(array.type, values) else _decoded(array)
+
+
+def _written(values: Any) -> pa.Array:
+    """As in a text file, so that "n/a" among numbers or dates is a missing one. pandas marks those with NaN or NaT."""
+    return pa.array([None if value is None or value != value else str(value) for value in values], pa.large_string())
+
+
+def _cuts_times(kind: pa.DataType, values: Any) -> bool:
+    """Whether Arrow has cut Python's objects: to days if it met a date first, and otherwise to microseconds."""
+    if not pa.types.is_temporal(kind) or getattr(values, "dtype", object) != object:  # noqa: E721
+        return False
+    if pa.types.is_date(kind):
+        return any(getattr(value, "hour", -1) >= 0 for value in values)
+    return any(getattr(value, "nanosecond", 0) > 0 for value in values)
 
 
 def _decoded(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

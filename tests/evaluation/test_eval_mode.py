@@ -1,5 +1,6 @@
 """`evaluate` and `predict` never run dropout or update batch norm, and leave each module's mode as it was."""
 
+import collections
 import copy
 import functools
 import threading
@@ -13,6 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import raykg
+import raykg.train
 from evaluation.plain_ranks import small_graph
 
 GRAPH = small_graph()
@@ -53,6 +55,10 @@ WAYS = {
         types.SimpleNamespace(models=[model])
     ),
     "global": lambda model: eval("lambda *call: model.score(*call)", {"model": model}),
+    "inner function": lambda model: eval("lambda *call: (lambda: model.score(*call))()", {"model": model}),
+    "class": lambda model: (lambda job: lambda *call: job.models["best"].score(*call))(
+        type("Job", (), {"models": collections.OrderedDict(best=model)})
+    ),
 }
 
 
@@ -225,3 +231,17 @@ def test_a_compiled_model_stays_whole_and_its_reading_of_the_side_counts(way):
         spoilt = torch.compile(lambda *call: F.dropout(model.score(*call), 0.5), backend="eager")
         with pytest.raises(ValueError, match="calls dropout"):
             raykg.evaluate(spoilt, GRAPH)
+
+
+@pytest.mark.parametrize(
+    "rows_of", [lambda table, ids: table.weight.detach()[ids], lambda table, ids: F.embedding(ids, table.weight)]
+)
+def test_a_sharded_weight_cannot_be_indexed_by_global_ids(rows_of):
+    table = raykg.train.ShardedEmbedding(raykg.Sharding.create(GRAPH.n_entity, 4, seed=0), 8)
+    with pytest.raises(ValueError, match=r"order of its shards.*lookup"):
+        ranks(lambda queries, ids: rows_of(table, queries.entity) @ rows_of(table, ids).T)
+    whole = table.gather_table()
+    np.testing.assert_array_equal(
+        ranks(lambda queries, ids: whole[queries.entity] @ whole[ids].T),
+        ranks(lambda queries, ids: table.lookup(queries.entity) @ table.lookup(ids).T),
+    )

@@ -1,5 +1,7 @@
 """What `KGDataset.read` makes of extra columns, and its random split."""
 
+import datetime
+
 import numpy as np
 import pytest
 
@@ -47,6 +49,7 @@ def test_among_words_those_for_a_missing_value_are_words_too(read):
     [
         (["0,5", "10,5", "2"], "looks like numbers, but '0,5' is none.*decimal=','"),
         (["1", "#DIV/0!", "2"], "'#DIV/0!' is none"),
+        (["0.5", "?", "?", "10", "?"], r"'\?' is none"),
         (["12%", "7%"], "'12%' is none"),
         (["$1,200", "$7"], "is none"),
         (["(0.5)", "2-"], "is none"),
@@ -125,3 +128,20 @@ def test_a_split_keeps_every_entity_and_relation_in_train_and_takes_the_columns_
         ] * 3
     with pytest.raises(ValueError, match="has test already"):
         KGDataset.read({"train": triples, "test": triples}, split=(0.5, 0.2, 0.3))
+
+
+@pytest.mark.parametrize("way_in", ["read", "constructor"])
+def test_dates_as_objects_of_several_kinds_stay_apart(way_in):
+    pd = pytest.importorskip("pandas")
+    day, evening = datetime.date(2014, 1, 2), datetime.datetime(2014, 1, 2, 18)
+    for values, ids in [
+        ([day, evening, None], [0, 1, -1]),
+        ([evening, day, "n/a"], [1, 0, -1]),
+        ([pd.Timestamp(2), pd.NaT, pd.Timestamp(1)], [1, -1, 0]),
+    ]:
+        if way_in == "read":
+            rows = [{"head": "a", "relation": "r", "tail": "b", "x": value} for value in values]
+            dataset = KGDataset.read(rows, extra=["x"])
+        else:
+            dataset = KGDataset(1, 1, {"train": np.zeros((3, 3), int)}, extra={"train": {"x": values}})
+        assert dataset.extra["train"]["x"].tolist() == ids

@@ -1,5 +1,7 @@
 """Columns that say something about their rows: which split they are in, and whether they are true."""
 
+from decimal import Decimal
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,16 @@ def test_the_keys_of_joined_data_frames_give_the_splits():
     splits = {"train": ROWS[:20], "test": ROWS[20:]}
     joined = pd.concat({part: pd.DataFrame(rows, columns=ROLES) for part, rows in splits.items()})
     assert by_split(KGDataset.read(joined)) == splits
+
+
+@pytest.mark.parametrize("truths", ["tf", "YN"])
+def test_negated_may_be_written_as_databases_do(marked, truths):
+    assert labelled(KGDataset.read(marked("negated", truths * 15)), "train") == ROWS[1::2]
+
+
+def test_decimal_signs_are_noticed():
+    with pytest.raises(ValueError, match="truth_column='y'"):
+        KGDataset.read(table([(*"arb", Decimal(1)), (*"bra", Decimal(-1))], (*ROLES, "y")))
 
 
 def test_a_file_of_one_split_is_train(marked):
