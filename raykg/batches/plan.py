@@ -64,6 +64,15 @@ class Plan:
     is_built_in: bool = True
     """False if a stage runs a user's code, which may hang or crash, and so is kept to the actors if there are any."""
 
+    def __post_init__(self) -> None:
+        self._hashed_stages  # noqa: B018 (before any stage has run, and perhaps cached something in an attribute)
+
+    @cached_property
+    def _hashed_stages(self) -> dict[int, dict[str, Any]]:
+        """By their ids, the fingerprints of the stages that have the default one."""
+        hashed = [stage for stage in self.stages if type(stage).fingerprint is Stage.fingerprint]
+        return {id(stage): stage.fingerprint(self.source) for stage in hashed}
+
     @cached_property
     def _offered(self) -> dict[str, Field]:
         offered: dict[str, Field] = {}
@@ -119,7 +128,7 @@ class Plan:
     def fingerprint(self) -> dict[str, Any]:
         """Everything that decides the batches, as JSON, for a saved position to be checked against."""
         parts = [self.source.fingerprint() if self.source else {}, self.settings()]
-        parts += [stage.fingerprint(self.source) for stage in self.stages]
+        parts += [self._hashed_stages.get(id(stage)) or stage.fingerprint(self.source) for stage in self.stages]
         merged: dict[str, Any] = {}
         for part in parts:
             for name, value in part.items():
@@ -139,6 +148,11 @@ class Plan:
             for everywhere in [stage.needs_every_shard(layout)]
         ]
         return ShardWorker(layout, self.fields, shard, stages)
+
+
+def steps_at_a_time(step_bytes: int) -> int:
+    """How many steps of that size to make at once: enough to hide Python, and few enough to stay in the cache."""
+    return max(min(max(16 * step_bytes, 1 << 20), 8 << 20) // max(step_bytes, 1), 1)
 
 
 class _ShardStage(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from raykg.batches.plan import ConsumerCode, Plan
+from raykg.batches.plan import ConsumerCode, Plan, steps_at_a_time
 from raykg.batches.stage import Field, Layout
 from raykg.loading.state import Position
 from raykg_actors.plans import Assignment, Rank
@@ -19,7 +19,6 @@ from raykg_actors.slots import SlotLayout
 
 # An actor call costs 0.5 to 3 ms of CPU. So it fills up to a quarter of the ring, and this much of each slot.
 _BYTES_PER_ACTOR = 20 << 20
-_BYTES_IN_PROCESS = 1 << 20  # enough to hide Python, and still in the cache when the consumer reads it
 DEFAULT_BYTES = 1 << 30
 _SHARE_OF_A_CONTAINER = 8  # it also holds the model, Ray's object store, the actors and any other loader
 _STEPS_OF_USER_CODE = 8  # it runs in the consumer, which should not stall for long
@@ -103,7 +102,8 @@ class Handle:
     def lay_out_ring(self, n_actors: int) -> tuple[SlotLayout, int]:
         """A slot, and how many there are."""
         room = self.buffer_bytes or self._default_bytes()
-        wanted = min(n_actors * _BYTES_PER_ACTOR or _BYTES_IN_PROCESS, room // self.buffer_size)
+        in_process = steps_at_a_time(self.step_bytes) * self.step_bytes
+        wanted = min(n_actors * _BYTES_PER_ACTOR or in_process, room // self.buffer_size)
         most = _STEPS_OF_USER_CODE if self.user_code else len(self.steps())
         steps = min(wanted // (self.step_bytes + self._user_bytes), most)
         slot = SlotLayout(self.layout.arrays(self.made, self.rank), max(steps, 1))

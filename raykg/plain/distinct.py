@@ -94,4 +94,7 @@ def feature_stages(graph: WholeGraph, names: Any) -> list[Stage]:
     if names and not graph.features:
         raise ValueError(f"the graph has no features, so none called {names[0]!r}; give them to read(features=...)")
     names = [checks.choice("a name in features", name, graph.features) for name in names]
-    return [Feature(name, graph if isinstance(graph, Store) else graph.features[name]) for name in dict.fromkeys(names)]
+    return [
+        Feature(name, graph if isinstance(graph, Store) else np.asarray(graph.features[name]))
+        for name in dict.fromkeys(names)
+    ]

@@ -18,6 +18,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from raykg.batches.plan import steps_at_a_time
 from raykg.batches.stage import AtMost, Field, FilledRun, Layout, Length, Stage, Work
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
@@ -30,7 +31,6 @@ from raykg_actors.slots import ArraySpec, Stripes
 ENTITY_FIELDS = ("head", "tail", "negative", "shared_negative", "group_negative")
 # A hidden field: the rows that each batch serves, if a stage chooses them.
 ROWS = "_rows"
-_PART_BYTES = 1 << 20  # enough to hide Python, and still in the cache when the next stage reads it
 
 
 class Batches(NamedTuple):
@@ -91,15 +91,29 @@ class PlainLayout(Layout):
     def shape(self, field: Field, size: int | None = None) -> tuple[int, ...]:
         """The field's shape in a batch of `size` rows, or in the largest. A varying axis has its greatest length."""
         size = self.most_rows if size is None else size
-        lengths = (size if axis == "row" else self.axes.get(axis, axis) for axis in field.shape)
-        return tuple(n.largest if isinstance(n, AtMost) else n(size) if callable(n) else n for n in lengths)
+        if (field.shape, size) not in self._shapes:
+            lengths = (size if axis == "row" else self.axes.get(axis, axis) for axis in field.shape)
+            shape = (n.largest if isinstance(n, AtMost) else n(size) if callable(n) else n for n in lengths)
+            self._shapes[field.shape, size] = tuple(shape)
+        return self._shapes[field.shape, size]
 
-    def varying_axes(self, field: Field) -> list[str]:
+    @cached_property
+    def _shapes(self) -> dict[tuple[tuple[Any, ...], int], tuple[int, ...]]:
+        return {}
+
+    def varying_axes(self, field: Field) -> set[str]:
         """Those of the field's axes that are an `AtMost`."""
-        return [axis for axis in field.shape if isinstance(self.axes.get(axis), AtMost)]
+        return self._varying.intersection(field.shape)
+
+    @cached_property
+    def _varying(self) -> set[str]:
+        return {name for name, length in self.axes.items() if isinstance(length, AtMost)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def own_fields(self, fields: Mapping[str, Field]) -> dict[str, Field]:
-        axes = [axis for field in fields.values() for axis in self.varying_axes(field)]
+        axes = sorted(axis for field in fields.values() for axis in self.varying_axes(field))
         return {_length_field(axis): Field((), "int64", is_hidden=True) for axis in axes}
 
     def views(self, field: Field, cells: Array, size: int, arrays: Mapping[str, Array], batches: slice) -> Any:
@@ -134,7 +148,7 @@ class PlainLayout(Layout):
 
     def divide(self, work: Work[Any]) -> Iterator[PlainWork]:
         numbers, firsts, sizes = self.batches(work.run, work.rank)
-        at_once = max(_PART_BYTES * len(numbers) // max(sum(each.nbytes for each in work.out.arrays.values()), 1), 1)
+        at_once = steps_at_a_time(sum(array.nbytes for array in work.out.arrays.values()) // len(numbers))
         for alike in _equal_stretches(sizes):
             size = int(sizes[alike.start])
             count = at_once if size == self.most_rows else 1  # short batches have gaps between them
@@ -171,7 +185,7 @@ class PlainLayout(Layout):
 
 def _equal_stretches(sizes: Array) -> list[slice]:
     """Cuts a run wherever the size of its batches changes."""
-    ends = [*(np.flatnonzero(sizes[1:] != sizes[:-1]) + 1).tolist(), len(sizes)]
+    ends = [*((sizes[1:] != sizes[:-1]).nonzero()[0] + 1).tolist(), len(sizes)]
     return list(map(slice, [0, *ends], ends))
 
 
@@ -212,9 +226,9 @@ class PlainWork(Work[PlainLayout]):
         """The key of this epoch's random streams for one purpose."""
         return self.layout.key(purpose, self.run.epoch, *numbers)
 
-    def generators(self, purpose: str, *numbers: int) -> Iterator[np.random.Generator]:
+    def generators(self, purpose: str, *numbers: int) -> list[np.random.Generator]:
         """For each batch, a NumPy generator that depends only on the seed, the epoch, the batch and the arguments."""
-        return (np.random.default_rng(self.key(purpose, *numbers, batch) % 2**64) for batch in self.numbers.tolist())
+        return [np.random.default_rng(self.key(purpose, *numbers, batch) % 2**64) for batch in self.numbers.tolist()]
 
     def read(self, field: str) -> Any:
         """A field that an earlier stage has written, [batch, ...]. With a varying axis, it is a list of arrays.

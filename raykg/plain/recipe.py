@@ -20,6 +20,7 @@ from raykg.plain.rows import Rows, Split, compute, digest_of
 from raykg.plain.user_stages import UserStage
 
 _ADVICE = "Lower batch_size or the number of negatives, share the negatives, or use dtype=torch.int32"
+_FEATURES_ADVICE = "That is with features for every id. Lower batch_size or the number of negatives, or group them"
 
 
 class DataDigests:
@@ -64,6 +65,7 @@ def triple_plan(settings: TripleSettings, negatives: Any) -> Plan:
     elif settings.distinct or settings.features:
         stages.append(Distinct(tuple(layout.entity_fields)))
         layout = layout.followed_by(stages[-1])
+        advice = _FEATURES_ADVICE if settings.features else advice
     stages += settings.features
     layout = reduce(PlainLayout.followed_by, settings.features, layout)
     for stage in settings.user_stages:

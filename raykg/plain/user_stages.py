@@ -156,6 +156,10 @@ class UserCopy:
     @cached_property
     def value(self) -> Any:
         """The copy, in this process."""
+        return self.load()
+
+    def load(self) -> Any:
+        """A further copy, which may be changed without changing `value`."""
         unpickler = _Unpickler(io.BytesIO(self._pickled.data))
         unpickler.arrays = list(map(checks.frozen, self._arrays))
         return unpickler.load_all()
@@ -251,7 +255,7 @@ class UserStage(Stage):
             raise TypeError(f"{self.name}.fingerprint must return JSON values: {error}") from None
 
     def open(self, layout: PlainLayout, partition: Any) -> UserStage:
-        opened = self.copy.value.open(layout, partition)
+        opened = self.copy.load().open(layout, partition)
         return replace(self, opened=checks.instance(f"what {self.name}.open returns", opened, Stage))
 
     def fill(self, work: PlainWork) -> None:

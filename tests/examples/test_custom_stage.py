@@ -121,3 +121,23 @@ def test_a_saved_position_knows_a_stage_by_its_arrays():
         in_process(Doubled(*settings)).load_state_dict(state)
     del state["fingerprint"]["your stages' attributes"]  # as release 0.2 saved it
     in_process(SamplerWithDegrees(*settings)).load_state_dict(state)
+
+
+def test_what_a_stage_caches_does_not_stop_a_run_from_resuming():
+    class Caching(raykg.Stage):
+        def fields(self, layout):
+            return {"zero": layout.per_triple("int32")}
+
+        def fill(self, work):
+            self.zeros = np.zeros_like(work.rows)
+            work.put("zero", self.zeros)
+
+    class WithCaching(raykg.RigidShardedBatchSampler):
+        def batch_stages(self, layout):
+            return [*super().batch_stages(layout), Caching()]
+
+    triples = partitioned()
+    first, second = (in_process(WithCaching(triples, uniform_negatives(triples), 32, 2, 0)) for _ in range(2))
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert next(iter(second)).position == (0, 1)

@@ -1,6 +1,9 @@
 """A batch's distinct entities, and their features."""
 
+import pickle
+
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +11,7 @@ from hypothesis import strategies as st
 import raykg
 from helpers import assert_same_steps, one_epoch
 from raykg.negatives import InBatch, Uniform
-from whole_graphs import loader
+from whole_graphs import loader, skewed_graph
 
 NAMES = ["head", "tail", "negative", "shared_negative", "group_negative"]
 
@@ -24,3 +27,35 @@ def test_n_id_has_each_entity_once_and_the_indices_point_into_it(n_entity, dtype
         for name in NAMES:
             batch[f"{name}_index"] = np.searchsorted(batch["n_id"], batch[name]).astype(batch[name].dtype)
     assert_same_steps(one_epoch(loader(graph, negatives=negatives, dtype=dtype, distinct=True)), expected)
+
+
+def with_features():
+    graph, rng = skewed_graph(), np.random.default_rng(0)
+    features = {"x": rng.random((60, 2, 5000), np.float32), "flag": rng.random(60) < 0.5}
+    return raykg.KGDataset(60, 4, graph.triples, features=features), features
+
+
+@pytest.mark.parametrize("settings", [{}, {"neighbors": [2]}, {"neighbors": [1], "pad_to": (61, 100)}])
+def test_features_have_a_row_for_each_of_n_id(settings):
+    graph, features = with_features()
+    expected = one_epoch(loader(graph, "valid", negatives=2, distinct=True, **settings))
+    expected = [{**batch, **{name: values[batch["n_id"]] for name, values in features.items()}} for batch in expected]
+    assert_same_steps(one_epoch(loader(graph, "valid", negatives=2, features=["x", "flag"], **settings)), expected)
+
+
+@pytest.mark.parametrize("num_actors", [0, 1])
+def test_a_stores_features_are_mapped_where_they_are_needed(cluster, num_actors, tmp_path):
+    graph, features = with_features()
+    store = raykg.prepare(graph, tmp_path / "store", 2)
+    with loader(store, "valid", features=["x"], num_actors=num_actors) as served:
+        assert_same_steps(one_epoch(served), one_epoch(loader(graph, "valid", features=["x"])))
+        assert len(pickle.dumps(served)) < features["x"].nbytes / 10
+
+
+def test_features_must_be_the_graphs():
+    with pytest.raises(ValueError, match="no features"):
+        loader(skewed_graph(), features=["x"])
+    with pytest.raises(ValueError, match="'x', 'flag'"):
+        loader(with_features()[0], features=["y"])
+    with pytest.raises(TypeError, match="list"):
+        loader(with_features()[0], features="x")

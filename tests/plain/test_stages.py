@@ -88,6 +88,10 @@ class Scaled(raykg.Stage):
     def fields(self, layout):
         return BY_ROW
 
+    def open(self, layout, partition):
+        self.index = np.argsort(self.values)
+        return self
+
     def fill(self, work):
         work.put("x", 0)
 
@@ -104,7 +108,9 @@ def test_a_saved_position_knows_the_stages():
         lambda: [noisy_map(2)],
     ]
     for make in makers:
-        state = loader(GRAPH, batch_size=64, stages=make()).state_dict()
+        used = loader(GRAPH, batch_size=64, stages=make())
+        next(iter(used))
+        state = used.state_dict()
         loader(GRAPH, batch_size=64, stages=make()).load_state_dict(state)
         for other in set(makers) - {make}:
             with pytest.raises(ValueError, match="the stage of"):
