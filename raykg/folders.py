@@ -127,22 +127,28 @@ class Folder:
             file.seek(start)
             return file.read_buffer(size)
 
-    def read_sealed(self, name: str, seal: FileChecksum) -> pa.Buffer:
+    def read_verified(self, name: str, checksum: FileChecksum) -> pa.Buffer:
         """An intact file: mapped if it is local, and else fetched."""
         if self.uri is None:
             with _naming("read", self.describe(name)), pa.memory_map(self._path(name)) as file:
                 content = file.read_buffer()
         else:
             content = self.read(name)
-        self.check_size(name, content.size, seal)
-        if hashlib.sha256(content).hexdigest() != seal.sha256:
-            raise self.damaged(name, "its checksum is not the manifest's")
+        self.check_size(name, content.size, checksum)
+        self.check_hash(name, content, checksum)
         return content
 
-    def check_size(self, name: str, size: int | None, seal: FileChecksum) -> None:
-        """Raises a ValueError unless `size`, which is None for a missing file, is the sealed one."""
-        if size != seal.size:
-            raise self.damaged(name, "it is missing" if size is None else f"it has {size:,} bytes, not {seal.size:,}")
+    def check_hash(self, name: str, content: Any, checksum: FileChecksum) -> None:
+        """Raises a ValueError unless a file's `content` has the hash in `checksum`."""
+        if hashlib.sha256(content).hexdigest() != checksum.sha256:
+            raise self.damaged(name, "its checksum is not the manifest's")
+
+    def check_size(self, name: str, size: int | None, checksum: FileChecksum) -> None:
+        """Raises a ValueError unless `size`, which is None for a missing file, is the one in `checksum`."""
+        if size != checksum.size:
+            raise self.damaged(
+                name, "it is missing" if size is None else f"it has {size:,} bytes, not {checksum.size:,}"
+            )
 
     def damaged(self, name: str, problem: str) -> ValueError:
         """The error to raise for a damaged file."""
@@ -154,14 +160,14 @@ class Folder:
         with _naming("write", self.describe(name)), self._filesystem.open_output_stream(self._path(name), None) as file:
             yield file
 
-    def write_sealed(self, name: str, batch: pa.RecordBatch) -> FileChecksum:
-        """Writes an Arrow file, all the way to the disk."""
+    def write_arrow(self, name: str, batch: pa.RecordBatch) -> FileChecksum:
+        """Writes an Arrow file, all the way to the disk, and returns its checksum."""
         with self.writing(name) as file:
-            sink = _SealingSink(file)
+            sink = _HashingSink(file)
             with pa.ipc.new_file(pa.PythonFile(sink, "w"), batch.schema) as writer:
                 writer.write_batch(batch)
         self.sync(name)
-        return sink.seal
+        return sink.checksum
 
     def move_in(self, source: Folder, name: str) -> None:
         """Takes a file from another folder of this filesystem. It appears here whole or not at all."""
@@ -375,7 +381,7 @@ def _sync(path: str, flags: int) -> None:
         os.close(descriptor)
 
 
-class _SealingSink:
+class _HashingSink:
     closed = False
 
     def __init__(self, file: pa.NativeFile) -> None:
@@ -386,7 +392,7 @@ class _SealingSink:
         self._hash.update(data)
 
     @property
-    def seal(self) -> FileChecksum:
+    def checksum(self) -> FileChecksum:
         return FileChecksum(self._size, self._hash.hexdigest())
 
 

@@ -18,9 +18,8 @@ from raykg.bess.candidates import FilteredNegativeSampler
 from raykg.bess.layout import SIDES, BessLayout, Grid, TripleOrder
 from raykg.bess.negative_samplers import LARGE_IMBALANCE, BuiltInNegativeSampler, DrawRule, ShardedNegativeSampler
 from raykg.bess.negatives import CandidateOrder, Filter, GlobalNegatives, NegativeMask, Negatives
-from raykg.bess.steps import Epoch, StepIndices, StepRng
 from raykg.bess.triples import ExtraColumn, Masks, ReplacedSides, TripleRows, Triples, TripleValues, TripleWeights
-from raykg.bess.user_code import UserCode, checked_picks
+from raykg.bess.user_code import Epoch, StepIndices, StepRng, UserCode, checked_picks
 from raykg.caching import cached_property
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.kernels.kernel import Array

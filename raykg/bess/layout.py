@@ -102,7 +102,7 @@ class TripleOrder:
 
 
 ALL = slice(None)
-_COLUMNS = ("head", "relation", "tail")
+IDS = ("head", "relation", "tail")
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,7 @@ class BessLayout(ShardedLayout):
     def notes(self, rank: Rank) -> tuple[str, int, bool, tuple[str, ...], int] | None:
         if self.is_global:
             return None
-        local = (*(_COLUMNS[end] for end in LOCAL_COLUMNS[self.mode]), "negative") if self.n_shard > 1 else ()
+        local = (*(IDS[end] for end in LOCAL_COLUMNS[self.mode]), "negative") if self.n_shard > 1 else ()
         order = zlib.crc32(f"{self.picker.seed} {digest(self.picker.counts)}".encode())
         return self.sharding_digest, self.shards(rank).start, self.local_sampling, local, order
 

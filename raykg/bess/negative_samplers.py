@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from raykg import checks
 from raykg.bess.draws import Draws, Region, UniformDraws, WeightedDraws
 from raykg.bess.layout import SIDES, Grid, as_slice
-from raykg.bess.steps import StepRng
 from raykg.bess.triples import TripleValues
+from raykg.bess.user_code import StepRng
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import HEAD, TAIL, PerTriple, Shards, map_rows
 from raykg.ids.digest import digest

@@ -11,7 +11,7 @@ from torch.utils.data import Sampler
 
 from raykg import checks
 from raykg.batches.plan import Plan
-from raykg.bess.steps import Epoch, StepIndices
+from raykg.bess.user_code import Epoch, StepIndices
 from raykg.collation.sample_list import SampleList, step_batch
 from raykg.kernels.kernel import Array
 from raykg.ranks import distributed_rank

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from raykg.batches.stage import TALLY, Field, Stage
-from raykg.bess.layout import ALL, BessLayout, BessWork, as_slice
+from raykg.bess.layout import ALL, IDS, BessLayout, BessWork, as_slice
 from raykg.caching import cached_property
 from raykg.graph.shards import HEAD, TAIL, Partition, Shards, global_ids, loaded, map_rows
 from raykg.ids.digest import digest
@@ -65,9 +65,6 @@ def _with_table(table: Array, n_columns: int) -> TripleValues:
     return values
 
 
-_IDS = ("head", "relation", "tail")
-
-
 @dataclass(frozen=True, eq=False)
 class Triples(Stage):
     """Gathers the ids of the step's triples: local ones in the BESS layout, and global ones in the global layout."""
@@ -79,7 +76,7 @@ class Triples(Stage):
     partition: Partition | None = None
 
     def fields(self, layout: BessLayout) -> dict[str, Field]:
-        return {name: layout.per_triple("int32") for name in _IDS if name != self.dummy}
+        return {name: layout.per_triple("int32") for name in IDS if name != self.dummy}
 
     def open(self, layout: BessLayout, partition: Partition) -> Triples:
         return Triples(self.dummy, self.entities, partition)
@@ -87,7 +84,7 @@ class Triples(Stage):
     def fill(self, work: BessWork) -> None:
         layout, grid, shards, out = work.layout, work.layout.grid, work.shards, work.out
         shape = work.n_batches, len(shards) * grid.n_rows
-        cells = [out.arrays[name].reshape(shape) if name in out else np.empty(shape, np.int32) for name in _IDS]
+        cells = [out.arrays[name].reshape(shape) if name in out else np.empty(shape, np.int32) for name in IDS]
         blocks = np.arange(grid.n_blocks)
         heads = tails = work.own * grid.n_rows + blocks * grid.block_size
         if layout.has_blocks:
@@ -97,7 +94,7 @@ class Triples(Stage):
         gather(
             work.partition.row, work.picks.rows.swapaxes(0, 1), cells[0], cells[1], cells[2], np.stack([heads, tails])
         )
-        for name in filter(out.__contains__, _IDS):
+        for name in filter(out.__contains__, IDS):
             out.claim(name, (ALL, ALL, work.shard) if name == "tail" and layout.has_blocks else (ALL, work.own))
         if self.entities is not None:
             for end in (HEAD, TAIL):

@@ -12,8 +12,16 @@ import numpy as np
 import torch
 
 from raykg.collation.collate import stack_samples
-from raykg.collation.fields import Fields, as_plain_dicts, assemble, map_tensors, with_fields
-from raykg.collation.rebuilding import notes_marked_on, register_pytree, with_marked_names
+from raykg.collation.fields import (
+    Fields,
+    as_plain_dicts,
+    assemble,
+    map_tensors,
+    notes_marked_on,
+    register_pytree,
+    with_fields,
+    with_marked_names,
+)
 
 L = TypeVar("L", bound="SampleList")
 # What the shapes of a batch in the "bess" layout do not show: its sharding's digest, its first shard, whether its
@@ -224,11 +232,6 @@ def step_batch(
             if name in fields:
                 _local_ids.append(weakref.ref(fields[name]))
     return assemble(cls, fields, {"_position": position, "_origin": origin, "_is_repeat": is_repeat})
-
-
-def query_batch(fields: dict[str, Any], side: str) -> Batch:
-    """A batch of evaluation queries that all ask for `side`, "tail" or "head". Nothing is checked."""
-    return assemble(_QUERIES[side], fields, {"_side": side})
 
 
 def with_side(batch: SampleList, side: str) -> SampleList:

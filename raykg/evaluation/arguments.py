@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from raykg import checks
 from raykg.graph.shards import query_keys
-from raykg.graph.whole import SIDES, WholeGraph, entities_of
+from raykg.graph.whole import SIDES, WholeGraph
 from raykg.ids.labels import Labels
 from raykg.ids.times import TIME
 from raykg.kernels.answers import sorted_distinct
@@ -110,7 +110,7 @@ def candidates_for(graph: WholeGraph, candidates: Any, side: str) -> tuple[str, 
             raise ValueError("candidates='type' needs a graph with entity types; read it with entity_types")
         return candidates, None
     else:
-        kind, ids = "named type", entities_of(graph, candidates)
+        kind, ids = "named type", graph.entities_of(candidates)
     if not len(ids):
         raise ValueError(f"{name} must have at least one entity")
     return kind, ids

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raykg.collation.fields import assemble
-from raykg.collation.rebuilding import register_pytree
+from raykg.collation.fields import assemble, register_pytree
 from raykg.collation.sample_list import Batch, HeadQueries, SampleList, TailQueries
 from raykg.evaluation.arguments import EvaluationOptions
 from raykg.evaluation.eval_mode import RefuseMistakes, eval_mode

@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from raykg import checks
 from raykg.caching import cached_property
 from raykg.graph import saved
-from raykg.graph.history import EdgesAndHistory
-from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, entities_of, summary
+from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, GraphMethods, TripleChunk, checked_columns, summary
 from raykg.ids.arguments import CANDIDATE_COLUMNS, by_split, checked_candidates, counted_labels, input_rows, named
 from raykg.ids.labels import Labels
 from raykg.ids.times import TIME, time_column
@@ -33,7 +32,7 @@ from raykg.readers.splits import SPLITS, checked_split_name
 _SHARES = (0.7, 0.15, 0.15)
 
 
-class KGDataset(EdgesAndHistory):
+class KGDataset(GraphMethods):
     """The triples of a knowledge graph, by split. All ids are global, and all arrays read-only.
 
     `KGDataset.read` makes one from files or tables. The constructor takes arrays, and each of its arguments becomes
@@ -372,10 +371,6 @@ class KGDataset(EdgesAndHistory):
     def entity_types(self) -> NDArray[np.int32] | None:
         """int32 [entity]: each entity's type, whose name is in `type_dict`. None without types."""
         return None if self._types is None else self._types.by_entity(self.n_entity)
-
-    def entities_of(self, type: str) -> NDArray[np.int64]:
-        """Returns the ids of the entities of the type with this name, ascending. An unknown name is a `ValueError`."""
-        return entities_of(self, type)
 
     @property
     def splits(self) -> dict[str, int]:

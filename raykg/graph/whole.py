@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
+import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Dict, Protocol, Tuple
+from typing import TYPE_CHECKING, Any, Dict, Protocol, Tuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raykg import checks
 
-if TYPE_CHECKING:  # Labels bring pyarrow, which actors can do without.
+if TYPE_CHECKING:  # Actors hold graphs, and do without torch and pyarrow.
+    import torch
+
+    from raykg.collation.sample_list import SampleList
     from raykg.ids.labels import Labels
+
 
 SIDES = ("head", "tail")
 TRIPLES_AT_A_TIME = 1 << 18
@@ -83,6 +89,9 @@ class WholeGraph(Protocol):
     def false_triples(self) -> Mapping[str, NDArray[np.int32]]:
         """For some splits, int32 [triple, 3]: the triples that are known to be false."""
 
+    def entities_of(self, type: str) -> NDArray[np.int64]:
+        """Returns the ids of the entities of the type with this name, ascending."""
+
     def count_duplicates(self, split: str) -> int:
         """Counts a split's triples that repeat an earlier one, extra columns included."""
 
@@ -109,14 +118,6 @@ def checked_columns(graph: WholeGraph, names: Sequence[str], argument: str = "co
     if names and not graph.extra_dtypes:
         raise ValueError(f"the graph has no extra columns, so none called {names[0]!r}; keep them with read(extra=...)")
     return [checks.choice(f"a name in {argument}", name, graph.extra_dtypes) for name in names]
-
-
-def entities_of(graph: WholeGraph, entity_type: str) -> NDArray[np.int64]:
-    """Returns the ids of the entities whose type has this name, ascending."""
-    names = graph.type_dict
-    if names is None:
-        raise ValueError(f"the graph has no entity types, so none called {entity_type!r}; read it with entity_types")
-    return np.flatnonzero(graph.entity_types == names.index(checks.choice("the type", entity_type, names)))
 
 
 def check_has_time(graph: WholeGraph, needed_by: str) -> None:
@@ -154,3 +155,85 @@ def summary(graph: WholeGraph, features: Collection[str], *more: str) -> str:
     columns += [f"features {list(features)}"] if features else []
     counts = f"{graph.n_entity:,} entities{types}, {graph.n_relation_type:,} relations"
     return ", ".join([counts, *more, f"triples {{{sizes}}}", *columns])
+
+
+# For each graph and split, the history's triples and times, in order of time. Kept here, they are never pickled.
+_IN_ORDER: weakref.WeakKeyDictionary[Any, dict[str, tuple[NDArray[Any], NDArray[Any]]]] = weakref.WeakKeyDictionary()
+
+
+class GraphMethods:
+    """The methods that `KGDataset` and `Store` share, which need only what a `WholeGraph` has."""
+
+    def entities_of(self, type: str) -> NDArray[np.int64]:
+        """Returns the ids of the entities of the type with this name, ascending. An unknown name is a `ValueError`."""
+        graph = cast(WholeGraph, self)
+        names = graph.type_dict
+        if names is None:
+            raise ValueError(f"the graph has no entity types, so none called {type!r}; read it with entity_types")
+        return np.flatnonzero(graph.entity_types == names.index(checks.choice("the type", type, names)))
+
+    def edges(self, split: str | Sequence[str] = "train") -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns a whole split as edges, for a model that passes messages over all of them.
+
+        Args:
+            split: A split's name, or a list of names, whose T triples are joined in that order.
+
+        Returns:
+            `edge_index`, int64 [2, 2T], with the sources and the destinations; and `edge_type`, int64 [2T]. Edge i is
+            triple i, from head to tail. Edge T + i is its inverse, whose type is higher by `n_relation_type`.
+        """
+        import torch
+
+        graph = cast(WholeGraph, self)
+        triples = [graph.read_triples(name) for name in listed_splits(graph, split, "split")]
+        head, relation, tail = np.concatenate(triples, dtype=np.int64).T
+        edge_index = np.concatenate([head, tail, tail, head]).reshape(2, -1)
+        edge_type = np.concatenate([relation, relation + graph.n_relation_type])
+        return torch.from_numpy(edge_index), torch.from_numpy(edge_type)
+
+    def history(self, split: str, before: Any, window: float | None = None) -> SampleList:
+        """Returns the rows with `before - window <= time < before`. The first call for a split sorts its history.
+
+        Args:
+            split: Whose history to search: train's is train, valid's is train and valid, and test's is all three. Any
+                other split's is train.
+            before: A tick, or a date as text or `datetime`.
+            window: A number of ticks. By default, the whole past.
+
+        Returns:
+            `head`, `relation`, `tail` and `time`, each [row], in order of time and then of row.
+
+        Raises:
+            ValueError: The graph has no time, or `before` is a date that its `time_unit` cannot hold.
+        """
+        import torch
+
+        from raykg.collation.sample_list import SampleList
+        from raykg.ids.times import TIME, as_ticks, checked_window
+
+        graph = cast(WholeGraph, self)
+        check_has_time(graph, "history")
+        end = as_ticks("before", before, graph.time_unit)
+        if end.size != 1:
+            raise ValueError(f"before must be one time, such as batch.time[0], not {end.size} of them")
+        known = _IN_ORDER.setdefault(self, {})
+        if checks.choice("split", split, graph.splits) not in known:
+            known[split] = _in_order_of_time(graph, history_splits(graph, split))
+        triples, times = known[split]
+        reach = checked_window(window, np.result_type(times.dtype, end.dtype))
+        rows = slice(0 if window is None else _n_before(times, end.item() - reach), _n_before(times, end.item()))
+        fields = *triples[rows].T.astype(np.int64, order="C"), times[rows].copy()
+        return SampleList(dict(zip(("head", "relation", "tail", TIME), map(torch.from_numpy, fields))))
+
+
+def _in_order_of_time(graph: WholeGraph, splits: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any]]:
+    times = np.concatenate([graph.read_column(split, "time") for split in splits])
+    order = np.argsort(times, kind="stable")
+    return np.concatenate([graph.read_triples(split) for split in splits]).take(order, axis=0), times[order]
+
+
+def _n_before(times: NDArray[Any], limit: float) -> int:
+    """The limit takes the times' dtype, or else NumPy would convert all of them to its own."""
+    if times.dtype.kind == "i":
+        limit = min(max(math.ceil(limit), -(2**63)), 2**63 - 1)
+    return int(times.searchsorted(times.dtype.type(limit)))

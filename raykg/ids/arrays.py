@@ -33,3 +33,10 @@ def _to_arrow(values: NDArray[Any] | pa.Array) -> pa.Array:
         return values
     flat = pa.array(values.reshape(-1))
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+
+
+def in_one_piece(values: Any) -> Any:
+    """Returns a chunked array as one array, and anything else as it is. A single chunk is not copied."""
+    if not isinstance(values, pa.ChunkedArray):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else pa.concat_arrays([pa.nulls(0, values.type), *values.chunks])

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from raykg.caching import cached_property
 from raykg.ids import dates
+from raykg.ids.arrays import in_one_piece
 from raykg.ids.books import is_tensor
 from raykg.readers.interface import shorten
 from raykg.readers.tables import as_text
@@ -102,7 +103,7 @@ class Labels(Sequence[str]):
         name, given = "the keys of values", [key for key, _ in present]
         is_text = self._array.type == pa.large_string()
         keys = as_text(name, given, integers=True) if is_text else self._to_arrow(name, given)
-        keys = _in_one_piece(keys.cast(self._array.type))
+        keys = in_one_piece(keys.cast(self._array.type))
         places = find(self._array, keys)
         repeated = places != len(keys) - 1 - find(self._array, keys[::-1])
         for problem, is_faulty in (("no value", places == MISSING), ("more than one value", repeated)):
@@ -173,7 +174,7 @@ class Labels(Sequence[str]):
         return f"{type(self).__name__}([{', '.join(map(repr, self[:_LABELS_IN_REPR]))}{rest}])"
 
     def _to_arrow(self, name: str, labels: Any) -> pa.Array:
-        return _in_one_piece(as_text(name, labels.to_arrow() if isinstance(labels, Labels) else labels))
+        return in_one_piece(as_text(name, labels.to_arrow() if isinstance(labels, Labels) else labels))
 
     def _find(self, labels: Any) -> tuple[pa.Array, NDArray[np.int32]]:
         """Returns `labels` as an array, and the id of each, or `MISSING`."""
@@ -218,7 +219,7 @@ class ColumnLabels(Labels):
                 values = pa.array(values, from_pandas=True)
             except (TypeError, OverflowError, pa.ArrowException) as error:
                 raise TypeError(f"{name} must hold only str, only dates or only times: {error}") from None
-        return _in_one_piece(values if pa.types.is_temporal(values.type) else as_text(name, values))
+        return in_one_piece(values if pa.types.is_temporal(values.type) else as_text(name, values))
 
     def _find(self, labels: Any) -> tuple[pa.Array, NDArray[np.int32]]:
         is_text = self._array.type == pa.large_string()
@@ -261,12 +262,6 @@ def find(wanted: pa.Array, among: pa.Array) -> NDArray[np.int32]:
     places = np.flatnonzero(np.asarray(pc.is_in(among, wanted)))
     found = np.asarray(pc.index_in(wanted, among.take(places)).fill_null(MISSING), np.int32)
     return np.append(places, MISSING).astype(np.int32)[found]
-
-
-def _in_one_piece(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if isinstance(array, pa.Array):
-        return array
-    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
 def _date_as_text(value: object) -> object:

@@ -1,10 +1,10 @@
-"""The parts of a torch DataLoader through which Lightning and Hugging Face's Trainer steer a loader."""
+"""How Lightning and Hugging Face's Trainer steer a loader, and what PopTorch's options say."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from types import FrameType
 from typing import Any
 
@@ -70,3 +70,33 @@ class StepDataset:
 def only_step(steps: list[Any]) -> Any:
     """Returns the one step in a list. It is a loader's `collate_fn`, since a step is a whole batch already."""
     return steps[0]
+
+
+def rank_in_options(options: Any, n_shard: int, batches_per_step: int) -> tuple[int, int]:
+    """This process's rank and the world size, if `options` expect the batches that a sampler makes."""
+    group_size = getattr(options, "input_group_size", 1)
+    if group_size != 1:
+        raise ValueError(f"options.input_group_size is {group_size}, but each replica needs its own shard; make it 1")
+    replicas, processes = _option(options, "replication_factor"), _option(options, "Distributed.numProcesses")
+    if replicas * processes != n_shard:
+        raise ValueError(
+            f"the options have {replicas * processes} replicas in all (replication_factor {replicas} x "
+            f"Distributed.numProcesses {processes}), but the sampler has {n_shard} shards; make them equal"
+        )
+    iterations, accumulation = _option(options, "device_iterations"), _option(options, "Training.gradient_accumulation")
+    if iterations * accumulation != batches_per_step:
+        raise ValueError(
+            f"the options take {iterations * accumulation} batches a step (device_iterations {iterations} x "
+            f"Training.gradient_accumulation {accumulation}), but batches_per_step is {batches_per_step}; "
+            "make them equal"
+        )
+    return _option(options, "Distributed.processId"), processes
+
+
+def _option(options: Any, path: str) -> int:
+    try:
+        return int(reduce(getattr, path.split("."), options))
+    except AttributeError:
+        raise TypeError(
+            f"options must be a poptorch.Options, but this {type(options).__name__} has no {path}"
+        ) from None

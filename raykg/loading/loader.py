@@ -16,8 +16,8 @@ from raykg.batches.stage import Layout, checked_rank
 from raykg.caching import cached_property
 from raykg.collation.sample_list import Batch, SampleList, step_batch
 from raykg.loading import state as states
-from raykg.loading.devices import DeviceStream, checked_device, rank_in_options
-from raykg.loading.frameworks import EpochSetter, StepDataset, StepSampler, only_step
+from raykg.loading.devices import DeviceStream, checked_device
+from raykg.loading.frameworks import EpochSetter, StepDataset, StepSampler, only_step, rank_in_options
 from raykg.loading.handle import Handle
 from raykg.loading.pool import ActorOptions, PartitionPool, Release
 from raykg.loading.state import Cursor, Position

@@ -15,9 +15,8 @@ from raykg.graph.partitioned import KnownTriples, PartitionedTripleSet
 from raykg.graph.shards import HEAD, LOCAL_COLUMNS, TAIL, Partition, Shards, global_ids, query_keys_of
 from raykg.kernels.answers import NO_QUERY, Answers, sorted_distinct
 from raykg.kernels.kernel import Array
-from raykg.kernels.padding import narrowed
 from raykg.padded.layout import PaddedLayout, PaddedWork, SampleSource
-from raykg.padded.schedule import Ragged
+from raykg.padded.schedule import Ragged, narrowed
 
 _NAMES = {HEAD: "head", TAIL: "tail"}
 

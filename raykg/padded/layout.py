@@ -15,8 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from raykg.batches.stage import TALLY, Field, FilledRun, ShardedLayout, Stage, Work
-from raykg.kernels.kernel import Array
-from raykg.kernels.padding import write_lists, write_mask
+from raykg.kernels.kernel import Array, kernel
 from raykg.kernels.streams import derive_key
 from raykg.padded.schedule import NO_SAMPLE, Ragged, Schedule, Widths
 from raykg_actors.plans import Rank, Run
@@ -120,12 +119,14 @@ class PaddedWork(Work[PaddedLayout]):
             cells, bits = self.claim(name), f"u{lists.values.itemsize}"
             padding = np.full(1, filler, cells.dtype).view(bits)[0]
             rows = self.rows if rows is None else rows
-            write_lists(cells.view(bits), *self._placement(name), rows, lists.values.view(bits), lists.offsets, padding)
+            _write_lists(
+                cells.view(bits), *self._placement(name), rows, lists.values.view(bits), lists.offsets, padding
+            )
 
     def put_mask(self, name: str) -> None:
         """Writes a field, if it is wanted, that is true wherever its group's lists have a value."""
         if name in self:
-            write_mask(self.claim(name), *self._placement(name))
+            _write_mask(self.claim(name), *self._placement(name))
 
     def _placement(self, name: str) -> Placement:
         return self.placements[self.layout.groups[name]]
@@ -231,3 +232,27 @@ class SampleSource(Stage, ABC):
 
     def check_cut(self, max_length: int, name_longest: Callable[[], str]) -> None:
         """Refuses a `max_length` that is below the longest sample's length, if such a cut would do harm."""
+
+
+@kernel
+def _write_lists(
+    cells: Array, starts: Array, widths: Array, lengths: Array, rows: Array, values: Array, offsets: Array, padding: Any
+) -> None:
+    """Copies list `rows[b, i]` of `values` and `offsets` into the cells of its `Placement`, and pads the rest."""
+    for batch in range(rows.shape[0]):
+        for i in range(rows.shape[1]):
+            at, first = starts[batch] + i * widths[batch], offsets[rows[batch, i]]
+            for k in range(lengths[batch, i]):
+                cells[np.uint64(at + k)] = values[np.uint64(first + k)]
+            for k in range(lengths[batch, i], widths[batch]):
+                cells[np.uint64(at + k)] = padding
+
+
+@kernel
+def _write_mask(cells: Array, starts: Array, widths: Array, lengths: Array) -> None:
+    """Makes the cells true that hold a value."""
+    for batch in range(lengths.shape[0]):
+        for i in range(lengths.shape[1]):
+            at, length = starts[batch] + i * widths[batch], np.int32(lengths[batch, i])
+            for k in range(widths[batch]):
+                cells[np.uint64(at + k)] = np.int32(k) < length

@@ -18,10 +18,10 @@ from raykg import checks
 from raykg.caching import cached_property
 from raykg.ids.digest import digest
 from raykg.kernels.kernel import Array
-from raykg.kernels.padding import cut_window, narrowed
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
 from raykg.loading.state import Position, dump, load
+from raykg.padded.schedule import cut_window, narrowed
 from raykg.ranks import distributed_rank
 
 T = TypeVar("T")

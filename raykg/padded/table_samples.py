@@ -15,9 +15,8 @@ from raykg.ids.books import build_partition_book
 from raykg.ids.digest import digest
 from raykg.ids.sharding import MAX_SHARDS
 from raykg.kernels.kernel import Array
-from raykg.kernels.padding import narrowed
 from raykg.padded.layout import PaddedLayout, PaddedWork, SampleSource
-from raykg.padded.schedule import Ragged, without_nulls
+from raykg.padded.schedule import Ragged, narrowed, without_nulls
 
 
 class TableSamples(SampleSource):

@@ -16,11 +16,10 @@ from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import HEAD, RELATION, TAIL, Shards
 from raykg.ids.digest import digest
 from raykg.kernels.kernel import Array, inline, kernel
-from raykg.kernels.padding import narrowed
 from raykg.kernels.philox import TILE
 from raykg.kernels.streams import draw, fill_words, new_scratch
 from raykg.padded.layout import PaddedLayout, PaddedWork, SampleSource
-from raykg.padded.schedule import NO_SAMPLE, Ragged
+from raykg.padded.schedule import NO_SAMPLE, Ragged, narrowed
 from raykg.padded.tokens import checked_tokens, common_special_ids
 
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 import re
@@ -11,6 +10,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,7 +132,7 @@ class Manifest(NamedTuple):
         return _checksum(self._content())
 
     def _content(self) -> dict[str, Any]:
-        files = {name: seal._asdict() for name, seal in sorted(self.files.items())}
+        files = {name: checksum._asdict() for name, checksum in sorted(self.files.items())}
         splits = {name: split._asdict() for name, split in self.splits.items()}
         content = {"format": FORMAT, "version": self.version, **self._asdict(), "splits": splits, "files": files}
         content["extra"] = self.extra and {name: column._asdict() for name, column in self.extra.items()}
@@ -150,8 +150,8 @@ class Manifest(NamedTuple):
         """Raises a `ValueError` that names the first listed file that is missing or has another size."""
         data = folder / self.data_folder
         sizes = data.sizes()
-        for name, seal in self.files.items():
-            data.check_size(name, sizes.get(name), seal)
+        for name, checksum in self.files.items():
+            data.check_size(name, sizes.get(name), checksum)
 
     @classmethod
     def read(cls, folder: Folder) -> Manifest:
@@ -162,7 +162,7 @@ class Manifest(NamedTuple):
         version, _ = content.pop("version"), content.pop("format")
         try:
             splits = {name: StoredSplit(**split) for name, split in content.pop("splits").items()}
-            files = {name: FileChecksum(**seal) for name, seal in content.pop("files").items()}
+            files = {name: FileChecksum(**checksum) for name, checksum in content.pop("files").items()}
             if content.get("extra"):
                 content["extra"] = {name: StoredColumn(**column) for name, column in content["extra"].items()}
             manifest = cls(**content, splits=splits, files=files)
@@ -229,27 +229,24 @@ class StoreFiles:
 
     def verify(self) -> None:
         """Checks every file's checksum."""
-        for name, seal in self.manifest.files.items():
+        for name, checksum in self.manifest.files.items():
             if name.endswith(".npy"):
                 self.mapped(name, always_verify=True)
             else:
-                self._data.read_sealed(name, seal)
+                self._data.read_verified(name, checksum)
 
     def mapped(self, name: str, always_verify: bool = False) -> NDArray[Any]:
         """Maps a .npy file, read-only. From object storage, it maps a temporary copy, which goes with the array."""
-        data, seal = self._data, self._seal(name)
-        with data.reading(name) as source, open(
-            (data / name).path, "rb"
-        ) if data.uri is None else tempfile.TemporaryFile() as file:
+        data, checksum = self._data, self._checksum_of(name)
+        open_local: Any = partial(open, (data / name).path, "rb") if data.uri is None else tempfile.TemporaryFile
+        with data.reading(name) as source, open_local() as file:
             if data.uri is not None:
                 shutil.copyfileobj(source, file, 16 << 20)
                 file.seek(0)
-            data.check_size(name, source.size(), seal)
+            data.check_size(name, source.size(), checksum)
             content = np.memmap(file, mode="r")
-            if (always_verify or seal.size <= _MAPPED_BYTES_VERIFIED) and hashlib.sha256(
-                content.data
-            ).hexdigest() != seal.sha256:
-                raise data.damaged(name, "its checksum is not the manifest's")
+            if always_verify or checksum.size <= _MAPPED_BYTES_VERIFIED:
+                data.check_hash(name, content.data, checksum)
             try:
                 file.seek(0)
                 np.lib.format.read_magic(file)
@@ -258,14 +255,14 @@ class StoreFiles:
             except ValueError as error:
                 raise data.damaged(name, f"its header does not describe it ({error})") from None
 
-    def _seal(self, name: str) -> FileChecksum:
+    def _checksum_of(self, name: str) -> FileChecksum:
         if name not in self.manifest.files:
             raise self.folder.damaged(MANIFEST, f"it does not list {name!r}")
         return self.manifest.files[name]
 
     def column(self, name: str) -> pa.Array:
         """Reads a file, checks it, and returns its one column."""
-        return read_column(self._data, name, self._seal(name))
+        return read_column(self._data, name, self._checksum_of(name))
 
     def array(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
         """A file's column, read-only."""
@@ -283,12 +280,12 @@ class StoreFiles:
         return {"folder": self.folder, "checksum": self.checksum}
 
 
-def read_column(data: Folder, name: str, seal: FileChecksum) -> pa.Array:
+def read_column(data: Folder, name: str, checksum: FileChecksum) -> pa.Array:
     """The one column of a file's one record batch."""
-    return pa.ipc.open_file(data.read_sealed(name, seal)).get_batch(0).column(0)
+    return pa.ipc.open_file(data.read_verified(name, checksum)).get_batch(0).column(0)
 
 
-@functools.lru_cache(maxsize=8)
+@lru_cache(maxsize=8)
 def _manifest_again(folder: Folder, checksum: str) -> Manifest:
     try:
         manifest = Manifest.read(folder)

@@ -1,13 +1,15 @@
-"""Making a store."""
+"""Making a store, in a folder where a failure must leave nothing behind and remove nothing else."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raykg import checks
-from raykg.folders import Folder
+from raykg.folders import CLAIM, Draft, Folder, sole_writer
 from raykg.graph.dataset import KGDataset, open_source
 from raykg.graph.saved import open_earlier
 from raykg.ids.arrays import Columns
@@ -17,12 +19,10 @@ from raykg.ingest.pipeline import ReadOptions, ingest
 from raykg.local_ray import ensure_ray
 from raykg.readers.files import is_path
 from raykg.readers.interface import Input, extra_column, warn_of_skipped
-from raykg.store.manifest import MAX_SHARDS, SPLIT_NAME, Manifest, StoredColumn, StoreFiles
-from raykg.store.preparing.destination import check_destination, new_data_folder
+from raykg.store.manifest import DATA_FOLDER, MANIFEST, MAX_SHARDS, SPLIT_NAME, Manifest, StoredColumn, StoreFiles
 from raykg.store.preparing.driver import TaskDriver
-from raykg.store.preparing.partitioning import write_split
 from raykg.store.preparing.scratch import new_scratch_folder
-from raykg.store.preparing.sharding import check_seed, write_labels, write_sharding
+from raykg.store.preparing.writing import check_seed, write_other_files, write_sharding, write_split
 from raykg.store.store import Store, looks_like_store, opened_if_store
 
 TASK_BYTES = 128 << 20  # the data that one task takes on; it needs a few times as much memory
@@ -115,7 +115,7 @@ class Preparation:
         old, seed = self._options.vocabulary, self._options.seed
         kept = old.sharding if old and old.sharding is not None and old.sharding.n_shard == self._n_shard else None
         sharding = write_sharding(driver, graph, self._n_shard, seed, kept)
-        files, splits = {**write_labels(driver, graph), **sharding.files}, {}
+        files, splits = {**write_other_files(driver, graph), **sharding.files}, {}
         false_triples = (
             driver.run_one("Counting false triples", _sizes, graph.false_triples) if graph.false_triples else None
         )
@@ -163,3 +163,39 @@ def _sizes(arrays: Mapping[str, Kept]) -> dict[str, int]:
 
 def _dtypes(chunk: Chunk) -> dict[str, str]:
     return {name: values.dtype.name for name, values in chunk.load().items()}
+
+
+# A folder without a claim is taken for a leftover, and removed, only if it holds nothing else.
+_OUR_NAME = re.compile(
+    r"scratch-[0-9a-f]{8}|manifest\.json|feature_\d+\.npy"
+    r"|(\w+-labels\.\d+|entity-types|sharding\.\w+|[\w-]+\.(by-(head|tail)\.\d+\.\w+|neg_\w+|false_triples))\.arrow"
+)
+
+
+def check_destination(folder: Folder) -> None:
+    """Raises a FileExistsError if the folder holds anything but the data of preparations that have not finished."""
+    names = folder.visible_names()
+    if MANIFEST in names:
+        raise FileExistsError(f"{str(folder)!r} holds a store already; remove it first, or choose another folder")
+    for name in names:
+        if not (DATA_FOLDER.fullmatch(name) and _holds_our_files(folder / name)):
+            raise FileExistsError(f"{str(folder)!r} is not empty: it has {name!r}. Choose a new or empty folder")
+
+
+def new_data_folder(folder: Folder) -> contextlib.AbstractContextManager[Draft]:
+    """Claims `folder`, and gives a data folder, which is removed afterwards unless a manifest names it.
+
+    Raises:
+        FileExistsError: Another writer is at work in `folder`, or it holds other files.
+    """
+    return sole_writer(folder, lambda: check_destination(folder), lambda name: _is_published(folder, name))
+
+
+def _holds_our_files(data: Folder) -> bool:
+    names = data.sizes()
+    return any(map(CLAIM.fullmatch, names)) or all(map(_OUR_NAME.fullmatch, names))
+
+
+def _is_published(folder: Folder, name: str) -> bool:
+    """An interruption may come just after the manifest has appeared."""
+    return MANIFEST in folder.sizes() and name.encode() in folder.read(MANIFEST).to_pybytes()

@@ -16,10 +16,9 @@ from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.folders import Folder
 from raykg.graph.dataset import KGDataset
-from raykg.graph.history import EdgesAndHistory
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import HEAD, LOCAL_COLUMNS, TAIL, global_ids, global_ids_of_blocks
-from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, TripleChunk, checked_columns, entities_of, summary
+from raykg.graph.whole import SIDES, TRIPLES_AT_A_TIME, GraphMethods, TripleChunk, checked_columns, summary
 from raykg.ids.arguments import check_invertible
 from raykg.ids.labels import Labels
 from raykg.ids.sharding import Sharding
@@ -77,7 +76,7 @@ def opened_if_store(source: Any) -> Any:
     return open_store(source) if is_path(source) and looks_like_store(os.fsdecode(source)) else source
 
 
-class Store(EdgesAndHistory):
+class Store(GraphMethods):
     """A sharded graph on disk, which `prepare` and `open_store` return. It pickles to its location.
 
     Give it to `TripleLoader` or `evaluate` in place of a `KGDataset`, or call `triples` for a batch sampler.
@@ -133,10 +132,6 @@ class Store(EdgesAndHistory):
         """int32 [entity]: each entity's type, whose name is in `type_dict`. None without types."""
         types = _load_types(self._files)
         return None if types is None else types.by_entity(self.n_entity)
-
-    def entities_of(self, type: str) -> NDArray[np.int64]:
-        """Returns the ids of the entities of the type with this name, ascending. An unknown name is a `ValueError`."""
-        return entities_of(self, type)
 
     @property
     def type_dict(self) -> Labels | None:
@@ -197,7 +192,7 @@ class Store(EdgesAndHistory):
     @property
     def nbytes(self) -> int:
         """The size of its files."""
-        return sum(seal.size for seal in self._files.manifest.files.values())
+        return sum(checksum.size for checksum in self._files.manifest.files.values())
 
     @property
     def n_duplicates_removed(self) -> int:

@@ -16,9 +16,8 @@ from raykg import checks
 from raykg.collation.sample_list import SampleList
 from raykg.ids.sharding import Sharding, check_in_id_order, remember_weight
 from raykg.ranks import Ranks, before_exchange
-from raykg.train import states
-from raykg.train.batches import check_in_step, check_origin, check_same_sharding, local_ids, sharding_code
-from raykg.train.routes import Router
+from raykg.train import restoring
+from raykg.train.exchange import Router, check_in_step, check_origin, check_same_sharding, local_ids, sharding_code
 
 
 class Embeddings(NamedTuple):
@@ -190,7 +189,7 @@ class ShardedEmbedding(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         """The mark in `state_dict()` that says whose rows `weight` holds."""
-        return states.mark(self.sharding, self.shards)
+        return restoring.mark(self.sharding, self.shards)
 
     def set_extra_state(self, state: Any) -> None:
         """Does nothing: the mark is checked before any row is copied."""
@@ -228,10 +227,10 @@ class ShardedEmbedding(nn.Module):
     def _check_state(self, rows: Tensor, mark: Tensor | None, grow: bool) -> int:
         """Raises a ValueError for another rank's or sharding's rows. Returns the most entities that they can be for."""
         if mark is not None:
-            return states.check_mark(mark, self.sharding, self.shards, grow)
+            return restoring.check_mark(mark, self.sharding, self.shards, grow)
         if self._ranks.size > 1:
             self._begin_exchange()
-            states.check_rows_differ(rows, self._ranks, self.weight.device)
+            restoring.check_rows_differ(rows, self._ranks, self.weight.device)
         return self.sharding.n_entity
 
     def gather_table(self, rows: Tensor | None = None) -> Tensor:

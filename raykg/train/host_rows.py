@@ -17,8 +17,7 @@ import numpy as np
 import torch
 
 from raykg.kernels.kernel import Array
-from raykg.kernels.table_rows import all_below, gather_rows, request_pages, update_rows
-from raykg.kernels.threads import find_threads
+from raykg.kernels.table_rows import all_below, find_threads, gather_rows, request_pages, update_rows
 
 TORCH_THREADS = find_threads(torch._C.__file__)  # noqa: SLF001
 BLOCK_BYTES = 1 << 20

@@ -16,8 +16,7 @@ from raykg import checks
 from raykg.collation.fields import assemble
 from raykg.collation.sample_list import Batch, SampleList, origin_of
 from raykg.kernels.kernel import Array
-from raykg.kernels.table_rows import ADAGRAD, ROW_ADAGRAD, SGD
-from raykg.kernels.threads import ONE_THREAD
+from raykg.kernels.table_rows import ADAGRAD, ONE_THREAD, ROW_ADAGRAD, SGD
 from raykg.loading.devices import checked_device
 from raykg.loading.loader import Loader
 from raykg.ranks import distributed_rank

@@ -13,7 +13,7 @@ from forking import in_forked_child
 from helpers import eventually
 from raykg import folders
 from raykg.folders import Folder
-from raykg.store.preparing.destination import new_data_folder
+from raykg.store.prepare import new_data_folder
 
 
 @pytest.fixture

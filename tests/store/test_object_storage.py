@@ -16,7 +16,7 @@ from forking import in_forked_child
 from helpers import assert_same_steps, eventually, in_process, one_epoch, random_triples, rigid_sampler
 from raykg.cli.main import main
 from raykg.folders import Folder
-from raykg.store.preparing.destination import new_data_folder
+from raykg.store.prepare import new_data_folder
 from stores import FIXTURE_WITH_FEATURES, N_SHARD, SEED, assert_holds, assert_reads_alike, in_memory, write_rows
 
 pytest.importorskip("moto")

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from raykg import checks
 from raykg.folders import Folder
-from raykg.ids.arrays import Columns, to_batch
+from raykg.ids.arrays import Columns, in_one_piece, to_batch
 from raykg.ids.hashing import spread
 from raykg.ids.numbering import hash_of_label, ranks, sort_order, types_of
 from raykg.ids.vocabulary import IdSpace
@@ -66,7 +66,7 @@ class TaskDriver(Driver):
                 yield result
 
     def keep(self, values: NDArray[Any] | pa.Array | pa.ChunkedArray) -> Kept:
-        file = FileChunk.of(self.scratch, {"value": _in_one_piece(values)})
+        file = FileChunk.of(self.scratch, {"value": in_one_piece(values)})
         return partial(file.array if isinstance(values, np.ndarray) else file.column, "value")
 
     def keep_chunk(self, rows: Columns) -> Chunk:
@@ -117,19 +117,13 @@ class TaskDriver(Driver):
     ) -> tuple[list[pa.RecordBatch], NDArray[np.int32]]:
         """Text gets 32-bit offsets, which make smaller files."""
         types = {field.name: pa.string() if field.type == pa.large_string() else field.type for field in rows.schema}
-        batch = to_batch({name: _in_one_piece(rows[name]).cast(kind) for name, kind in types.items()})
+        batch = to_batch({name: in_one_piece(rows[name]).cast(kind) for name, kind in types.items()})
         n_bucket = min(n_bytes * _BUCKETS_PER_TASK // self.task_bytes + 1, _MAX_BUCKETS)
         return cut(batch, spread(hash_of(batch), n_bucket), n_bucket)
 
     def _bucket_groups(self, dealt: Sequence[Buckets]) -> list[range]:
         """The buckets that each task takes."""
         return self.groups(np.diff(sum(chunk.rows.offsets for chunk in dealt)).tolist())
-
-
-def _in_one_piece(values: Any) -> Any:
-    if not isinstance(values, pa.ChunkedArray):
-        return values
-    return values.chunk(0) if values.num_chunks == 1 else pa.concat_arrays([pa.nulls(0, values.type), *values.chunks])
 
 
 def _run_on_buckets(

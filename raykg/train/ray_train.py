@@ -1,4 +1,4 @@
-"""A loader's position as one small file in a checkpoint."""
+"""A loader under Ray Train: each worker's share of it, and its position as one small file in a checkpoint."""
 
 from __future__ import annotations
 
@@ -14,6 +14,28 @@ from raykg.loading.loader import Loader
 
 if TYPE_CHECKING:
     from ray.train import Checkpoint
+
+
+def prepare_loader(loader: Loader) -> Loader:
+    """This Ray Train worker's share of `loader`, on its device, straight from the actors.
+
+    Make `loader` on the driver, so that its actors outlive a restart of the workers, and pass it in
+    `train_loop_config`. With plain batches the workers take turns; otherwise their number must divide
+    the number of shards.
+    """
+    checks.instance("loader", loader, Loader)
+    try:
+        import ray.train.torch
+    except ImportError as error:
+        raise ImportError("prepare_loader needs Ray Train; pip install 'raykg[train]'") from error
+    try:
+        context = ray.train.get_context()
+    except RuntimeError as error:
+        raise RuntimeError(
+            "prepare_loader works only in a Ray Train worker's training function; "
+            "elsewhere, call loader.for_rank(rank, world_size, device)"
+        ) from error
+    return loader.for_rank(context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device())
 
 
 def save_position(loader: Loader, directory: str | os.PathLike[str], name: str = "loader") -> None:
