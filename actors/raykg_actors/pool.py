@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
@@ -69,16 +68,16 @@ class ActorHosts(Hosts):
     def assign(self, plan: Any, writers: range, shards: range, partitions: Mapping[int, Any]) -> Assignment:
         self.members[0].check_callable()
         self._packer.forget_writable()
-        whole = self._assign(plan.worker, writers, partitions)
-        if not partitions and not self._is_placed:
-            return replace(whole, portable_fields=list(plan.fields))
-        fields = plan.portable_fields
-        portable = self._assign(lambda shard: plan.worker(shard, portable_only=True), writers, {}) if fields else None
+        is_all_portable = not partitions and not self._is_placed
+        fields, whole, part = list(plan.fields) if is_all_portable else plan.portable_fields, {}, {}
+        for shard in writers:
+            worker = plan.worker(shard)  # kept meanwhile, so that its portable part has the same arrays, stored once
+            whole[shard] = self.pack(worker)
+            if fields and not is_all_portable:
+                part[shard] = self.pack(plan.worker(shard, portable_only=True))
         holdings = _deal(shards, len(self.members)) if partitions else None
-        return replace(whole, holdings=holdings, portable=portable, portable_fields=fields)
-
-    def _assign(self, worker: Callable[[int], Any], shards: range, partitions: Mapping[int, Any]) -> Assignment:
-        return Assignment(secrets.token_hex(8), {shard: self.pack(worker(shard)) for shard in shards}, partitions)
+        portable = Assignment(secrets.token_hex(8), part, {}) if part else None
+        return Assignment(secrets.token_hex(8), whole, partitions, holdings, portable, fields)
 
     def count_actors(self, assignment: Assignment, shards: range) -> int:
         return len(self._teams(assignment, shards))

@@ -25,6 +25,8 @@ from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import gather_lanes
 from raykg.kernels.positives import NO_TRIPLE
 
+_MOST_PORTABLE_BYTES = 256 << 20
+
 
 @dataclass(frozen=True, eq=False)
 class NegativeStage(Stage):
@@ -36,6 +38,12 @@ class NegativeStage(Stage):
 
     def for_shard(self, layout: BessLayout, source: Shards, shard: int) -> Stage:
         return replace(self, details=self.details and self.details.on_shard(source, shard, layout.scoring_end))
+
+    def is_portable(self, layout: BessLayout) -> bool:
+        """The triples' types are sent once, where the negatives would be sent in every epoch. Candidates are not."""
+        columns = self.details.columns if self.details else ()
+        is_small = sum(len(column) * column.dtype.itemsize for column in columns) <= _MOST_PORTABLE_BYTES
+        return is_small and all(column.ndim == 1 for column in columns) and not isinstance(self.draws, UserDraws)
 
     def _all_rows(self, layout: BessLayout) -> range:
         return range(layout.grid.negative_rows(self.draws.flat))
@@ -69,9 +77,6 @@ class Negatives(NegativeStage):
         # What a shard supplies then depends on the scoring shard's triples, so that shard's actor draws it.
         return self.details is not None and not layout.local_sampling
 
-    def is_portable(self, layout: BessLayout) -> bool:
-        return self.details is None and not isinstance(self.draws, UserDraws)
-
     def fill(self, work: BessWork) -> None:
         layout, alone = work.layout, range(work.shard, work.shard + 1)
         if self.needs_every_shard(layout):
@@ -92,9 +97,6 @@ class GlobalNegatives(NegativeStage):
 
     def fields(self, layout: BessLayout) -> dict[str, Field]:
         return {"negative": Field((len(self._all_rows(layout)), layout.n_shard * self.draws.n_negative), "int32")}
-
-    def is_portable(self, layout: BessLayout) -> bool:
-        return self.details is None and not isinstance(self.draws, UserDraws)
 
     def fill(self, work: BessWork) -> None:
         layout, rows = work.layout, self._all_rows(work.layout)
@@ -160,6 +162,9 @@ class Filter(NegativeMask):
 
     def needs_every_shard(self, layout: BessLayout) -> bool:
         return self.on_gather or layout.scoring_end in layout.grid.sides
+
+    def is_portable(self, layout: BessLayout) -> bool:
+        return False
 
     def for_shard(self, layout: BessLayout, source: Shards, shard: int) -> Stage:
         sides = [

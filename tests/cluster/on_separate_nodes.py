@@ -29,6 +29,7 @@ from helpers import (
     eventually,
     is_gone,
     one_epoch,
+    partitioned,
     random_triples,
     rigid_sampler,
     rings_mapped_by,
@@ -115,6 +116,21 @@ def test_uniform_negatives_do_not_cross_the_network(pool, graph_pool):
         assert carried < 0.1 * sum(step["negative"].size for step in seen)  # one that was sent would take a byte
         assert len(helpers) == 2
         assert eventually(lambda: all(map(is_gone, helpers)))  # noqa: B023
+
+
+@pytest.mark.parametrize("options", [{}, {"layout": "global"}, {"rank": 1, "world_size": 2}])
+def test_typed_negatives_and_their_masks_do_not_cross_the_network(nodes, options):
+    triples = partitioned(type_offsets={"rare": 0, "common": 2})  # some shards lack the first
+    negatives = raykg.TypeBasedShardedNegativeSampler(triples.types, 1024, triples.sharding, "ht", False, 1)
+    make = partial(raykg.Loader, rigid_sampler(triples, negatives), **options)
+    with make(num_actors=2, actor_options=ON_LOADER_NODES, buffer_size=4, buffer_bytes=32 << 20) as loader:
+        batches = endless(loader)
+        seen, before = take(batches, 1), network_bytes()
+        seen += take(batches, 60)
+        carried = network_bytes() - before
+    assert_same_steps(seen, take(endless(make(num_actors=0)), len(seen)))
+    assert "negative_mask" in seen[0]
+    assert carried < 0.1 * sum(step["negative"].size for step in seen)  # their mask alone would take more
 
 
 def test_far_actors_make_many_steps_in_a_call_and_a_seek_gets_the_right_ones(pool):
