@@ -11,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raykg.ids.hashing import hash_triples
 from raykg.ids.labels import MISSING
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary
 from raykg.ingest.audit import first_rows
 from raykg.ingest.chunks import ChunkedGraph, Driver, Kept
 from raykg.ingest.growth import match_labels, with_labels
 from raykg.ingest.reading import read_pieces
-from raykg.readers.interface import PARTS, ROLES, Piece, Skipped
+from raykg.readers.interface import ROLES, Piece, Skipped
 
 Triples = NDArray[np.int32]
 
@@ -104,23 +103,6 @@ def _join(
     triples = np.concatenate(arrays)
     is_known = ((triples >= 0) & (triples < (*counts, counts[0]))).all(axis=1)
     return driver.keep(triples[is_known]), int(np.count_nonzero(~is_known))
-
-
-def split_false_triples(driver: Driver, graph: ChunkedGraph, shares: Sequence[float] | None, seed: int) -> ChunkedGraph:
-    """Deals the false triples to train, valid and test, if only train has any."""
-    if shares is None or list(graph.false_triples) != ["train"]:
-        return graph
-    deal = partial(_deal, driver, shares, seed)
-    return replace(graph, false_triples=driver.run_one("Splitting false triples", deal, graph.false_triples["train"]))
-
-
-def _deal(driver: Driver, shares: Sequence[float], seed: int, load: Kept) -> dict[str, Kept]:
-    triples = load()
-    # Those between the same two entities draw alike, so that they stay together.
-    ends = np.sort(triples[:, ::2], axis=1)
-    draws = hash_triples(np.column_stack([ends[:, 0], np.zeros_like(ends[:, 0]), ends[:, 1]]), seed) / 2.0**64
-    parts = (np.cumsum(shares[:2]) / sum(shares)).searchsorted(draws, "right")
-    return {name: driver.keep(triples[parts == part]) for part, name in enumerate(PARTS)}
 
 
 def settle_false_triples(driver: Driver, graph: ChunkedGraph, drop_duplicates: bool) -> ChunkedGraph:

@@ -14,11 +14,11 @@ from raykg.ids.vocabulary import RELATIONS, IdSpace, Vocabulary, constant
 from raykg.ingest.audit import remove_duplicates
 from raykg.ingest.chunks import ChunkedGraph, Driver
 from raykg.ingest.date_columns import number_dates
-from raykg.ingest.false_triples import add_false_triples, settle_false_triples, split_false_triples
+from raykg.ingest.false_triples import add_false_triples, settle_false_triples
 from raykg.ingest.features import FeatureOptions, join_features, read_entity_tables, with_isolated_ids
 from raykg.ingest.growth import appended, check_same_columns, keep_ids
 from raykg.ingest.reading import read_input, read_relations
-from raykg.ingest.splitting import EarlierRows, SplitOptions, check_all_train, split_train
+from raykg.ingest.splitting import EarlierRows, SplitOptions, check_all_train, split_timeless_false, split_train
 from raykg.ingest.time_column import (
     check_time_of_dataset,
     extra_with_time,
@@ -27,7 +27,7 @@ from raykg.ingest.time_column import (
     without_time_ids,
 )
 from raykg.readers.inputs import open_false_triples, open_input
-from raykg.readers.interface import Input, Piece
+from raykg.readers.interface import PARTS, Input, Piece
 from raykg.readers.options import FileOptions
 
 
@@ -137,7 +137,6 @@ def ingest(driver: Driver, source: Input | ChunkedGraph, options: ReadOptions) -
     graph = _read_and_number(driver, source, options)
     if options.splitting:
         graph = split_train(driver, graph, options.splitting, options.seed, options.earlier_rows)
-        graph = split_false_triples(driver, graph, options.splitting.shares, options.seed)
     return settle_false_triples(driver, graph, options.drop_duplicates)
 
 
@@ -179,11 +178,12 @@ def extend(driver: Driver, old: ChunkedGraph, source: Input | ChunkedGraph, opti
     is_by_time = splitting and splitting.rule(new.vocabulary.has_time) == "time"
     if splitting and not is_by_time:
         new = split_train(driver, new, splitting, options.seed, options.earlier_rows, keeps_earlier=True)
-    if is_by_time:  # New rows in train would be later than the old test, so all the rows are cut afresh.
+    if splitting and is_by_time:  # New rows in train would be later than the old test, so all the rows are cut afresh.
         check_all_train((), old.has_candidates)
+        if any(len(load()) for split, load in old.false_triples.items() if split != "train"):  # These stay dealt.
+            shares = splitting.shares or [old.sizes.get(name, 0) for name in PARTS]
+            new = split_timeless_false(driver, new, shares, options.seed)
         old = replace(old, splits={"train": old.chunks})
-    if splitting:
-        new = split_false_triples(driver, new, splitting.shares, options.seed)
     graph = appended(old, new)
     if options.drop_duplicates:
         graph = remove_duplicates(driver, graph)

@@ -80,6 +80,11 @@ class RandomRule(ABC):
             parts[is_held_out & ~self.is_chosen[triples[:, 1]] & (links.of_triple == MISSING)] = WITHHELD
         return parts
 
+    def parts_of_false(self, triples: Triples, tables: Columns) -> Parts:
+        """Deals false triples as it would true ones, so that nothing but their truth tells the two apart in a split."""
+        parts = self._parts(triples, None, tables)
+        return parts if self.is_chosen is None else parts * self.is_chosen[triples[:, 1]]
+
     def _links(self, place: int) -> Links | None:
         return Links(*self.links(len(self.earlier) + place).T) if self.links else None
 

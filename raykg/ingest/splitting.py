@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -166,7 +166,36 @@ def split_train(
     for name, is_wanted in zip(PARTS, options.shares or (True, has_valid, True)):
         if is_wanted and not any(splits[name]) and not (earlier and keeps_earlier and earlier.sizes.get(name)):
             raise _empty_split(name, options, by, firsts[-1], earlier is not None)
-    return graph.with_chunks(splits)
+    if isinstance(rule, ByTime):
+        graph = graph.with_chunks(splits)
+        return split_timeless_false(driver, graph, options.shares or [graph.sizes[name] for name in PARTS], seed)
+    return _split_false(driver, graph, rule, tables).with_chunks(splits)
+
+
+def split_timeless_false(driver: Driver, graph: ChunkedGraph, shares: Sequence[float], seed: int) -> ChunkedGraph:
+    """False triples have no time, so a split by time deals them by pair."""
+    if "train" not in graph.false_triples:
+        return graph
+    rule = ByPair("pair", shares, seed, graph.counts, [], None, [], False, None)
+    return _split_false(driver, graph, rule, driver.run_one("Splitting by pair", partial(_keep_tables, driver), rule))
+
+
+def _split_false(driver: Driver, graph: ChunkedGraph, rule: RandomRule, tables: Mapping[str, Kept]) -> ChunkedGraph:
+    """Deals the false triples to train, valid and test, if only train has any."""
+    if "train" not in graph.false_triples:
+        return graph
+    deal = partial(_deal_false, driver, rule, tables)
+    return replace(graph, false_triples=driver.run_one("Splitting false triples", deal, graph.false_triples))
+
+
+def _deal_false(
+    driver: Driver, rule: RandomRule, tables: Mapping[str, Kept], false: Mapping[str, Kept]
+) -> Mapping[str, Kept]:
+    if any(len(load()) for split, load in false.items() if split != "train"):
+        return false
+    triples = false["train"]()
+    parts = rule.parts_of_false(triples, {name: load() for name, load in tables.items()})
+    return {name: driver.keep(triples[parts == part]) for part, name in enumerate(PARTS)}
 
 
 def _time_rule(driver: Driver, graph: ChunkedGraph, options: SplitOptions) -> ByTime:

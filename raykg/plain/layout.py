@@ -27,8 +27,7 @@ from raykg.kernels.streams import derive_key
 from raykg_actors.plans import Rank, Run
 from raykg_actors.slots import ArraySpec, Stripes
 
-# The fields that hold entity ids, of which a batch may have any but the first two.
-ENTITY_FIELDS = ("head", "tail", "negative", "shared_negative", "group_negative")
+_NEGATIVE_FIELDS = ("negative", "shared_negative", "group_negative")
 # A hidden field: the rows that each batch serves, if a stage chooses them.
 ROWS = "_rows"
 
@@ -70,7 +69,9 @@ class PlainLayout(Layout):
     @property
     def entity_fields(self) -> dict[str, Field]:
         """Those of `fields` that hold the rows' entities and their negatives."""
-        return {name: self.fields[name] for name in ENTITY_FIELDS if name in self.fields}
+        # Negatives name their last axis after themselves, which an extra column of the same name does not.
+        drawn = [name for name in _NEGATIVE_FIELDS if name in self.fields and name in self.fields[name].shape]
+        return {name: self.fields[name] for name in ("head", "tail", *drawn) if name in self.fields}
 
     @property
     def most_entities(self) -> int:

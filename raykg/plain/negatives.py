@@ -122,7 +122,7 @@ class Negatives(Stage):
     def fill(self, work: PlainWork) -> None:
         front = len(work.numbers), *work.layout.shape(work.layout.fields[self.name], work.size)[:-1]
         field, first = work.claim(self.name) if self.name in work else None, 0
-        log_probs = work.claim(f"{self.name}_log_prob") if f"{self.name}_log_prob" in work else None
+        log_probs = work.claim(f"{self.name}_log_prob") if self.log_prob and f"{self.name}_log_prob" in work else None
         for place, part in self.parts.items():
             width = _n_columns(part.n, part.columns_per_row, work.size)
             is_in_place = field is not None and len(self.parts) == 1

@@ -17,7 +17,7 @@ from raykg import checks
 from raykg.batches.stage import AtMost, Field, Length, Stage, digest_of_values
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
-from raykg.plain.layout import ENTITY_FIELDS, PlainLayout, PlainWork
+from raykg.plain.layout import PlainLayout, PlainWork
 from raykg_actors import by_value
 
 
@@ -49,7 +49,7 @@ class Lookup(Stage):
         ids = _plain(self, layout).fields[self.by]
         if np.dtype(ids.dtype).kind not in "iu":
             raise ValueError(f"{self.name!r} is looked up by {self.by!r}, which holds {ids.dtype} and not ids")
-        if self.by in (*ENTITY_FIELDS, "n_id") and len(self.values) < layout.n_entity:
+        if self.by in (*layout.entity_fields, "n_id") and len(self.values) < layout.n_entity:
             raise ValueError(
                 f"the values of {self.name!r} need a row for each of the {layout.n_entity:,} entities, "
                 f"not {len(self.values):,}"

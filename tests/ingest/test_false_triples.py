@@ -119,3 +119,39 @@ def test_splitting_deals_them_in_the_same_shares():
     assert not pairs[0] & (pairs[1] | pairs[2])
     with pytest.raises(ValueError, match="has 'test', but the graph's splits are"):
         KGDataset.read(rows[:, :3], false_triples={"test": rows[:, :3]})
+
+
+def judged_rows(seed=0):
+    """Head, relation, tail, truth and time."""
+    return np.random.default_rng(seed).integers(0, (80, 3, 80, 2, 10), (4000, 5))
+
+
+@pytest.mark.parametrize(("split_by", "ends"), [("head", [0]), ("tail", [2]), ("entity", [0, 2])])
+def test_they_are_about_the_same_held_out_entities_as_the_true_ones(split_by, ends):
+    graph = KGDataset.read(judged_rows()[:, :4], truth_column=3, split=(0.6, 0.2, 0.2), split_by=split_by)
+    for split, false in graph.false_triples.items():
+        is_seen = np.isin(false[:, ends], graph.triples["train"][:, ends]).all(axis=1)
+        assert len(false)
+        assert (is_seen == (split == "train")).all()
+
+
+@pytest.mark.parametrize("split_by", ["pair", "triple", "tail"])
+def test_only_those_of_the_chosen_relations_are_held_out(split_by):
+    rows = judged_rows()[:, :4]
+    graph = KGDataset.read(rows, truth_column=3, split=(0.6, 0.2, 0.2), split_by=split_by, split_relations=[1])
+    assert [set(false[:, 1].tolist()) for false in graph.false_triples.values()] == [{0, 1, 2}, {1}, {1}]
+
+
+def test_they_follow_the_true_triples_between_the_same_entities():
+    graph = KGDataset.read(judged_rows()[:, :4], truth_column=3, split=(1, 0, 0))
+    graph = KGDataset.read(graph, split=(0.6, 0.2, 0.2))
+    split_of = {frozenset(row): split for split, true in graph.triples.items() for row in true[:, ::2].tolist()}
+    for split, false in graph.false_triples.items():
+        assert {split_of.get(frozenset(row), split) for row in false[:, ::2].tolist()} == {split}
+
+
+def test_a_cut_at_given_times_deals_them_in_the_shares_that_it_gives():
+    options = {"truth_column": 3, "time": 4, "split_at": (5, 8)}
+    graph = KGDataset.read(judged_rows(), **options)
+    for each, total in [(graph, 2000), (graph.extend(judged_rows(1), **options), 4000)]:
+        assert [len(false) / total for false in each.false_triples.values()] == pytest.approx([0.5, 0.3, 0.2], abs=0.05)

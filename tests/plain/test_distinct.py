@@ -59,3 +59,23 @@ def test_features_must_be_the_graphs():
         loader(with_features()[0], features=["y"])
     with pytest.raises(TypeError, match="list"):
         loader(with_features()[0], features="x")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("group_negative", {"distinct": True}),
+        ("group_negative", {"neighbors": [2]}),
+        ("group_negative_log_prob", {"negatives": Uniform(3, group=2)}),
+    ],
+)
+def test_a_column_with_the_name_of_a_field_that_the_loader_lacks_is_only_a_column(name, options):
+    triples, column = {"train": [[0, 0, 1], [1, 0, 2]]}, [7, 8]
+    batch, expected = (
+        next(iter(raykg.TripleLoader(graph, batch_size=2, shuffle=False, num_actors=0, **options)))
+        for graph in (raykg.KGDataset(9, 1, triples, extra={"train": {name: column}}), raykg.KGDataset(9, 1, triples))
+    )
+    assert {key: values.tolist() for key, values in batch.items()} == {
+        name: column,
+        **{key: values.tolist() for key, values in expected.items()},
+    }
