@@ -201,6 +201,7 @@ def _open_objects(data: Any, options: FileOptions) -> Input:
     objects, ids = memory.as_id_arrays({part: given[name] for name, part in usual_names(given).items()})
     if ids:
         options.refuse_all_but((), "a graph of PyKEEN or PyG")
+        options = replace(options, columns=(0, 1, 2))  # Their order is in no doubt.
     files = files_of_dict(objects) if given is data else {}
     splits = _open_sources({part: files.get(part, [source]) for part, source in objects.items()}, options, ids)
     refuse_folds({part: splits[part] for part in files if is_path(objects[part])}, is_glob=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,9 +14,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.readers.ids import IdRows, limits, select_ids
-from raykg.readers.interface import Ids, Piece, blame_rows, blaming, row_runs
+from raykg.readers.interface import Ids, Piece, blame_rows, blaming, row_runs, shorten
 from raykg.readers.options import FileOptions
-from raykg.readers.selection import numbered, roles_by_name, select
+from raykg.readers.selection import hinted_roles, numbered, roles_by_name, select
 from raykg.readers.splits import SPLITS, with_unread_marks
 from raykg.readers.tables import TablePiece, selected_table
 
@@ -143,7 +144,8 @@ def open_data(name: str, data: Any, options: FileOptions, ids: Ids | None = None
     if array.ndim != 2:
         raise ValueError(f"{name} must have a row for each triple, but its shape is {list(array.shape)}")
     if array.dtype.kind not in "iu" or options.integers == "labels":
-        return table_pieces(name, list(array.T), numbered(array.shape[1]), options)
+        header = _header(name, array[0], array[1:, 1], options) if min(array.shape) > 1 else None
+        return table_pieces(name, list(array[1 if header else 0 :].T), header or numbered(array.shape[1]), options)
     selection, ends = select_ids(name, array.shape[1], options), limits(ids or Ids())
     selection = with_unread_marks(selection, array.T.__getitem__)
     parts = {run: array[run.start : run.stop] for run in row_runs(len(array), array.nbytes) if run}
@@ -184,6 +186,9 @@ def _columns_of(part: NDArray[Any], first_row: int, rows: range) -> list[NDArray
 
 def _data_frame(name: str, frame: Any, options: FileOptions) -> list[Piece]:
     """An index that marks rows, as after `set_index("split")` or `concat` of a dict of splits, counts as a column."""
+    if min(frame.shape) > 1 and list(map(str, frame.columns)) == numbered(frame.shape[1]):
+        header = _header(name, list(frame.iloc[0]), frame.iloc[1:, 1].array, options)
+        frame = frame.iloc[1:].set_axis(header, axis=1) if header else frame
     names = list(frame.index.names)
     for at, level in enumerate(getattr(frame.index, "levels", ())):
         names[at] = "split" if all(value in SPLITS for value in level) else names[at]
@@ -216,11 +221,25 @@ def columns_of_rows(name: str, rows: Sequence[Any], options: FileOptions) -> tup
         if len(row) != len(rows[0]):
             raise blame_rows(name)(f"expected {len(rows[0])} fields, found {len(row)}", number)
     names, fields = numbered(len(rows[0])), list(getattr(rows[0], "_fields", ()))
-    if all(isinstance(field, str) for field in rows[0]) and roles_by_name(list(rows[0]), options):
-        names, rows = list(rows[0]), rows[1:]
+    if header := _header(name, rows[0], (row[1] for row in itertools.islice(rows, 1, None) if len(row) > 1), options):
+        names, rows = header, rows[1:]
     elif fields and roles_by_name(fields, options) and any(isinstance(field, str) for field in rows[0]):
         names = fields  # Named tuples
     return names, [[row[at] for row in rows] for at in range(len(names))]
+
+
+def _header(name: str, first: Sequence[Any], later_middles: Iterable[Any], options: FileOptions) -> list[str] | None:
+    """The `first` of some rows without column names, if it is a known header. What may be another one is refused."""
+    if not all(isinstance(field, str) for field in first):
+        return None
+    names = list(map(str, first))
+    if roles_by_name(names, options):
+        return names
+    hints = set(hinted_roles(names).values())
+    if not options.columns and len(hints) >= 2 and min(map(len, names)) > 1 and names[1] not in later_middles:
+        problem = f"{shorten(names)} may be a header. If so, leave it out. If it is a triple, pass columns=(0, 1, 2)"
+        raise blame_rows(name)(problem, 0)
+    return None
 
 
 def table_pieces(

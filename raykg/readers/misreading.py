@@ -33,6 +33,7 @@ def refuse_misreading(splits: Mapping[str, Sequence[Piece]], options: FileOption
     """Checks the first file of train by itself, and the other files and splits against that."""
     refuse_false_triples(splits)
     refuse_merged_spaces([piece for pieces in splits.values() for piece in pieces], options)
+    _refuse_ids_in_other_order(splits, options)
     labelled = {part: [piece for piece in row_pieces(pieces) if not piece.has_ids] for part, pieces in splits.items()}
     train = labelled.get("train", [])
     first, sample = next(((piece, top) for piece in train if (top := sample_of(piece))), (None, None))
@@ -96,6 +97,20 @@ def _signs(pieces: Sequence[RowPiece]) -> dict[str, RowPiece]:
                 return {}
             found = {**dict.fromkeys(values, piece), **found}
     return found
+
+
+def _refuse_ids_in_other_order(splits: Mapping[str, Sequence[Piece]], options: FileOptions) -> None:
+    """Refuses an array of ids that seems to have OpenKE's order, with the relation last."""
+    for pieces in () if options.columns else splits.values():
+        for piece in row_pieces(pieces)[:1]:
+            top = sample_of(piece) if piece.has_ids else None
+            if top and _odd_one_by_range({role: top[role].unique() for role in ROLES}) == "tail":
+                raise content_error(
+                    piece.name,
+                    "its middle column seems to hold entities, since it has more and higher ids than the last. If the "
+                    "relation is last, pass columns=(0, 2, 1). If the order is head, relation, tail, pass "
+                    "columns=(0, 1, 2)",
+                )
 
 
 def _other_columns(piece: RowPiece, sample: pa.Table) -> str | None:

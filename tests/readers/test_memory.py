@@ -168,3 +168,23 @@ class TestPyG:
         for source in splits, splits["test"]:
             with pytest.raises(ValueError, match=r"from a link split.*split=\("):
                 KGDataset.read(source)
+
+
+@pytest.mark.parametrize("kind", ["list", "NumPy", "pandas"])
+def test_a_header_in_the_first_row_is_followed_or_refused(kind):
+    make = {"list": list, "NumPy": np.array, "pandas": pytest.importorskip("pandas").DataFrame}[kind]
+    dataset = KGDataset.read(make([("head", "tail", "relation"), ("a", "b", "likes"), ("b", "c", "likes")]))
+    assert (dataset.entity_dict, dataset.relation_dict) == (["a", "b", "c"], ["likes"])
+    unknown = make([("head_name", "verb", "tail_name"), ("a", "likes", "b"), ("b", "likes", "c")])
+    with pytest.raises(ValueError, match=r"row 1: .* may be a header.*columns=\(0, 1, 2\)"):
+        KGDataset.read(unknown)
+    assert KGDataset.read(unknown, columns=(0, 1, 2)).n_relation_type == 2
+    assert KGDataset.read(make([("head", "faces", "tail"), ("eye", "faces", "sky")])).n_entity == 4
+
+
+def test_ids_with_the_relation_last_are_refused():
+    rows = np.random.default_rng(0).integers([200, 200, 5], size=(1000, 3))
+    with pytest.raises(ValueError, match=r"relation is last, pass columns=\(0, 2, 1\)"):
+        KGDataset.read(rows)
+    assert KGDataset.read(rows, columns=(0, 2, 1)).n_relation_type == 5
+    assert KGDataset.read(rows, columns=(0, 1, 2)).n_relation_type == 200
