@@ -380,14 +380,20 @@ class Loader:
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         return self._pool.hosts.reduce_for_spawning(self) or super().__reduce_ex__(protocol)
 
+    @cached_property
+    def _packed_recipe(self) -> Any:
+        """It is kept, since Ray does not count a reference in a plain pickle, and would free what that refers to."""
+        if self._parent is not None:
+            return self._parent._packed_recipe  # noqa: SLF001
+        return self._handle.packed_recipe or (self._recipe and self._pool.hosts.pack(self._recipe))
+
     def __getstate__(self) -> dict[str, Any]:
-        packed = self._handle.packed_recipe or (self._recipe and self._pool.hosts.pack(self._recipe))
-        handle = replace(self._handle, fingerprint=self._fingerprint, packed_recipe=packed)
+        handle = replace(self._handle, fingerprint=self._fingerprint, packed_recipe=self._packed_recipe)
         return self._state_with(handle, replace(self._cursor))
 
     def _state_with(self, handle: Handle, cursor: Cursor) -> dict[str, Any]:
         """The pool comes before the handle, since it checks that the handle's references are from this Ray."""
-        own = "_plan", "_recipe", "_owns_pool", "_parent", "_stream", "_close_stream", "_fingerprint"
+        own = "_plan", "_recipe", "_owns_pool", "_parent", "_stream", "_close_stream", "_fingerprint", "_packed_recipe"
         shared = {name: value for name, value in vars(self).items() if name not in own}
         return {"_pool": self._pool, **shared, "_handle": handle, "_cursor": cursor, "closed": self._stream.is_closed}
 
