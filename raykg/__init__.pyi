@@ -44,9 +44,9 @@ from raykg.padded.sampler import PaddedBatchSampler as PaddedBatchSampler
 from raykg.padded.table_samples import TableSamples as TableSamples
 from raykg.padded.tokens import tokenize_labels as tokenize_labels
 from raykg.padded.triple_text import TripleText as TripleText
+from raykg.plain.loaders import QueryLoader as QueryLoader
+from raykg.plain.loaders import TripleLoader as TripleLoader
 from raykg.plain.neighbor_sampler import NeighborSampler as NeighborSampler
-from raykg.plain.query_loader import QueryLoader as QueryLoader
-from raykg.plain.triple_loader import TripleLoader as TripleLoader
 from raykg.plain.user_stages import Lookup as Lookup
 from raykg.plain.user_stages import Map as Map
 from raykg.store.prepare import prepare as prepare

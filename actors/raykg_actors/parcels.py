@@ -17,7 +17,7 @@ import ray.cloudpickle
 
 from raykg_actors import by_value
 from raykg_actors.calls import PoolActor
-from raykg_actors.derived import SharedValue, called
+from raykg_actors.shared_values import SharedValue, called
 
 _LARGE_BYTES = 4096
 
@@ -89,17 +89,17 @@ def fetch(reference: Any, on_array: Callable[[Any, Any], None] = lambda array, r
     return _Unpickler(parcel, on_array).load_all() if isinstance(parcel, _Parcel) else parcel
 
 
-def build(derived: SharedValue[Any]) -> Any:
+def build(shared: SharedValue[Any]) -> Any:
     """A reference to the value. Ray runs a task again if the node that had its result is lost."""
-    if derived.reference is None and derived.in_task:
-        inputs = [build(each) if isinstance(each, SharedValue) else each for each in derived.arguments]
+    if shared.reference is None and shared.in_task:
+        inputs = [build(each) if isinstance(each, SharedValue) else each for each in shared.arguments]
         # Trainers may have reserved every CPU, and a placement group's bundles need not have room for anything else.
         task = ray.remote(_call).options(num_cpus=0, scheduling_strategy="SPREAD")
-        derived.reference = task.remote(derived.function, *inputs)
-    elif derived.reference is None:
-        derived.reference = ray.put(derived.get())
-        derived.forget()
-    return derived.reference
+        shared.reference = task.remote(shared.function, *inputs)
+    elif shared.reference is None:
+        shared.reference = ray.put(shared.get())
+        shared.forget()
+    return shared.reference
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

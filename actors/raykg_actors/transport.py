@@ -31,7 +31,7 @@ _SILENCE_ADVICE = (
 
 
 class Replicas(NamedTuple):
-    """Actors that take turns at writing the same part of the slots."""
+    """A *team* of actors, which take turns at writing the same part of the slots."""
 
     members: list[PoolActor]
     assignment: Assignment

@@ -14,7 +14,7 @@ from typing import Any, Callable, ClassVar, Generic, Mapping, NamedTuple, TypeVa
 import numpy as np
 
 from raykg import checks
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.kernels.kernel import Array
 from raykg_actors.plans import Rank, Run
 from raykg_actors.slots import ArraySpec, Output

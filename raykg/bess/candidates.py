@@ -19,7 +19,7 @@ from raykg.bess.negative_samplers import (
 )
 from raykg.graph.partitioned import KnownTriples, PartitionedTripleSet
 from raykg.graph.shards import HEAD, TAIL, Column, PerTriple, map_rows, other_end
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.ids.sharding import Sharding
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import NO_CANDIDATE, longest_run, spread

@@ -12,7 +12,7 @@ import numpy as np
 from raykg.batches.stage import TALLY, Field, FilledRun, ShardedLayout, Work
 from raykg.caching import cached_property
 from raykg.graph.shards import HEAD, LOCAL_COLUMNS, TAIL, Partition
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.positives import NO_TRIPLE, Picks, draw_positions, place

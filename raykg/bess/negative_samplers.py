@@ -17,7 +17,7 @@ from raykg.bess.triples import TripleValues
 from raykg.bess.user_code import StepRng
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import HEAD, TAIL, PerTriple, Shards, map_rows
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.ids.sharding import Sharding
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import alias_table, checked_weights

@@ -14,7 +14,7 @@ from raykg.batches.stage import TALLY, Field, Stage
 from raykg.bess.layout import ALL, IDS, BessLayout, BessWork, as_slice
 from raykg.caching import cached_property
 from raykg.graph.shards import HEAD, TAIL, Partition, Shards, global_ids, loaded, map_rows
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.kernels.kernel import Array
 from raykg.kernels.positives import gather, gather_ids
 

@@ -14,7 +14,7 @@ import numpy as np
 from raykg import checks
 from raykg.bess.draws import USER_NEGATIVE_MASK, USER_NEGATIVES, UserDraws
 from raykg.bess.layout import USER_POSITIONS, Grid
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key

@@ -15,9 +15,8 @@ from raykg.checks import frozen
 from raykg.graph.dataset import KGDataset
 from raykg.graph.shards import HEAD, LOCAL_COLUMNS, RELATION, TAIL, MemoryShards, Partition, Shards
 from raykg.ids.arguments import check_invertible, checked_candidates, with_inverses
-from raykg.ids.balance import check_seed
-from raykg.ids.digest import digest
-from raykg.ids.sharding import Sharding
+from raykg.ids.hashing import digest
+from raykg.ids.sharding import Sharding, check_seed
 
 
 @dataclass(frozen=True, eq=False, repr=False)

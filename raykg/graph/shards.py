@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from raykg.caching import cached_property
 from raykg.checks import MAX_ID, frozen
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.ids.sharding import Sharding
 
 T = TypeVar("T")

@@ -1,12 +1,26 @@
-"""Fast hashes of whole columns, which are the same in every process."""
+"""Hashes that are the same in every process: of each row of a column, and of whole arrays for a fingerprint."""
 
 from __future__ import annotations
 
-from typing import Any
+import hashlib
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def digest(*arrays: NDArray[Any] | None) -> str:
+    """A short hash of the arrays' shapes, types and contents. Saved loader states hold these, so it must not change."""
+    state = hashlib.sha256()
+    for array in arrays:
+        state.update(b"none" if array is None else f"{array.dtype.str}{array.shape}".encode())
+        if array is not None:
+            state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return state.hexdigest()[:16]
+
 
 _WORD = 8
 _FIRST_BYTES = np.array([2 ** (8 * n) - 1 for n in range(_WORD + 1)], np.uint64)
@@ -45,13 +59,6 @@ def bits(values: NDArray[Any]) -> NDArray[np.uint64]:
     if values.dtype.kind != "f":
         return values.astype(np.uint64)
     return np.where(np.isnan(values), np.nan, values.astype(np.float64) + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
-
-
-def hash_values(values: pa.Array) -> NDArray[np.uint64]:
-    """Returns a hash for each of some labels, dates or times, none of which is null."""
-    if pa.types.is_temporal(values.type):
-        return mix(np.asarray(values.view(pa.int64() if values.type.bit_width == 64 else pa.int32())))
-    return hash_labels(values.cast(pa.string()))
 
 
 def hash_labels(labels: pa.StringArray) -> NDArray[np.uint64]:

@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raykg.ids.hashing import hash_values
+from raykg.ids.hashing import hash_labels, mix
 from raykg.ids.vocabulary import UNTYPED
 from raykg.readers.interface import NODE_ROLES, shorten
 
+NO_TYPES = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())).empty_table()
 _MANY_ROWS = 1 << 18
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)  # of a big-endian word
 
@@ -108,5 +109,8 @@ def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
 
 
 def hash_of_label(rows: pa.RecordBatch) -> NDArray[np.uint64]:
-    """Hashes the column "label", to bring equal labels into one bucket."""
-    return hash_values(rows["label"])
+    """Hashes the column "label", which has text, dates or times and no null, to bring equal ones into one bucket."""
+    labels = rows["label"]
+    if pa.types.is_temporal(labels.type):
+        return mix(np.asarray(labels.view(pa.int64() if labels.type.bit_width == 64 else pa.int32())))
+    return hash_labels(labels.cast(pa.string()))

@@ -1,9 +1,10 @@
-"""The assignment of entities to shards, one for each device's embedding table, and the file that holds it."""
+"""The assignment of entities to shards, the file that holds it, and checks on its seed and on sharded tables."""
 
 from __future__ import annotations
 
 import os
 import secrets
+import warnings
 import weakref
 import zipfile
 import zlib
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 from raykg import checks
 from raykg.caching import cached_property
 from raykg.ids import books
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 
 if TYPE_CHECKING:
     import torch
@@ -204,13 +205,13 @@ class Sharding:
 
     def save(self, out_file: str | os.PathLike[str]) -> None:
         """Writes an `.npz` file for `load`, whole or not at all. A file that is there already is replaced."""
-        write(out_file, {field.name: getattr(self, field.name) for field in fields(self)})
+        _write_npz(out_file, {field.name: getattr(self, field.name) for field in fields(self)})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Sharding:
         """Reads a file saved by raykg or besskge. Nothing is unpickled, and a bad file is a `ValueError`."""
         try:
-            return cls(**read(path, [field.name for field in fields(cls)]))
+            return cls(**_read_npz(path, [field.name for field in fields(cls)]))
         except (TypeError, ValueError) as error:
             raise ValueError(f"cannot load a sharding from {os.fspath(path)}: {error}") from error
 
@@ -237,7 +238,7 @@ _FORMAT = b"raykg sharding 1"
 _SIGNS_OF_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError
 
 
-def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
+def _write_npz(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
     """Saves the arrays that are not None. The file appears whole or not at all, even after a power cut."""
     draft = Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.npz")
     try:
@@ -251,7 +252,7 @@ def write(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str], names: Iterable[str]) -> dict[str, Any]:
+def _read_npz(path: str | os.PathLike[str], names: Iterable[str]) -> dict[str, Any]:
     """Those of `names` that the file holds."""
     with open(path, "rb") as file:
         try:
@@ -329,3 +330,52 @@ def _are_close(rows: Any, others: Any) -> bool:
     """Equal but for the rounding of a 16-bit float."""
     ours, theirs = np.array(rows.tolist()), np.array(others.tolist())
     return bool(np.abs(ours - theirs).max() <= 2**-7 * np.abs(theirs).max())
+
+
+_MUCH_PADDING = 0.25
+_SAMPLE_SIZE = 50_000
+_OTHER_DEALS = 30
+_MARGIN = 1.25  # by which the largest block must exceed the largest of any other deal
+
+
+def check_seed(sharding: Sharding, triples: NDArray[np.int32], counts: Any) -> None:
+    """Warns the caller's caller if the sharding's seed is why these triples have such uneven partition `counts`.
+
+    Ids are often shuffled by `default_rng(seed).permutation`. `Sharding.create` makes the same shuffle from the same
+    seed, and so deals the entities in the order that they had before, in which hubs or communities may stand together.
+    """
+    if sharding.seed is None or not is_uneven(counts):
+        return
+    if is_worse_than_chance(triples, sharding.entity_to_shard, sharding.n_shard):
+        warn_of_seed(sharding.seed, counts, stacklevel=3)
+
+
+def is_uneven(counts: Any) -> bool:
+    """Whether partitions of these sizes need so much padding that the cause is worth looking for."""
+    return bool(np.mean(counts) < (1 - _MUCH_PADDING) * np.max(counts))
+
+
+def is_worse_than_chance(triples: NDArray[np.int32], entity_to_shard: NDArray[np.int32], n_shard: int) -> bool:
+    """Whether random shardings all spread a sample of these triples much more evenly. A hub is bad for any of them."""
+    rng = np.random.default_rng([*b"balance"])  # not a seed that ids are likely to have been shuffled with
+    if len(triples) > _SAMPLE_SIZE:
+        triples = triples[rng.integers(len(triples), size=_SAMPLE_SIZE)]
+    entities, places = np.unique(triples[:, ::2].ravel(), return_inverse=True)
+
+    def largest_block(shards: NDArray[Any]) -> int:
+        blocks = shards[places[::2]] * n_shard + shards[places[1::2]]
+        return int(np.unique(blocks, return_counts=True)[1].max())
+
+    own = largest_block(entity_to_shard[entities])
+    others = (largest_block(rng.integers(n_shard, size=len(entities))) for _ in range(_OTHER_DEALS))
+    return all(own > _MARGIN * other for other in others)
+
+
+def warn_of_seed(seed: int, counts: Any, stacklevel: int) -> None:
+    """Blames `seed` for partitions of these sizes."""
+    warnings.warn(
+        f"the sharding's seed {seed} gives very uneven partitions: {1 - np.mean(counts) / np.max(counts):.0%} of an "
+        "epoch would be padding, far more than with other seeds. That happens when the entity ids were shuffled "
+        f"with seed {seed} too; give the sharding another seed",
+        stacklevel=stacklevel + 1,
+    )

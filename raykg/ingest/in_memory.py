@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns
-from raykg.ids.numbering import distinct, label_order, ranks, types_of
+from raykg.ids.numbering import NO_TYPES, distinct, label_order, ranks, types_of
 from raykg.ids.vocabulary import IdSpace, constant
 from raykg.ingest.chunks import Chunk, Driver, Kept, Numbered, R, RowValues, T
-from raykg.readers.interface import NODE_ROLES
 
 
 class MemoryDriver(Driver):
@@ -55,9 +54,8 @@ class MemoryDriver(Driver):
         if types is None:
             order, type_offsets = label_order(labels), None
         else:
-            no_types = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())).empty_table()
             order, type_offsets = _by_type(
-                labels, types_of(labels, pa.concat_tables(types or [no_types]), may_be_untyped)
+                labels, types_of(labels, pa.concat_tables(types or [NO_TYPES]), may_be_untyped)
             )
         ids, by_chunk = ranks(order), _cut(codes, runs)
 

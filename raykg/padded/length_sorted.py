@@ -16,7 +16,7 @@ from torch.utils.data import Sampler
 
 from raykg import checks
 from raykg.caching import cached_property
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key

@@ -12,7 +12,7 @@ from raykg import checks
 from raykg.batches.stage import Stage
 from raykg.caching import cached_property
 from raykg.ids.books import build_partition_book
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.ids.sharding import MAX_SHARDS
 from raykg.kernels.kernel import Array
 from raykg.padded.layout import PaddedLayout, PaddedWork, SampleSource

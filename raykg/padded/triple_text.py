@@ -14,7 +14,7 @@ from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import HEAD, RELATION, TAIL, Shards
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.kernels.kernel import Array, inline, kernel
 from raykg.kernels.philox import TILE
 from raykg.kernels.streams import draw, fill_words, new_scratch

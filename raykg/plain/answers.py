@@ -21,7 +21,7 @@ from raykg.kernels.kernel import Array
 from raykg.kernels.positives import gather_rows, pair_up_answers
 from raykg.plain.layout import PlainLayout, PlainWork
 from raykg.plain.rows import Rows, Split, derive
-from raykg_actors.derived import SharedValue
+from raykg_actors.shared_values import SharedValue
 
 T = TypeVar("T")
 

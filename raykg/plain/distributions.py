@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from raykg import checks
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.kernels.bulk_draws import draw_from_pools, draw_uniform
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import COIN_SIDES, alias_table, checked_weights, swap_for_aliases
@@ -19,7 +19,7 @@ from raykg.plain.layout import PlainWork
 from raykg.plain.rows import Pools, Rows, derive, group_into_pools, relation_pool
 from raykg.plain.triples import IDS
 from raykg.plain.user_stages import UserCopy, as_array
-from raykg_actors.derived import SharedValue
+from raykg_actors.shared_values import SharedValue
 
 D = TypeVar("D", bound="Distribution")
 

@@ -19,7 +19,7 @@ from raykg.plain.answers import BACKWARDS, FORWARDS, index_answers
 from raykg.plain.distributions import REPLACED, Distribution, Uniform, replaced_entities
 from raykg.plain.layout import PlainLayout, PlainWork
 from raykg.plain.rows import Pools, Rows, Split, derive
-from raykg_actors.derived import SharedValue
+from raykg_actors.shared_values import SharedValue
 
 CORRUPTIONS = ("tail", "head", "both", "bernoulli")
 

@@ -12,10 +12,11 @@ import torch
 from raykg import checks
 from raykg.collation.sample_list import Batch
 from raykg.graph.whole import check_has_time
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.ids.times import as_ticks
 from raykg.kernels.kernel import Array
 from raykg.kernels.streams import derive_key
+from raykg.plain.loaders import checked_id_dtype
 from raykg.plain.neighbors import Edges, Neighborhoods, check_options, edge_splits, write_padded
 from raykg.plain.rows import SharedGraph
 from raykg.store.store import open_graph
@@ -58,9 +59,7 @@ class NeighborSampler:
     ) -> None:
         self._graph = graph = open_graph(graph)
         check_options(graph, neighbors, neighbor_exclude, neighbor_order, window, pad_to)
-        if dtype not in (torch.int64, torch.int32):
-            raise ValueError(f"dtype must be torch.int64 or torch.int32, not {dtype!r}")
-        self._seed, self._id_dtype = checks.integer("seed", seed), "int64" if dtype == torch.int64 else "int32"
+        self._id_dtype, self._seed = checked_id_dtype(dtype), checks.integer("seed", seed)
         names = edge_splits(graph, checks.choice("split", split, graph.splits), neighbor_split)
         edges = Edges.of(SharedGraph(graph, uses_tasks=False), names, split, neighbor_exclude)
         self._stage = Neighborhoods.of(edges, neighbors, neighbor_order, window, pad_to)

@@ -27,7 +27,7 @@ from raykg.kernels.subgraphs import (
 from raykg.plain.layout import PlainLayout, PlainWork
 from raykg.plain.rows import SharedGraph, compute, derive
 from raykg.plain.triples import IDS
-from raykg_actors.derived import SharedValue
+from raykg_actors.shared_values import SharedValue
 
 EXCLUSIONS = ("pair", "triple")
 

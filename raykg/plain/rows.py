@@ -13,13 +13,13 @@ from raykg import checks
 from raykg.caching import cached_property
 from raykg.graph.shards import HEAD, RELATION, TAIL
 from raykg.graph.whole import WholeGraph
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.kernels.answers import Answers
 from raykg.kernels.kernel import Array
 from raykg.local_ray import ensure_ray
 from raykg.plain.layout import PlainLayout
-from raykg_actors.derived import SharedValue, called
 from raykg_actors.forks import ray_was_inherited
+from raykg_actors.shared_values import SharedValue, called
 
 T = TypeVar("T")
 
@@ -96,10 +96,23 @@ def compute(function: Callable[..., T], *arguments: Any) -> T:
     return value
 
 
-def digest_of(splits: Sequence[Split], columns: Sequence[str] = ()) -> str:
+def _digest_of(splits: Sequence[Split], columns: Sequence[str] = ()) -> str:
     """A hash of the splits' triples and of some of their columns. It is the same for a dataset and its stores."""
     arrays = [array for split in splits for array in (split.triples, *(split.columns[name] for name in columns))]
     return digest(np.array([compute(digest, array) for array in arrays], "S"))
+
+
+class DataDigests:
+    """For each name, a hash of some splits and of some of their columns. They are worked out when first needed."""
+
+    def __init__(self, parts: dict[str, tuple[Sequence[Split], Sequence[str]]]) -> None:
+        self._parts = parts
+
+    @cached_property
+    def values(self) -> dict[str, str]:
+        values = {name: _digest_of(*part) for name, part in self._parts.items() if part[0]}
+        self._parts = {}  # so that a copy need not carry the splits
+        return values
 
 
 _ROWS_AT_A_TIME = 1 << 24

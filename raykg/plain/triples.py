@@ -14,7 +14,7 @@ from raykg.kernels.kernel import Array
 from raykg.kernels.positives import gather_rows
 from raykg.plain.layout import PlainLayout, PlainWork
 from raykg.plain.rows import Rows, derive
-from raykg_actors.derived import SharedValue
+from raykg_actors.shared_values import SharedValue
 
 IDS = ("head", "relation", "tail")
 _ROTATE_SMOOTHING = 6  # RotatE starts each of its two counts at 4, where counting starts at 1
@@ -63,7 +63,7 @@ class RowNumbers(Stage):
         work.put("triple_idx", work.rows)
 
 
-def subsampling_weights(served: Rows) -> Column:
+def weight_column(served: Rows) -> Column:
     """The stage for `triple_weight`, which is lower for a triple whose (head, relation) or (relation, tail) is common.
 
     Inverting a triple only swaps those two counts, so a triple and its inverse have the same weight.

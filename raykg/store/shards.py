@@ -18,7 +18,7 @@ from raykg.caching import cached_property
 from raykg.checks import frozen
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.graph.shards import HEAD, TAIL, Column, Shards, block_sizes, global_ids, global_ids_of_blocks, other_end
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.ids.sharding import Sharding
 from raykg.store import tasks
 from raykg.store.manifest import CANDIDATES, StoreFiles, shard_file, sharding_file, shared_candidates_file

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raykg import checks
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.ids.sharding import Sharding, check_in_id_order
 from raykg.ranks import Ranks
 

@@ -72,7 +72,7 @@ def store(cluster, tmp_path_factory):
 
 
 def shared_on_the_node(store, **options):
-    with mock.patch("raykg.plain.plain_loader.FEWEST_TO_SHARE", 0):
+    with mock.patch("raykg.plain.loaders.FEWEST_TO_SHARE", 0):
         return raykg.TripleLoader(store, **EVERYTHING, **options)
 
 

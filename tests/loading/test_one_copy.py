@@ -19,7 +19,7 @@ import pytest
 import raykg
 from forking import in_forked_child
 from helpers import assert_same_steps, eventually, is_gone, kill, one_epoch, process_of
-from raykg_actors.derived import SharedValue
+from raykg_actors.shared_values import SharedValue
 from whole_graphs import loader, skewed_graph
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has anonymous files")
@@ -31,7 +31,7 @@ SETTINGS = {"negatives": 3, "filter": "all", "neighbors": [2]}
 
 @pytest.fixture(autouse=True)
 def shares_small_stores(monkeypatch):
-    monkeypatch.setattr("raykg.plain.plain_loader.FEWEST_TO_SHARE", 0)
+    monkeypatch.setattr("raykg.plain.loaders.FEWEST_TO_SHARE", 0)
     gc.collect()
 
 
@@ -129,7 +129,7 @@ def test_a_value_is_not_held_twice_on_its_way_into_shared_memory(monkeypatch):
         return real_write(file, data, offset)
 
     held, real_write = [], os.pwrite
-    monkeypatch.setattr("raykg_actors.derived._BYTES_AT_A_TIME", 1 << 20)
+    monkeypatch.setattr("raykg_actors.shared_values._BYTES_AT_A_TIME", 1 << 20)
     monkeypatch.setattr(os, "pwrite", write)
     tracemalloc.start()
     try:

@@ -14,7 +14,7 @@ import torch.distributed as dist
 import raykg
 from forking import in_forked_child
 from helpers import assert_same_steps, copied, in_process, one_epoch, rigid_sampler
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from raykg.negatives import Custom, FromTable, InBatch, SameRelation, SameType, Uniform, Weighted
 from whole_graphs import joined, loader, skewed_graph
 

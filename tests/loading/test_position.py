@@ -9,7 +9,7 @@ import pytest
 
 import raykg
 from helpers import in_process, partitioned, random_triples, rigid_sampler, uniform_negatives
-from raykg.ids.digest import digest
+from raykg.ids.hashing import digest
 from samples import BERT_IDS, random_table
 
 TRIPLES = partitioned()

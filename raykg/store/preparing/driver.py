@@ -19,10 +19,9 @@ from raykg import checks
 from raykg.folders import Folder
 from raykg.ids.arrays import Columns, in_one_piece, to_batch
 from raykg.ids.hashing import spread
-from raykg.ids.numbering import hash_of_label, ranks, sort_order, types_of
+from raykg.ids.numbering import NO_TYPES, hash_of_label, ranks, sort_order, types_of
 from raykg.ids.vocabulary import IdSpace
 from raykg.ingest.chunks import Chunk, Driver, Kept, Numbered, R, RowValues, T
-from raykg.readers.interface import NODE_ROLES
 from raykg.store import tasks
 from raykg.store.preparing.scratch import BucketResults, Buckets, FileChunk, cut, gathered, write_results
 from raykg_actors import forks
@@ -32,7 +31,6 @@ _MAX_BUCKETS = 1024
 _QUIET_SECONDS = 30
 _SAMPLES_PER_GROUP = 64
 _RANGES_PER_TASK = 4  # sorting text is slow, and slower in large pieces
-_NO_TYPES = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())).empty_table()
 
 
 @dataclass(frozen=True)
@@ -153,7 +151,7 @@ def _find_distinct(
         encoded = column.combine_chunks().dictionary_encode()
         labels, kinds = encoded.dictionary, {}
         if types is not None:
-            kinds["type"] = types_of(labels, next(declared, _NO_TYPES).cast(_NO_TYPES.schema), may_be_untyped)
+            kinds["type"] = types_of(labels, next(declared, NO_TYPES).cast(NO_TYPES.schema), may_be_untyped)
         found.append(pa.table({**kinds, "label": labels}))
         codes.append(encoded.indices.to_numpy() + n_found)
         n_found += len(labels)

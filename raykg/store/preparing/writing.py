@@ -18,10 +18,8 @@ from raykg import checks
 from raykg.folders import FileChecksum, Folder
 from raykg.graph.shards import HEAD, TAIL, block_sizes, query_keys_of
 from raykg.ids.arrays import Columns, to_batch, to_numpy
-from raykg.ids.balance import is_uneven, is_worse_than_chance, warn_of_seed
-from raykg.ids.digest import digest
-from raykg.ids.hashing import mix
-from raykg.ids.sharding import TABLES, Sharding
+from raykg.ids.hashing import digest, mix
+from raykg.ids.sharding import TABLES, Sharding, is_uneven, is_worse_than_chance, warn_of_seed
 from raykg.ids.vocabulary import EntityTypes, Feature, constant
 from raykg.ingest.chunks import Chunk, ChunkedGraph, Kept, RowValues
 from raykg.store.manifest import (
