@@ -192,10 +192,11 @@ def two_graphs(folder: Entry) -> dict[str, BySplit] | None:
 
 
 def _folder_splits(folder: Entry) -> BySplit:
-    if two_graphs(folder):
+    if graphs := two_graphs(folder):
+        second = [file.name for files in graphs["inference"].values() for file in files]
         raise folder.error(
-            "this has two graphs: one to train on, and one with other entities to test the model on. Read each by "
-            "itself, the first with part='training' and the second with part='inference'"
+            f"this has two graphs: one to train on, and one with other entities, in {shorten(second)}, to test the "
+            "model on. Read each by itself, the first with part='training' and the second with part='inference'"
         )
     children = folder.children()
     named = _by_split(folder, children)

@@ -37,7 +37,6 @@ from raykg.readers.text.dialect import (
 _MANY_ROWS, _MANY_SHARE = 3, 0.05
 _FEW_ROWS = 300  # Python looks at so many bad rows of a block. For more, `Dialect.rows` is faster.
 _TEXT = pa.large_string()
-_EMPTY, _NULL = pa.scalar("", _TEXT), pa.scalar(None, _TEXT)
 _NO_TEXT = re.compile(r"[-+.,:\d eE]*|NA|NaN|-?Inf|TRUE|FALSE")
 
 
@@ -127,8 +126,8 @@ class DelimitedPiece(RowPiece):
             is_good &= ~is_header
         for name, at in self.selection.positions.items():
             if name not in labels:
-                column = column_at(at)
-                table = table.append_column(name, pc.if_else(pc.equal(column, _EMPTY), _NULL, column))
+                column, empty, null = column_at(at), pa.scalar("", _TEXT), pa.scalar(None, _TEXT)
+                table = table.append_column(name, pc.if_else(pc.equal(column, empty), null, column))
         return table, is_good
 
     def _problem(self, row: Row) -> str | None:
