@@ -77,7 +77,9 @@ def open_input(
     given = None if false_triples is None else open_false_triples(false_triples, options)
     also_read = [*(node_table or ()), *map(EmptyPiece, other_files), *itertools.chain(*(given or {}).values())]
     if part is not None:
-        opened = _open_part(path, checks.choice("part", part, ("training", "inference")), options, also_read)
+        opened = _open_part(
+            path, checks.choice("part", part, ("training", "inference")), options, also_read, given is None
+        )
     elif is_path(path):
         opened = _open_path(os.fsdecode(path), options, also_read, finds_negatives=given is None)
     else:
@@ -125,12 +127,14 @@ def _open_false(part: str, sources: Sequence[Any], options: FileOptions) -> list
     return [as_false(piece) if isinstance(piece, RowPiece) else piece for piece in pieces] or [EmptyPiece(part)]
 
 
-def _open_negatives(folder: Entry, parts: Iterable[str], options: FileOptions) -> dict[str, list[Piece]]:
+def _open_negatives(
+    folder: Entry, parts: Iterable[str], options: FileOptions, says_inference: bool = False
+) -> dict[str, list[Piece]]:
     """A file that is named as negatives may hold something else, such as lists of candidates, so it is no error."""
     opened = {}
     for part in parts:
         try:
-            if files := negatives_beside(folder, part):
+            if files := negatives_beside(folder, part, says_inference):
                 pieces = _open_false(part, files, options)
                 next(pieces[0].batches(), None)
                 opened[part] = pieces
@@ -168,7 +172,7 @@ def _open_path(path: str, options: FileOptions, also_read: Sequence[Piece], find
     return opened
 
 
-def _open_part(path: Any, part: str, options: FileOptions, also_read: Sequence[Piece]) -> Input:
+def _open_part(path: Any, part: str, options: FileOptions, also_read: Sequence[Piece], finds_negatives: bool) -> Input:
     """One graph of a folder that has two."""
     root, patterns = locate(os.fsdecode(path)) if is_path(path) else (None, [])
     graphs = two_graphs(root) if root and not patterns else None
@@ -185,6 +189,10 @@ def _open_part(path: Any, part: str, options: FileOptions, also_read: Sequence[P
     opened = _checked_input(redacted(os.fsdecode(path)), splits[part], options)
     both = {**opened.splits, "other": every["inference" if part == "training" else "training"]}
     refuse_unread_triples(root, replace(opened, splits=both, node_table=also_read), options)
+    if finds_negatives:
+        own = [name for name in opened.splits if part == "training" or name != "train"]  # train's are the first graph's
+        says_inference = part == "inference" and any(each.stem == "inference" for each in root.children())
+        opened = replace(opened, false_splits=_open_negatives(root, own, options, says_inference))
     if part == "training":
         return opened
     training = [_as_ids(piece) if opened.ids else piece for piece in every["training"]]

@@ -88,8 +88,11 @@ def holds_negatives(name: str) -> bool:
     )
 
 
-def negatives_beside(folder: Entry, part: str) -> list[Entry]:
-    """The files in a folder that are named as the negatives of a split, as `test_negatives.txt` is."""
+def negatives_beside(folder: Entry, part: str, says_inference: bool) -> list[Entry]:
+    """The files in a folder that are named as the negatives of a split, as `test_negatives.txt` is.
+
+    With `says_inference`, they are those of ILPC's second graph, such as `inference_test_negatives.txt`.
+    """
 
     def splits_of(name: str) -> set[str]:
         joined = (found for found in map(_NEGATIVES.fullmatch, _words(name)) if found)  # as in "testneg"
@@ -99,6 +102,7 @@ def negatives_beside(folder: Entry, part: str) -> list[Entry]:
         }
 
     entries = [each for each in folder.children() if holds_negatives(each.name) and splits_of(each.name) == {part}]
+    entries = [each for each in entries if ("inference" in _words(each.name)) == says_inference]
     return [file for entry in _one_split(folder, f"false {part}", entries) for file in entry.files()]
 
 

@@ -155,3 +155,13 @@ def test_a_cut_at_given_times_deals_them_in_the_shares_that_it_gives():
     graph = KGDataset.read(judged_rows(), **options)
     for each, total in [(graph, 2000), (graph.extend(judged_rows(1), **options), 4000)]:
         assert [len(false) / total for false in each.false_triples.values()] == pytest.approx([0.5, 0.3, 0.2], abs=0.05)
+
+
+@pytest.mark.parametrize(("edges", "test"), [("msg", "test"), ("inference", "inference_test")])
+def test_each_graph_of_an_inductive_folder_has_its_own(tmp_path, edges, test):
+    files = {"train": TRAIN, edges: "x\tr\ty\ny\ts\tz\n", test: "x\tr\tz\n"}
+    for name, content in {**files, "train_negatives": "c\tr\ta\n", f"{test}_negatives": "z\tr\tx\n"}.items():
+        (tmp_path / f"{name}.txt").write_text(content)
+    for part, expected in [("training", {"train": [("c", "r", "a")]}), ("inference", {"test": [("z", "r", "x")]})]:
+        assert labelled(KGDataset.read(tmp_path, part=part)) == expected
+        assert not KGDataset.read(tmp_path, part=part, false_triples={}).false_triples
