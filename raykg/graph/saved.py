@@ -231,8 +231,10 @@ class SavedDataset:
 
     def _checked_triples(self, table: pa.Table) -> NDArray[np.int32]:
         limits = [self.index["ids"][kind]["count"] for kind in (ENTITIES, RELATIONS, ENTITIES)]
-        triples = np.column_stack([table[role].to_numpy() for role in ROLES])
-        return checks.ids("the triples", triples, ("triple", 3), limits)
+        columns = [table[role].to_numpy() for role in ROLES]
+        for at, (ids, end) in enumerate(zip(columns, limits)):  # This is faster before they are interleaved.
+            checks.in_range(f"column {at} of the triples", ids, end)
+        return checks.owned(np.column_stack(columns).astype(np.int32, copy=False))
 
     def _false_triples(self, name: str) -> NDArray[np.int32]:
         with self._opened(name) as file:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg.ids.arrays import from_batch, to_batch, to_numpy
-from raykg.ids.hashing import bits, hash_triples, mix, pair_keys
+from raykg.ids.hashing import bits, hash_triples, mix, pair_keys, spread
 from raykg.ingest.chunks import Chunk, ChunkedGraph, Driver, RowValues, take
 from raykg.readers.interface import extra_column
 
@@ -50,8 +50,11 @@ def count_linked(train: Iterable[Triples], others: Mapping[str, Triples]) -> dic
     pairs = {part: np.sort(pair_keys(triples)) for part, triples in others.items()}
     distinct = np.unique(np.concatenate([np.empty(0, np.int64), *pairs.values()]))
     is_linked = np.zeros(len(distinct), bool)
-    for triples in train if len(distinct) else ():
-        keys = np.sort(pair_keys(triples))  # A search for ascending keys stays in the cache.
+    # A table of hashes rules out most of train's pairs, so that few need to be sorted and searched for.
+    may_be_wanted = np.zeros(min(16 * len(distinct), 1 << 28), bool)
+    may_be_wanted[spread(mix(distinct), len(may_be_wanted))] = True
+    for keys in map(pair_keys, train if len(distinct) else ()):
+        keys = np.sort(keys[may_be_wanted[spread(mix(keys), len(may_be_wanted))]])
         places = distinct.searchsorted(keys).clip(max=len(distinct) - 1)
         is_linked[places[distinct[places] == keys]] = True
     return {part: int(np.count_nonzero(is_linked[distinct.searchsorted(keys)])) for part, keys in pairs.items()}
@@ -136,4 +139,5 @@ def _n_unseen(ids: NDArray[np.int32], seen: NDArray[np.bool_]) -> int:
 
 
 def _n_among(keys: NDArray[np.int64], ascending: NDArray[np.int64]) -> int:
+    keys = np.sort(keys)  # A search for ascending keys stays in the cache.
     return int(np.count_nonzero(np.searchsorted(ascending, keys, "right") - np.searchsorted(ascending, keys, "left")))

@@ -195,6 +195,8 @@ def choose_delimiter(span: TextSpan, candidates: str, n_field: int) -> str:
     top = span.top_lines()
     if top and (declared := _EXCEL_DELIMITER.fullmatch(top[0])):
         return declared[1]
+    if len(candidates) == 1:
+        return candidates
     unquoted = [line for line in re.sub(_QUOTED, "_", "\n".join(top)).split("\n") if line.strip(f"{candidates} ")]
     for n_gap in (n_field - 1, 1):
         votes = {candidate: sum(line.count(candidate) >= n_gap for line in unquoted) for candidate in candidates}
