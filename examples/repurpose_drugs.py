@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 import torch
-from kge.medicine import invented_medicine
+from kge.generated import invented_medicine
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 

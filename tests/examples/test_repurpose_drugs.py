@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import repurpose_drugs
-from kge.medicine import invented_medicine
+from kge.generated import invented_medicine
 
 
 @pytest.mark.parametrize("from_a_file", [False, True], ids=["no arguments", "whole diseases, from a file"])
