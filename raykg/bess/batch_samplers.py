@@ -298,7 +298,7 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
             is_global=is_global,
             mode=triples.mode,
             grid=self._grid,
-            picker=self._picker,
+            triple_order=self._triple_order,
             copies=2 if self.duplicate_batch else 1,
             n_shard=self.n_shard,
             n_steps=self._epoch.n_steps,
@@ -356,7 +356,7 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
         return Epoch(length // (size or 1), size, self.seed)
 
     @cached_property
-    def _picker(self) -> TripleOrder:
+    def _triple_order(self) -> TripleOrder:
         length = self._epoch.step_size and self._epoch.n_steps * self._epoch.step_size
         return TripleOrder(
             self.triple_counts.ravel(), self.positive_per_partition, self.batches_per_step, self.seed, length
@@ -364,12 +364,12 @@ class ShardedBatchSampler(checks.FixedSettings, ABC):
 
     def _pick(self, idx: StepIndices) -> dict[str, Array]:
         """The built-in choice of triples, as `sample_triples` returns it."""
-        counts, shape = self._picker.counts, (self.batches_per_step, *self.triple_counts.shape, -1)
+        counts, shape = self._triple_order.counts, (self.batches_per_step, *self.triple_counts.shape, -1)
         if idx.plain and not self._with_replacement:
             positions = checks.ids("idx", idx, (self.partition_sample_size,), len(self))
             picks = place(np.tile(positions, len(counts)), counts, self.positive_per_partition)
         else:
-            picks = self._picker.pick(Run(idx.epoch, idx.step, 1, idx.shuffle), np.arange(len(counts)))
+            picks = self._triple_order.pick(Run(idx.epoch, idx.step, 1, idx.shuffle), np.arange(len(counts)))
         # Rows are int32, and wrap past 2^31 triples; their places within a partition do not.
         offsets = self.triple_offsets.reshape(-1, 1)
         rows = np.where(counts[:, None] > 0, offsets + (picks.rows - offsets.astype(np.int32)), 0)

@@ -112,7 +112,7 @@ class BessLayout(ShardedLayout):
     is_global: bool
     mode: str
     grid: Grid
-    picker: TripleOrder
+    triple_order: TripleOrder
     copies: int
     """Two if every triple is taken twice."""
     n_shard: int
@@ -151,7 +151,7 @@ class BessLayout(ShardedLayout):
         if self.is_global:
             return None
         local = (*(IDS[end] for end in LOCAL_COLUMNS[self.mode]), "negative") if self.n_shard > 1 else ()
-        order = zlib.crc32(f"{self.picker.seed} {digest(self.picker.counts)}".encode())
+        order = zlib.crc32(f"{self.triple_order.seed} {digest(self.triple_order.counts)}".encode())
         return self.sharding_digest, self.shards(rank).start, self.local_sampling, local, order
 
 
@@ -179,7 +179,7 @@ class BessWork(Work[BessLayout]):
     def picks(self) -> Picks:
         """The triples that this shard scores, as [batch, block, triple]."""
         n_blocks = self.layout.grid.n_blocks
-        return self.layout.picker.pick(self.run, self.shard * n_blocks + np.arange(n_blocks), self.layout.copies)
+        return self.layout.triple_order.pick(self.run, self.shard * n_blocks + np.arange(n_blocks), self.layout.copies)
 
     @cached_property
     def rows(self) -> Array:

@@ -257,12 +257,12 @@ class _ShardFilter(NegativeMask):
             partitions = shard * grid.n_blocks + np.arange(grid.n_blocks)
         else:
             partitions = np.arange(grid.n_shard) * grid.n_blocks + shard
-        counts = layout.picker.counts[partitions]
+        counts = layout.triple_order.counts[partitions]
         for partition, count, first in zip(partitions.tolist(), counts, counts.cumsum() - counts):
             scorer, block = divmod(partition, grid.n_blocks)
             if not (self.on_gather or scorer in work.shards):
                 continue
-            picked = layout.picker.pick(work.run, np.array([partition]), layout.copies).rows
+            picked = layout.triple_order.pick(work.run, np.array([partition]), layout.copies).rows
             picked = picked[:, 0, as_slice(grid.rows(0, side.number))]
             rows, mine = np.where(picked == NO_TRIPLE, NO_TRIPLE, picked + first), None
             if side.foreign and count:

@@ -110,7 +110,9 @@ class Triples(Stage):
     def _supply_tails(self, work: BessWork, heads: range) -> None:
         """Writes the tails that this shard supplies to the shards `heads`, whose actors this consumer does not call."""
         layout = work.layout
-        rows = layout.picker.pick(work.run, np.array(heads) * layout.grid.n_blocks + work.shard, layout.copies).rows
+        rows = layout.triple_order.pick(
+            work.run, np.array(heads) * layout.grid.n_blocks + work.shard, layout.copies
+        ).rows
         tails = self._column_tails[work.partition.counts[: heads.start, work.shard].sum() :]
         gather_ids(tails, rows.swapaxes(0, 1), work.out.claim("tail", (ALL, work.own, as_slice(heads))))
 
@@ -168,7 +170,7 @@ class TripleRows(Stage):
         return {"triple_idx": layout.per_triple("int64")}
 
     def fill(self, work: BessWork) -> None:
-        first = work.layout.picker.counts[: work.shard * work.layout.grid.n_blocks].sum()
+        first = work.layout.triple_order.counts[: work.shard * work.layout.grid.n_blocks].sum()
         work.put("triple_idx", np.where(work.rows < 0, 0, work.rows.astype(np.int64) + first))
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from raykg import KGDataset, PartitionedTripleSet, ShardedBatchSampler, ShardedNegativeSampler, Store
 
 
-def open_graph(data: str | None) -> KGDataset | Store:
+def open_data(data: str | None) -> KGDataset | Store:
     """Opens a store, or reads raw files as the running command's flags say, or without `data` generates a graph."""
     from raykg.store.store import looks_like_store
 

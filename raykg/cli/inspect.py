@@ -28,7 +28,7 @@ def present(given: SimpleNamespace) -> None:
     """Runs the command, with what was `given` for its flags."""
     if given.plot is not None and importlib.util.find_spec("matplotlib") is None:
         raise click.ClickException("--plot needs matplotlib; install it with: pip install 'raykg[plot]'")
-    graph = graphs.open_graph(given.data)
+    graph = graphs.open_data(given.data)
     graphs.check_sampling(graph, given)
     if isinstance(graph, Store):
         graph.verify()

@@ -37,7 +37,7 @@ def serve(given: SimpleNamespace) -> None:
     else:
         flags.refuse(flags.PLAIN, "without --plain")
     is_first_run = not _has_cached_kernels()
-    graph, inverse = graphs.open_graph(given.data), given.add_inverse_triples
+    graph, inverse = graphs.open_data(given.data), given.add_inverse_triples
     graphs.check_sampling(graph, given)
     n_triples = count(graph.splits[given.split] * (1 + inverse), "triple")
     # Bad flags should not wait for Ray. A store's sampler must, so that tasks do any reading that it needs.

@@ -154,7 +154,7 @@ _NAMES_REMEMBERED = 1024
 # From the id of a name to that name, which is held so that the id stays its own, and the notes of its batch.
 _marked_names: OrderedDict[int, tuple[str, dict[str, Any]]] = OrderedDict()
 # Compiled code that read a position would be compiled again for every step.
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
 
 def with_marked_names(batch: Fields) -> dict[str, Any]:
@@ -163,7 +163,7 @@ def with_marked_names(batch: Fields) -> dict[str, Any]:
     The names are the only objects that reach a rebuilt dict unchanged. Each is a new copy of the string, known by its
     identity. A subclass of str would be simpler, but would end up in users' dicts, checkpoints and compiled graphs.
     """
-    if _is_compiling() or not vars(batch):
+    if is_compiling() or not vars(batch):
         return batch
     marked = {"".join((name, "")) if type(name) is str else name: batch[name] for name in batch}
     for name, original in zip(marked, batch):
@@ -176,7 +176,7 @@ def with_marked_names(batch: Fields) -> dict[str, Any]:
 
 def notes_marked_on(names: Iterable[Any]) -> dict[str, Any]:
     """The notes of the batch from whose `with_marked_names` any of these names came, or no notes."""
-    if _is_compiling():
+    if is_compiling():
         return {}
     return next((found[1] for found in map(_marked_names.get, map(id, names)) if found), {})
 
@@ -191,7 +191,7 @@ def register_pytree(cls: type[Fields], keep_notes: bool = False) -> None:
     """Makes `cls` a node of torch's pytrees. With `keep_notes`, a rebuilt one has the notes of the original."""
 
     def context_of(fields: Fields) -> list[Any]:
-        if not keep_notes or _is_compiling():
+        if not keep_notes or is_compiling():
             return list(fields)
         context = _Context(fields)
         context.notes = vars(fields)

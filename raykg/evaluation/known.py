@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from raykg.graph.dataset import KGDataset
-from raykg.graph.shards import HEAD, RELATION, TAIL, query_keys
+from raykg.graph.shards import HEAD, RELATION, TAIL, joined_ranges, query_keys
 from raykg.graph.whole import TripleChunk, WholeGraph
 from raykg.kernels.answers import sorted_distinct
 from raykg.kernels.kernel import Array, kernel
@@ -76,7 +76,7 @@ class KnownCandidates:
         firsts = self._first_pair_of_query[rows] + places.start
         starts = self._pairs.searchsorted(firsts)
         sizes = self._pairs.searchsorted(firsts + len(places)) - starts
-        cells: Array = self._pairs[_joined_ranges(starts, sizes)]
+        cells: Array = self._pairs[joined_ranges(starts, sizes)]
         cells += np.repeat(np.arange(len(rows)) * len(places) - firsts, sizes)
         return cells
 
@@ -154,7 +154,7 @@ def triples_near(graph: WholeGraph, split: str, queries: RankingQueries, match: 
 
     triples = _kept(graph, split, "triples", lambda: graph.read_triples(split))
     (starts, rows), entities = _kept(graph, split, ("index", queries.side), index), sorted_distinct(queries.entity)
-    near = rows[_joined_ranges(starts[entities], starts[entities + 1] - starts[entities])]
+    near = rows[joined_ranges(starts[entities], starts[entities + 1] - starts[entities])]
     return [(triples.take(near, axis=0), {name: column(name)[near] for name in match})]
 
 
@@ -187,13 +187,6 @@ def _kept(graph: WholeGraph, split: str, key: Hashable, make: Callable[[], T]) -
     if (split, key) not in kept or kept[split, key][0] is not source:
         kept[split, key] = source, make()
     return cast(T, kept[split, key][1])
-
-
-def _joined_ranges(starts: Array, sizes: Array) -> Array:
-    """int64: `range(start, start + size)` for each in turn."""
-    joined = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
-    joined += np.arange(len(joined))
-    return joined
 
 
 def find(ascending: Array, wanted: Array) -> Array:

@@ -77,7 +77,7 @@ class CandidateList:
         return np.asarray(self.types_of(entities) * self._n_entity + entities)
 
 
-class Chunk(NamedTuple):
+class RivalChunk(NamedTuple):
     """Some of a batch's candidates."""
 
     entities: Array
@@ -100,7 +100,7 @@ class ListedRivals:
         places = np.full(len(known), ABSENT) if answers is None else candidates.places_of(answers)
         self._answer_places = np.where(known.holds(places), ABSENT, places)  # A known one is excluded already.
 
-    def chunks(self, rows: Array, entity_type: int, longest: Array, size: int) -> Iterator[Chunk]:
+    def chunks(self, rows: Array, entity_type: int, longest: Array, size: int) -> Iterator[RivalChunk]:
         """The candidates of one type, in at least one chunk of at most `size`.
 
         `longest` [type] has the most candidates that any rank has, so that all make as many chunks.
@@ -111,7 +111,7 @@ class ListedRivals:
             part = places[len(places) * i // n_chunks : len(places) * (i + 1) // n_chunks]
             columns = self._answer_places[rows] - part.start
             own_cells = (np.arange(len(rows)) * len(part) + columns)[(columns >= 0) & (columns < len(part))]
-            yield Chunk(self._candidates.entities_at(part), np.append(self._known.in_chunk(rows, part), own_cells))
+            yield RivalChunk(self._candidates.entities_at(part), np.append(self._known.in_chunk(rows, part), own_cells))
 
 
 class GivenRivals:
@@ -126,7 +126,7 @@ class GivenRivals:
     def __init__(self, given: Array, own: CandidateList, answers: Array) -> None:
         self._given, self._own, self._answers = given, own, answers
 
-    def chunks(self, rows: Array, entity_type: int, longest: Array, size: int) -> Iterator[Chunk]:
+    def chunks(self, rows: Array, entity_type: int, longest: Array, size: int) -> Iterator[RivalChunk]:
         """As for `ListedRivals`. Every rank has the same columns to go through, so only `size` matters."""
         given = np.broadcast_to(self._given, (len(self._answers), self._given.shape[1]))
         for start in range(0, given.shape[1], size):
@@ -137,7 +137,7 @@ class GivenRivals:
             is_filled = np.arange(counts.max()) < counts
             packed = np.repeat(self._answers[rows, None], is_filled.shape[1], axis=1)
             packed[is_filled] = entities[is_own]
-            yield Chunk(packed, np.flatnonzero(~is_filled))
+            yield RivalChunk(packed, np.flatnonzero(~is_filled))
 
 
 def batches_by(keys: Sequence[Array], size: int) -> list[Array]:

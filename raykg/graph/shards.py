@@ -76,6 +76,13 @@ def block_sizes(counts: NDArray[np.int64], shard: int, end: int) -> NDArray[np.i
     return np.asarray(counts[shard] if end == HEAD else counts[:, shard])
 
 
+def joined_ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.int64]:
+    """`range(start, start + size)` for each in turn, as one array."""
+    joined = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+    joined += np.arange(len(joined))
+    return joined
+
+
 class Shards(ABC):
     """The triples of a `PartitionedTripleSet`, by shard. `MemoryShards` holds them, and `StoredShards` reads them.
 
@@ -166,10 +173,7 @@ class Shards(ABC):
             return slice(first, first + int(self.counts[shard].sum()))
         if end not in LOCAL_COLUMNS[self.mode]:
             return self._foreign_rows(shard, end)
-        sizes = self.counts[:, shard].copy()
-        rows = np.repeat(self.offsets[:, shard] - (sizes.cumsum() - sizes), sizes)
-        rows += np.arange(len(rows))
-        return rows
+        return joined_ranges(self.offsets[:, shard], self.counts[:, shard].copy())
 
 
 class MemoryShards(Shards):

@@ -105,16 +105,8 @@ RESERVED = frozenset(
         *("head", "relation", "tail", "triple_mask", "triple_idx", "triple_weight", "corrupt_head"),
         *("negative", "negative_mask", "negative_log_prob", "negative_sort_idx"),
         *("shared_negative", "shared_negative_mask", "shared_negative_log_prob"),
-        *(
-            "n_id",
-            "e_id",
-            "edge_index",
-            "edge_type",
-            "num_sampled_nodes",
-            "num_sampled_edges",
-            "node_mask",
-            "edge_mask",
-        ),
+        *("n_id", "e_id", "edge_index", "edge_type", "node_mask", "edge_mask"),
+        *("num_sampled_nodes", "num_sampled_edges"),
         *("head_index", "tail_index", "negative_index", "shared_negative_index"),
         *("entity", "answer_index"),
         *("position", "side"),  # no fields, but attributes of a batch

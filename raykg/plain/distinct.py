@@ -72,7 +72,7 @@ def _number_distinct(ids: Array, n_digits: int, digit_bits: int, distinct: Array
 
 
 @dataclass(frozen=True, eq=False)
-class Feature(Stage):
+class FeatureLookup(Stage):
     """Looks up one of the graph's features by `n_id`. Each actor maps a store's for itself, so none is copied whole."""
 
     name: str
@@ -95,6 +95,6 @@ def feature_stages(graph: WholeGraph, names: Any) -> list[Stage]:
         raise ValueError(f"the graph has no features, so none called {names[0]!r}; give them to read(features=...)")
     names = [checks.choice("a name in features", name, graph.features) for name in names]
     return [
-        Feature(name, graph if isinstance(graph, Store) else np.asarray(graph.features[name]))
+        FeatureLookup(name, graph if isinstance(graph, Store) else np.asarray(graph.features[name]))
         for name in dict.fromkeys(names)
     ]

@@ -37,7 +37,7 @@ from raykg.plain.negatives import (
 )
 from raykg.plain.neighbors import Edges, HiddenEdges, Neighborhoods, check_options, edge_splits
 from raykg.plain.rows import DataDigests, Rows, SharedGraph, compute
-from raykg.plain.triples import Column, RowNumbers, Triples, weight_column
+from raykg.plain.triples import RowNumbers, TripleColumn, Triples, weight_column
 from raykg.plain.user_stages import UserStage, checked_stages
 from raykg.ranks import is_distributed
 from raykg.store.store import Store, open_graph
@@ -150,7 +150,7 @@ class TripleLoader(Loader):
             check_has_time(shared.graph, "by_time")
             layout, first_stage = batch_by_time(layout, served)
             positives.insert(0, first_stage)
-        positives += [Column(name, served.dtypes[name], values) for name, values in served.split.columns.items()]
+        positives += [TripleColumn(name, served.dtypes[name], values) for name, values in served.split.columns.items()]
         if checks.flag("return_triple_idx", return_triple_idx):
             positives.append(RowNumbers())
         if checks.flag("subsampling_weights", subsampling_weights):

@@ -10,6 +10,7 @@ import numpy as np
 
 from raykg import checks
 from raykg.batches.stage import AtMost, Field, Length, Stage
+from raykg.graph.shards import joined_ranges
 from raykg.graph.whole import WholeGraph, check_has_time, history_splits, listed_splits
 from raykg.kernels.kernel import Array
 from raykg.kernels.past import Past, sample_past
@@ -133,9 +134,8 @@ class HiddenEdges(Stage):
         work.put("hidden_edges", list(map(self._places, self.edges.left_out(work))))
 
     def _places(self, runs: Array) -> Array:
-        ends = runs & 0xFFFFFFFF
-        lengths = ends - (runs >> 32)
-        hidden = self.edges.index.get().edges[np.arange(lengths.sum()) + (ends - lengths.cumsum()).repeat(lengths)]
+        starts, ends = runs >> 32, runs & 0xFFFFFFFF
+        hidden = self.edges.index.get().edges[joined_ranges(starts, ends - starts)]
         return np.sort(hidden[:, TRIPLE] + self.edges.n_edge // 2 * (hidden[:, TYPE] >= self.edges.n_relation))
 
 

@@ -39,7 +39,7 @@ class Triples(Stage):
 
 
 @dataclass(frozen=True)
-class Column(Stage):
+class TripleColumn(Stage):
     """A value for each triple, which its inverse shares."""
 
     name: str
@@ -63,12 +63,12 @@ class RowNumbers(Stage):
         work.put("triple_idx", work.rows)
 
 
-def weight_column(served: Rows) -> Column:
+def weight_column(served: Rows) -> TripleColumn:
     """The stage for `triple_weight`, which is lower for a triple whose (head, relation) or (relation, tail) is common.
 
     Inverting a triple only swaps those two counts, so a triple and its inverse have the same weight.
     """
-    return Column("triple_weight", "float32", derive(_weights, served.split.triples))
+    return TripleColumn("triple_weight", "float32", derive(_weights, served.split.triples))
 
 
 def _weights(triples: Array) -> Array:

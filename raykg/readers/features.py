@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet as pq
-from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.readers.files import Entry, all_files, is_path
 from raykg.readers.formats.columnar import arrow_batches
+from raykg.readers.formats.npy import read_header
 from raykg.readers.formats.registry import file_format_of
 from raykg.readers.interface import blaming, content_error, shorten
 from raykg.readers.memory import is_a
@@ -251,8 +251,6 @@ def _read_json_lines(file: Entry) -> Iterator[FeatureRows]:
 
 def _read_npy(file: Entry) -> Iterator[FeatureRows]:
     with file.open_seekable() as source, blaming(file.path):
-        is_first_version = npy_format.read_magic(source) == (1, 0)
-        read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
         shape, is_fortran, dtype = read_header(source)
         row_bytes = dtype.itemsize * int(np.prod(shape[1:]))
         if dtype.kind not in "biuf" or not shape or not row_bytes:

@@ -163,7 +163,7 @@ class StoredShards(Shards):
         return self.column("frequency", (), np.uint32)
 
     def map(self, function: Callable[[int], T]) -> list[T]:
-        return tasks.map_where_possible(function, range(self.n_shard))
+        return tasks.map_in_tasks(function, range(self.n_shard))
 
     def _foreign_rows(self, shard: int, end: int) -> NDArray[np.int64]:
         # A triple's row depends on the rest of its partition, so this goes through every shard's positions.

@@ -14,7 +14,7 @@ R = TypeVar("R")
 _PATIENCE_SECONDS = 10
 
 
-def map_where_possible(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def map_in_tasks(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """The results of `as_completed`, in order. The tasks reserve no CPU, since trainers may hold them all."""
     results = dict(as_completed(function, items, reserve_cpus=False))
     return [results[place] for place in range(len(items))]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from raykg import KGDataset
-from raykg.readers.formats import id_files, json, rdf
+from raykg.readers.formats import id_folders, json, rdf
 from raykg.readers.text import blocks, delimited
 from readers.graphs import labelled
 
@@ -56,7 +56,7 @@ def test_odd_lines_among_good_ones(tmp_path, monkeypatch, name, end):
     fast = outcome(tmp_path if name == "train.del" else tmp_path / name)
     for piece in (rdf.RdfLines, json.JsonLines):
         monkeypatch.setattr(piece, "_parse_block", blocks.LinePiece._parse_block)
-    for piece in (delimited.DelimitedPiece, id_files.IdTriples):
+    for piece in (delimited.DelimitedPiece, id_folders.IdTriples):
         monkeypatch.setattr(piece, "_read_clean", lambda *_: None)
     assert fast == outcome(tmp_path if name == "train.del" else tmp_path / name)
     assert len(fast[0]) > 6 * len(odd)

@@ -15,7 +15,7 @@ def test_a_task_whose_worker_dies_is_repeated(tmp_path):
             os._exit(1)
         return number**2
 
-    assert tasks.map_where_possible(square, range(5)) == [0, 1, 4, 9, 16]
+    assert tasks.map_in_tasks(square, range(5)) == [0, 1, 4, 9, 16]
     assert (tmp_path / "died").exists()
 
 

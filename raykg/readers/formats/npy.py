@@ -23,6 +23,12 @@ def open_npy(file: Entry, options: FileOptions) -> list[Piece]:
     return row_ranges([NpyFile.open(file)], options, Ids())
 
 
+def read_header(source: Any) -> Any:
+    """The shape of a file's array, whether it is in Fortran's order, and its dtype. `source` is left at the data."""
+    is_first_version = npy_format.read_magic(source) == (1, 0)
+    return (npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0)(source)
+
+
 @dataclass(frozen=True)
 class NpyFile:
     """An integer array of shape [row, column] whose data start at `offset`. A vector is one column."""
@@ -38,8 +44,6 @@ class NpyFile:
     def open(cls, file: Entry, n_column: int | None = None) -> NpyFile:
         """Reads the header, and checks it against the file's size and against `n_column`, if that is given."""
         with file.open_seekable() as source, blaming(file.path):
-            is_first_version = npy_format.read_magic(source) == (1, 0)
-            read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
             shape, is_fortran, dtype = read_header(source)
             offset = source.tell()
         if dtype.kind not in "iu" or len(shape) not in (1, 2):

@@ -1,7 +1,7 @@
 """OGB's ogbl-wikikg2, ogbl-biokg and WikiKG90Mv2, as the `ogb` package leaves them on disk.
 
-This is the allow-list of torch's `weights_only`, without its need for torch 2.5 or later. The allowed names lead to
-the substitutes below, not to NumPy's own functions, so a file can only ever describe plain data.
+The splits are pickles, which are read as safely as by torch's `weights_only`, but without torch 2.5 or later. Only a
+few of NumPy's names are allowed, and they lead to the substitutes below, so a file can only describe plain data.
 """
 
 from __future__ import annotations

@@ -32,7 +32,7 @@ def test_a_forked_child_prepares_the_same_store_by_itself(dataset, tmp_path):
     for name, source, expected in [("ids", dataset, dataset), ("labels", file, raykg.KGDataset.read(file))]:
         store = in_forked_child(lambda: raykg.prepare(source, tmp_path / name, N_SHARD, seed=SEED))  # noqa: B023
         assert_holds(store, expected)
-    assert os.getpid() not in tasks.map_where_possible(lambda _: os.getpid(), range(2))
+    assert os.getpid() not in tasks.map_in_tasks(lambda _: os.getpid(), range(2))
 
 
 @pytest.mark.slow
