@@ -233,6 +233,7 @@ def test_a_compiled_model_stays_whole_and_its_reading_of_the_side_counts(way):
             raykg.evaluate(spoilt, GRAPH)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="older versions may hide indexing from a function mode")
 @pytest.mark.parametrize(
     "rows_of", [lambda table, ids: table.weight.detach()[ids], lambda table, ids: F.embedding(ids, table.weight)]
 )
