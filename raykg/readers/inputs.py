@@ -19,11 +19,12 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raykg import checks
 from raykg.locations import redacted
@@ -32,21 +33,26 @@ from raykg.readers.files import Entry, all_files, is_path, locate
 from raykg.readers.formats.id_folders import LookedUp
 from raykg.readers.formats.registry import FILE_FORMATS, FOLDER_FORMATS, file_format_of, folder_format_of
 from raykg.readers.ids import LabelsAsIds, limits
-from raykg.readers.interface import NODE_ROLES, PARTS, EmptyPiece, Ids, Input, Piece, shorten, warn
+from raykg.readers.interface import (
+    EDGE_ROLES,
+    NODE_ROLES,
+    PARTS,
+    ROLES,
+    TYPE_ROLES,
+    EmptyPiece,
+    Ids,
+    Input,
+    Piece,
+    Skipped,
+    shorten,
+    warn,
+)
 from raykg.readers.left_out import refuse_folds, refuse_unread_triples
+from raykg.readers.marks import follow_split_column
 from raykg.readers.memory import open_data
-from raykg.readers.misreading import in_id_spaces
 from raykg.readers.options import TABLE_OPTIONS, WHITESPACE, FileOptions, check_columns
 from raykg.readers.selection import TRUTH
-from raykg.readers.splits import (
-    SPLITS,
-    files_of_dict,
-    find_splits,
-    follow_split_column,
-    negatives_beside,
-    two_graphs,
-    usual_names,
-)
+from raykg.readers.splits import SPLITS, files_of_dict, find_splits, negatives_beside, two_graphs, usual_names
 from raykg.readers.tables import RowPiece, as_false, as_text, check_agreement
 from raykg.readers.text.blocks import LinePiece, TextSpan
 from raykg.readers.text.delimited import DelimitedPiece, check_headers
@@ -92,8 +98,8 @@ def open_input(
     false = {split: list(filter(None, map(_rejected_rows, pieces))) for split, pieces in opened.splits.items()}
     for split, pieces in (opened.false_splits if given is None else given).items():
         false.setdefault(split, []).extend(pieces)
-    in_spaces = in_id_spaces(Input(opened.name, {split: its for split, its in false.items() if its}), options)
-    return replace(in_id_spaces(opened, options), false_splits=in_spaces.splits)
+    in_spaces = _in_id_spaces(Input(opened.name, {split: its for split, its in false.items() if its}), options)
+    return replace(_in_id_spaces(opened, options), false_splits=in_spaces.splits)
 
 
 def open_false_triples(given: Any, options: FileOptions) -> dict[str, list[Piece]]:
@@ -310,3 +316,38 @@ def _as_table(entity_types: Any) -> Any:
         return entity_types
     sides = {"the keys of entity_types": labels, "the values of entity_types": types}
     return pa.table([as_text(name, side, integers=True) for name, side in sides.items()], NODE_ROLES).drop_null()
+
+
+@dataclass(frozen=True)
+class _InSpaces(Piece):
+    """The triples of `source`, with `spaces` before its heads and tails, and if `as_types`, as their types."""
+
+    source: Piece
+    spaces: tuple[str, ...]
+    as_types: bool
+
+    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
+        for batch in self.source.batches(skipped):
+            columns = {role: batch[role] for role in ROLES}
+            for role, type_role, space in zip(EDGE_ROLES, TYPE_ROLES, self.spaces):
+                columns[role] = pc.utf8_replace_slice(batch[role], 0, 0, f"{space}:")
+                if self.as_types:
+                    columns[type_role] = pa.repeat(pa.scalar(space, pa.large_string()), len(batch))
+            yield pa.table({**columns, **{name: batch[name] for name in batch.schema.names[len(ROLES) :]}})
+
+
+def _in_id_spaces(opened: Input, options: FileOptions) -> Input:
+    """Follows the option `id_spaces`. The spaces are the entities' types, unless other options give those."""
+    if not isinstance(options.id_spaces, tuple):
+        return opened
+    if opened.ids:
+        raise ValueError(
+            f"{opened.name!r} brings its own ids, which id_spaces would change. If its integers are labels, pass "
+            "integers='labels'"
+        )
+    as_types = not opened.type_columns and opened.node_table is None
+    splits = {
+        part: [_InSpaces(piece.name, piece.n_bytes, piece, options.id_spaces, as_types) for piece in pieces]
+        for part, pieces in opened.splits.items()
+    }
+    return replace(opened, splits=splits, type_columns=opened.node_table is None)

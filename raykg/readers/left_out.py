@@ -24,6 +24,7 @@ from raykg.readers.files import Entry
 from raykg.readers.formats.id_folders import DGLKE_MAPS, OPENKE_MAPS
 from raykg.readers.formats.registry import FILE_FORMATS, file_format_of
 from raykg.readers.interface import ROLES, Input, Piece, content_error, shorten
+from raykg.readers.misreading import NUMBER
 from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.selection import EDGE_LABEL, known_header
 from raykg.readers.splits import TO_JOIN, bare_number, holds_negatives, splits_named_in
@@ -117,7 +118,7 @@ _TOP_ROWS, _KNOWN_ROWS, _ROWS_TO_FIND = 1000, 1 << 18, 1 << 17
 _FILES_OF_A_SUBFOLDER = 3
 # The positions of the head, the relation and the tail. The last two follow a row number.
 _ORDERS = ((0, 1, 2), (0, 2, 1), (1, 0, 2), (1, 2, 3), (1, 3, 2))
-_INTEGER, _NUMBER = r"^\d+$", r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$"
+_INTEGER = r"^\d+$"
 
 
 class _Graph(NamedTuple):
@@ -243,9 +244,9 @@ def _is_triples(top: pa.Table, graph: _Graph) -> bool:
     if relations >= 0.5 and not has_integer_relations:
         return has_few_relations or max(heads, tails) > 0  # Otherwise it is a table of the relations.
     if min(heads, tails) > 0.5:
-        return relations >= 0.5 or _share(pc.match_substring_regex(relation, _NUMBER)) < 0.5  # or else, scores
+        return relations >= 0.5 or _share(pc.match_substring_regex(relation, NUMBER)) < 0.5  # or else, scores
     hangs_together = (
-        _share(pc.is_in(tail, head.unique())) > 0.2 and _share(pc.match_substring_regex(tail, _NUMBER)) < 0.5
+        _share(pc.is_in(tail, head.unique())) > 0.2 and _share(pc.match_substring_regex(tail, NUMBER)) < 0.5
     )
     return has_few_relations and heads_repeat and (heads > 0.5 or hangs_together)
 

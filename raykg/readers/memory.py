@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from raykg.readers.ids import IdRows, limits, select_ids
 from raykg.readers.interface import Ids, Piece, blame_rows, blaming, row_runs, shorten
+from raykg.readers.marks import with_unread_marks
 from raykg.readers.options import FileOptions
 from raykg.readers.selection import hinted_roles, numbered, roles_by_name, select
-from raykg.readers.splits import SPLITS, with_unread_marks
+from raykg.readers.splits import SPLITS
 from raykg.readers.tables import TablePiece, selected_table
 
 

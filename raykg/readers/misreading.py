@@ -6,17 +6,16 @@ Each check starts with the top of the files, and reads on only if that leaves a 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykg.readers.ids import are_integers
-from raykg.readers.interface import EDGE_ROLES, ROLES, TYPE_ROLES, Input, Piece, Skipped, content_error, shorten
+from raykg.readers.interface import EDGE_ROLES, ROLES, Piece, content_error, shorten
+from raykg.readers.marks import SIGNS, are_row_numbers
 from raykg.readers.options import FileOptions
 from raykg.readers.selection import SIGN, TRUTH, hinted_roles, kind_named, plain
-from raykg.readers.splits import SIGNS, are_row_numbers
 from raykg.readers.tables import NO, SAMPLE_ROWS, SEARCH_ROWS, YES, RowPiece, row_pieces, sample_of, top_tables
 from raykg.readers.text.delimited import DelimitedPiece
 
@@ -25,7 +24,7 @@ _ROWS_OF_LATER_FILES = 1000
 _MANY_LABELS, _MANY_TIMES = 20, 5
 _ENDS = (("head", "tail"), ("tail", "head"))
 _INDEX_NAMES = ("", "id", "index", "unnamed:_0")
-_NUMBER = r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$"
+NUMBER = r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$"
 _TO_ALIGN = "If its columns differ from train's, make them alike, or give every file a header"
 
 
@@ -139,7 +138,7 @@ def _other_order(sample: pa.Table, is_wide: bool) -> str | None:
         odd_one, cause = _odd_one_by_count(sample, distinct), cause.format(f"has {len(middle):,} different labels")
     if odd_one == "tail":
         as_weights = ". If its numbers are weights, pass columns=(0, 1), extra={'weight': 2}"
-        has_numbers = _all_match(sample["tail"], _NUMBER)
+        has_numbers = _all_match(sample["tail"], NUMBER)
         return f"{cause}. If the relation is in column 2, pass columns=(0, 2, 1){as_weights if has_numbers else ''}"
     if is_numbered and (odd_one or (len(middle) >= _MANY_LABELS and 2 * _n_shared(middle, tails) > len(middle))):
         return "its first column seems to number the rows of an edge list. If so, pass columns=(1, 2)"
@@ -165,7 +164,7 @@ def _odd_one_by_count(sample: pa.Table, distinct: Mapping[str, pa.Array]) -> str
     n_head, n_middle, n_tail = map(len, distinct.values())
     if n_middle < _MANY_LABELS or _n_shared(distinct["head"], distinct["tail"]):
         return None
-    has_fractions = _all_match(sample["tail"], _NUMBER) and not are_integers(sample, ["tail"])
+    has_fractions = _all_match(sample["tail"], NUMBER) and not are_integers(sample, ["tail"])
     if n_middle >= _MANY_TIMES * n_tail or (has_fractions and 2 * n_middle >= n_head):
         return "tail"
     # A few entities with some dozens of properties, each used once, are no misreading.
@@ -278,41 +277,6 @@ def _n_shared(labels: pa.Array, others: pa.Array) -> int:
 def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
     """The first row mostly settles it."""
     return all(pc.all(pc.match_substring_regex(rows, pattern)).as_py() for rows in (column[:1], column))
-
-
-@dataclass(frozen=True)
-class InSpaces(Piece):
-    """The triples of `source`, with `spaces` before its heads and tails, and if `as_types`, as their types."""
-
-    source: Piece
-    spaces: tuple[str, ...]
-    as_types: bool
-
-    def _tables(self, skipped: Skipped) -> Iterator[pa.Table]:
-        for batch in self.source.batches(skipped):
-            columns = {role: batch[role] for role in ROLES}
-            for role, type_role, space in zip(EDGE_ROLES, TYPE_ROLES, self.spaces):
-                columns[role] = pc.utf8_replace_slice(batch[role], 0, 0, f"{space}:")
-                if self.as_types:
-                    columns[type_role] = pa.repeat(pa.scalar(space, pa.large_string()), len(batch))
-            yield pa.table({**columns, **{name: batch[name] for name in batch.schema.names[len(ROLES) :]}})
-
-
-def in_id_spaces(opened: Input, options: FileOptions) -> Input:
-    """Follows the option `id_spaces`. The spaces are the entities' types, unless other options give those."""
-    if not isinstance(options.id_spaces, tuple):
-        return opened
-    if opened.ids:
-        raise ValueError(
-            f"{opened.name!r} brings its own ids, which id_spaces would change. If its integers are labels, pass "
-            "integers='labels'"
-        )
-    as_types = not opened.type_columns and opened.node_table is None
-    splits = {
-        part: [InSpaces(piece.name, piece.n_bytes, piece, options.id_spaces, as_types) for piece in pieces]
-        for part, pieces in opened.splits.items()
-    }
-    return replace(opened, splits=splits, type_columns=opened.node_table is None)
 
 
 def refuse_merged_spaces(pieces: Sequence[Piece], options: FileOptions) -> None:

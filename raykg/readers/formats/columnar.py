@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from raykg.readers import interface
 from raykg.readers.files import Entry
 from raykg.readers.interface import BATCH_ROWS, EmptyPiece, Piece, blaming
+from raykg.readers.marks import N_TOP_VALUES, may_mark_rows, with_unread_marks
 from raykg.readers.options import FileOptions
 from raykg.readers.selection import select
-from raykg.readers.splits import N_TOP_VALUES, may_mark_rows, with_unread_marks
 from raykg.readers.tables import TablePiece
 
 # A column of repeated labels takes next to no space in the file, so bytes alone would let a piece grow far too long.

@@ -17,10 +17,11 @@ from pyarrow import csv
 from raykg.readers.files import Entry
 from raykg.readers.ids import LabelsAsIds, Limits, are_integers, check_count, id_table, labels_by_id, limits
 from raykg.readers.interface import ROLES, TO_SKIP, Ids, Input, Piece, Skipped, blaming, content_error, shorten
+from raykg.readers.marks import follow_split_column
 from raykg.readers.misreading import refuse_false_triples
 from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.selection import numbered, roles_by_name
-from raykg.readers.splits import find_splits, follow_split_column, named_splits
+from raykg.readers.splits import find_splits, named_splits
 from raykg.readers.tables import check_agreement, first_bad_row, row_pieces, sample_of
 from raykg.readers.text.blocks import TextBlock, TextSpan, with_line_feeds
 from raykg.readers.text.delimited import open_csv, open_delimited

@@ -15,10 +15,10 @@ import pyarrow.json
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import ROLES, EmptyPiece, Piece, blame_rows, blaming, shorten
+from raykg.readers.marks import with_unread_marks
 from raykg.readers.memory import columns_of_rows, table_pieces
 from raykg.readers.options import FileOptions
 from raykg.readers.selection import NEGATED, SPLIT, select
-from raykg.readers.splits import with_unread_marks
 from raykg.readers.tables import selected_table
 from raykg.readers.text.blocks import LinePiece, TextSpan
 

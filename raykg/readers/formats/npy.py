@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from raykg.readers.files import Entry
 from raykg.readers.ids import IdRows, limits, select_ids
 from raykg.readers.interface import EmptyPiece, Ids, Piece, blaming, row_runs
+from raykg.readers.marks import N_TOP_VALUES, with_unread_marks
 from raykg.readers.options import FileOptions
-from raykg.readers.splits import N_TOP_VALUES, with_unread_marks
 
 
 def open_npy(file: Entry, options: FileOptions) -> list[Piece]:

@@ -21,6 +21,7 @@ from pyarrow import csv
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import NODE_ROLES, ROLES, blaming, shorten
+from raykg.readers.marks import SIGNS, are_row_numbers, with_unread_marks
 from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.selection import (
     Selection,
@@ -31,7 +32,7 @@ from raykg.readers.selection import (
     roles_by_name,
     select,
 )
-from raykg.readers.splits import SIGNS, SPLITS, are_row_numbers, with_unread_marks
+from raykg.readers.splits import SPLITS
 from raykg.readers.text.blocks import N_TOP_ROWS, TOP_CHARS, TextBlock, TextSpan, count_lines, whole_lines
 
 PADDING = " \t"
