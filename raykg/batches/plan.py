@@ -125,6 +125,12 @@ class Plan:
             if each.is_portable(self.layout) and read.isdisjoint(each.fields(self.layout))
         ]
 
+    def cost(self) -> tuple[int, int]:
+        """The stages' bytes: for each triple in its actor, and on each node for tables with a row for each entity."""
+        per_triple, tables = zip(*(stage.cost(self.layout) for stage in self._running))
+        sizes = {id(each): each.nbytes for its in tables for each in its if each.size >= (self.n_entity or 1)}
+        return sum(per_triple), sum(sizes.values())
+
     def fingerprint(self) -> dict[str, Any]:
         """Everything that decides the batches, as JSON, for a saved position to be checked against."""
         parts = [self.source.fingerprint() if self.source else {}, self.settings()]

@@ -133,6 +133,10 @@ class Stage:
         """Whether a rank's fields are also written by the shards of other ranks."""
         return False
 
+    def cost(self, layout: Any) -> tuple[int, list[Array]]:
+        """For `raykg inspect`: the bytes that an actor holds for each triple, and the tables that a node shares."""
+        return 0, []
+
 
 def digest_of_values(value: Any) -> str:
     """A hash of the arrays, numbers and strings in `value`, which is the same in any process. The rest is ignored."""

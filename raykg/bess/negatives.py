@@ -73,6 +73,10 @@ class Negatives(NegativeStage):
     def fields(self, layout: BessLayout) -> dict[str, Field]:
         return {"negative": Field((layout.n_shard, len(self._all_rows(layout)), self.draws.n_negative), "int32")}
 
+    def cost(self, layout: BessLayout) -> tuple[int, list[Array]]:
+        tables = [part for part in vars(self.draws).values() if isinstance(part, np.ndarray)]
+        return self.details.triple_bytes if self.details else 0, tables
+
     def needs_every_shard(self, layout: BessLayout) -> bool:
         # What a shard supplies then depends on the scoring shard's triples, so that shard's actor draws it.
         return self.details is not None and not layout.local_sampling
@@ -159,6 +163,9 @@ class Filter(NegativeMask):
 
     def fingerprint(self, source: Shards) -> dict[str, Any]:
         return {"known triples": self.known.digest()}
+
+    def cost(self, layout: BessLayout) -> tuple[int, list[Array]]:
+        return 16 * len(layout.grid.sides), list(self.known.sharding_tables())  # about 16 bytes in each side's index
 
     def needs_every_shard(self, layout: BessLayout) -> bool:
         return self.on_gather or layout.scoring_end in layout.grid.sides

@@ -43,6 +43,11 @@ class TripleValues:
             share = self._shares[shard, end] = TripleValues(columns, self._filler)
         return share
 
+    @property
+    def triple_bytes(self) -> int:
+        """The size of one triple's values."""
+        return sum(column.dtype.itemsize * int(np.prod(column.shape[1:])) for column in self.columns)
+
     def take(self, rows: Array, columns: Array | int = 0) -> Array:
         """The value of each of `rows`, in the matching one of `columns`."""
         return np.asarray(self.table.take(rows.astype(np.int64) * len(self.columns) + columns, axis=0))
@@ -133,6 +138,9 @@ class ExtraColumn(Stage):
     def fields(self, layout: BessLayout) -> dict[str, Field]:
         return {self.name: layout.per_triple(self.values.columns[0].dtype.name)}
 
+    def cost(self, layout: BessLayout) -> tuple[int, list[Array]]:
+        return self.values.triple_bytes, []
+
     def fingerprint(self, source: Shards) -> dict[str, Any]:
         return {f"column {self.name}": digest(np.array(source.summarise(digest, self.values.columns[0]), "S"))}
 
@@ -198,6 +206,9 @@ class TripleWeights(Stage):
 
     def for_shard(self, layout: BessLayout, source: Shards, shard: int) -> Stage:
         return _ShardWeights(self._weights.on_shard(source, shard, layout.scoring_end), self.total)
+
+    def cost(self, layout: BessLayout) -> tuple[int, list[Array]]:
+        return 4, []
 
     @cached_property
     def _weights(self) -> TripleValues:

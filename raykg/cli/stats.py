@@ -16,8 +16,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raykg.batches.plan import Plan
-from raykg.bess.negatives import Filter, Negatives
 from raykg.graph.dataset import KGDataset
 from raykg.graph.shards import HEAD, RELATION, TAIL, Partition
 from raykg.ids import dates
@@ -35,7 +33,6 @@ if TYPE_CHECKING:
 _N_HUBS = 5
 _ACTOR_PROCESS_BYTES = 200 << 20  # Python, Ray and the kernels
 _DRIVER_PROCESS_BYTES = 350 << 20  # the same, and torch
-_FILTER_BYTES_PER_TRIPLE = 16
 _PARTITIONED_BYTES_PER_TRIPLE = 20  # the ids, and the row in the input
 
 
@@ -186,13 +183,15 @@ def memory(
         handle, buffer_bytes=buffer_bytes if fits_in_ring(handle.step_bytes, buffer_bytes) else handle.step_bytes
     )
     slot, n_slots = handle.lay_out_ring(sampler.n_shard)
-    data = _shard_bytes(sampler, plan)
+    (per_triple, tables), counts = plan.cost(), sampler.triple_counts
+    by_head, by_tail = counts.reshape(sampler.n_shard, -1).sum(1), counts.sum(0) if counts.ndim > 1 else 0
+    data = 12 * (by_head + by_tail) + per_triple * by_head  # [shard]
     driver = _DRIVER_PROCESS_BYTES
     if isinstance(graph, KGDataset):
         labels = [each.to_arrow().nbytes for each in (graph.entity_dict, graph.relation_dict) if each]
         driver += 12 * (sum(graph.splits.values()) + graph.n_entity) + sum(labels)
         driver += _PARTITIONED_BYTES_PER_TRIPLE * len(sampler.partitioned_triple_set)
-    shared = {"driver": driver, "ring": slot.nbytes * n_slots, "tables": _table_bytes(plan)}
+    shared = {"driver": driver, "ring": slot.nbytes * n_slots, "tables": tables}
     total = sum(shared.values()) + int(data.sum()) + _ACTOR_PROCESS_BYTES * sampler.n_shard
     return {
         "largest_actor": _ACTOR_PROCESS_BYTES + int(data.max()),
@@ -205,21 +204,3 @@ def memory(
 def fits_in_ring(step_bytes: int, buffer_bytes: int | None) -> bool:
     """Whether a loader accepts a step of this size."""
     return step_bytes <= (buffer_bytes or DEFAULT_BYTES)
-
-
-def _table_bytes(plan: Plan) -> int:
-    """What the negative sampler and the filter look up by entity, which all the actors on a node share."""
-    parts = [part for stage in plan.stages if isinstance(stage, Negatives) for part in vars(stage.draws).values()]
-    parts += [table for stage in plan.stages if isinstance(stage, Filter) for table in stage.known.sharding_tables()]
-    return sum({id(part): part.nbytes for part in parts if getattr(part, "size", 0) >= (plan.n_entity or 1)}.values())
-
-
-def _shard_bytes(sampler: ShardedBatchSampler, plan: Plan) -> Any:
-    """[shard]: the bytes of each actor's triples, of their values and of its filter's index."""
-    counts, n_sides = sampler.triple_counts, len(sampler.negative_sampler.corruption_scheme)
-    rows, columns = counts.reshape(sampler.n_shard, -1).sum(1), counts.sum(0) if counts.ndim > 1 else 0
-    details = [stage.details for stage in plan.stages if isinstance(stage, Negatives) and stage.details]
-    values = [*sampler.partitioned_triple_set.extra.values(), *(column for each in details for column in each.columns)]
-    per_row = sum(each.dtype.itemsize * math.prod(each.shape[1:]) for each in values) + 4 * sampler.hrt_freq_weighting
-    per_row += _FILTER_BYTES_PER_TRIPLE * n_sides * any(isinstance(stage, Filter) for stage in plan.stages)
-    return 12 * (rows + columns) + per_row * rows

@@ -86,7 +86,7 @@ def test_a_store_gives_what_its_files_do(inspect, raw, tmp_path):
 
 def test_the_table_is_inert(inspect, raw):
     out = inspect(raw)
-    assert re.search(r"\n +test +12 +1 +2 +1 +\d+ +\d+\n", out)
+    assert re.search(r"\n +test +12 +1 +2 +1\n", out)
     assert r"\x1b[2J\u202e$\frac{$<b>&: degree 60" in out
     assert out.replace("\n", "").isprintable()
 
