@@ -12,7 +12,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 
 from raykg import checks
-from raykg_actors.plans import Rank
+from raykg_actors.hosts import Rank
 
 T = TypeVar("T")
 

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
+from raykg_actors.hosts import Assignment, Rank, Run, Worker, fill
 from raykg_actors.parcels import fetch
-from raykg_actors.plans import Assignment, Rank, Run, Worker, fill
-from raykg_actors.ring import AttachedRing, RingAddress
-from raykg_actors.slots import Patch, SlotLayout
+from raykg_actors.ring import AttachedRing, Patch, RingAddress, SlotLayout
 
 _SWEEP_SECONDS = 1.0
 # A consumer on another machine cannot be seen to die. One that was only idle this long just connects again.

@@ -22,7 +22,7 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayError, RayTaskError
 
 from raykg_actors.forks import ray_was_inherited
-from raykg_actors.plans import ChannelLostError, Deadline
+from raykg_actors.hosts import ChannelLostError, Deadline
 
 _PLACEMENT_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "accelerator_type", "label_selector")
 

@@ -15,9 +15,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raykg_actors.actor import PartitionActor
 from raykg_actors.calls import Call, PoolActor, in_background
-from raykg_actors.plans import SHARED_MEMORY, Deadline, Rank, Run
-from raykg_actors.ring import Ring
-from raykg_actors.slots import SlotLayout
+from raykg_actors.hosts import SHARED_MEMORY, Deadline, Rank, Run
+from raykg_actors.ring import Ring, SlotLayout
 from raykg_actors.transport import ActorChannel, Replicas
 
 _START_SECONDS = 30.0

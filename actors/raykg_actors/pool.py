@@ -13,11 +13,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 from raykg_actors.actor import Consumer, PartitionActor
 from raykg_actors.calls import PoolActor, in_background
 from raykg_actors.forks import ray_was_inherited
+from raykg_actors.hosts import Assignment, Channel, Hosts, Rank, Run, StandIn
 from raykg_actors.nearby import NearbyChannel
 from raykg_actors.parcels import ForSpawnedProcess, Packer
-from raykg_actors.plans import Assignment, Channel, Hosts, Rank, Run, StandIn
-from raykg_actors.ring import Ring
-from raykg_actors.slots import SlotLayout
+from raykg_actors.ring import Ring, SlotLayout
 from raykg_actors.transport import Replicas
 
 _ACTORS_FOR_A_GRAPH = 4

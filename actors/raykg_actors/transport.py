@@ -16,9 +16,8 @@ from ray.exceptions import RayTaskError
 
 from raykg_actors.actor import Consumer, Greeting
 from raykg_actors.calls import Call, PoolActor, Receiver, in_background
-from raykg_actors.plans import OBJECT_STORE, SHARED_MEMORY, Assignment, Channel, ChannelLostError, Deadline, Rank, Run
-from raykg_actors.ring import Ring
-from raykg_actors.slots import Patch, SlotLayout
+from raykg_actors.hosts import OBJECT_STORE, SHARED_MEMORY, Assignment, Channel, ChannelLostError, Deadline, Rank, Run
+from raykg_actors.ring import Patch, Ring, SlotLayout
 
 _RETRY_SECONDS = 0.1
 # Ray reports an actor's death once for the calls in flight. Only one that will not restart fails call after call so.

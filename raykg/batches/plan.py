@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol
 from raykg.batches.stage import STAGE_ATTRIBUTES, Field, Layout, Stage, Work
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
-from raykg_actors.plans import Rank, Run
-from raykg_actors.slots import Output
+from raykg_actors.hosts import Rank, Run
+from raykg_actors.ring import Output
 
 
 class ShardSource(Protocol):

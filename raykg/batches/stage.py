@@ -16,8 +16,8 @@ import numpy as np
 from raykg import checks
 from raykg.ids.hashing import digest
 from raykg.kernels.kernel import Array
-from raykg_actors.plans import Rank, Run
-from raykg_actors.slots import ArraySpec, Output
+from raykg_actors.hosts import Rank, Run
+from raykg_actors.ring import ArraySpec, Output
 
 LayoutType = TypeVar("LayoutType")
 

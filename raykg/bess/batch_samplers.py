@@ -24,7 +24,7 @@ from raykg.caching import cached_property
 from raykg.graph.partitioned import PartitionedTripleSet
 from raykg.kernels.kernel import Array
 from raykg.kernels.positives import place
-from raykg_actors.plans import Run
+from raykg_actors.hosts import Run
 
 if TYPE_CHECKING:  # These bring torch, which actors can do without.
     from raykg.bess.single_steps import SingleSteps, StepOrder

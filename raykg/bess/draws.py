@@ -16,7 +16,7 @@ from raykg.bess.layout import Grid, as_slice
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import COIN_SIDES, fill_runs, order_by_shard, spread, swap_for_aliases
 from raykg.kernels.streams import derive_key
-from raykg_actors.plans import Run
+from raykg_actors.hosts import Run
 
 # In `Run.user_results`: what a user's negative sampler returned, with the axes of the whole array.
 USER_NEGATIVES, USER_NEGATIVE_MASK = "_negative", "_negative_mask"

@@ -17,7 +17,7 @@ from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.positives import NO_TRIPLE, Picks, draw_positions, place
 from raykg.kernels.streams import derive_key
-from raykg_actors.plans import Rank, Run
+from raykg_actors.hosts import Rank, Run
 
 # For each corruption scheme, the entities that it replaces, in the order of their triples within a block.
 SIDES = {"h": (HEAD,), "t": (TAIL,), "ht": (HEAD, TAIL)}

@@ -21,7 +21,7 @@ from raykg.ids.hashing import digest
 from raykg.ids.sharding import Sharding
 from raykg.kernels.kernel import Array
 from raykg.kernels.negatives import alias_table, checked_weights
-from raykg_actors.plans import Run
+from raykg_actors.hosts import Run
 
 # Each shard, or partition, gets an equal share of the draws. Beyond this ratio of sizes, that is worth a warning.
 LARGE_IMBALANCE = 2.0

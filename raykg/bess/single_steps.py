@@ -15,7 +15,7 @@ from raykg.bess.user_code import Epoch, StepIndices
 from raykg.collation.sample_list import SampleList, step_batch
 from raykg.kernels.kernel import Array
 from raykg.ranks import distributed_rank
-from raykg_actors.plans import Rank, Run, fill
+from raykg_actors.hosts import Rank, Run, fill
 
 
 class StepOrder(Sampler[List[int]]):

@@ -18,7 +18,7 @@ from raykg.ids.hashing import digest
 from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
-from raykg_actors.plans import Rank, Run
+from raykg_actors.hosts import Rank, Run
 
 
 class StepIndices(List[int]):

@@ -24,7 +24,7 @@ from raykg.ids.times import TIME
 from raykg.ingest.audit import audit, count_not_after_train
 from raykg.loading.handle import DEFAULT_BYTES, Handle
 from raykg.readers.interface import extra_column
-from raykg_actors.plans import Rank
+from raykg_actors.hosts import Rank
 
 if TYPE_CHECKING:
     from raykg import PartitionedTripleSet, ShardedBatchSampler, Store

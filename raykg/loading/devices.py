@@ -15,7 +15,7 @@ from raykg.kernels.kernel import Array
 from raykg.loading.handle import Handle
 from raykg.loading.state import Position
 from raykg.loading.stream import StepStream
-from raykg_actors.plans import Hosts
+from raykg_actors.hosts import Hosts
 
 Tensors = Dict[str, torch.Tensor]
 

@@ -13,9 +13,8 @@ import torch
 from raykg.batches.plan import ConsumerCode, Plan, steps_at_a_time
 from raykg.batches.stage import Field, Layout
 from raykg.loading.state import Position
-from raykg_actors.plans import Assignment, Rank
-from raykg_actors.ring import in_whole_pages
-from raykg_actors.slots import SlotLayout
+from raykg_actors.hosts import Assignment, Rank
+from raykg_actors.ring import SlotLayout, in_whole_pages
 
 # An actor call costs 0.5 to 3 ms of CPU. So it fills up to a quarter of the ring, and this much of each slot.
 _BYTES_PER_ACTOR = 20 << 20

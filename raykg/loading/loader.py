@@ -23,7 +23,7 @@ from raykg.loading.pool import ActorOptions, PartitionPool, Release
 from raykg.loading.state import Cursor, Position
 from raykg.loading.stream import StepStream
 from raykg.ranks import distributed_rank, is_distributed
-from raykg_actors.plans import IN_PROCESS, Rank
+from raykg_actors.hosts import IN_PROCESS, Rank
 
 L = TypeVar("L", bound="Loader")
 

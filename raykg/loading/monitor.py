@@ -9,7 +9,7 @@ from typing import Any
 
 from raykg.loading.handle import Handle
 from raykg_actors.forks import ray_is_usable, ray_was_inherited
-from raykg_actors.plans import OBJECT_STORE
+from raykg_actors.hosts import OBJECT_STORE
 
 WINDOW_SECONDS = 10.0
 _TOO_MUCH_WAITING = 0.3

@@ -13,7 +13,7 @@ from raykg.caching import cached_property
 from raykg.local_ray import ensure_ray
 from raykg.store.store import open_graph
 from raykg_actors.forks import ray_was_inherited
-from raykg_actors.plans import IN_PROCESS, Assignment, Hosts
+from raykg_actors.hosts import IN_PROCESS, Assignment, Hosts
 
 ActorOptions = Union[Mapping[str, Any], Callable[[Tuple[int, ...]], Mapping[str, Any]]]
 

@@ -23,7 +23,7 @@ from raykg.kernels.kernel import Array
 from raykg.loading.handle import Handle
 from raykg.loading.monitor import Monitor
 from raykg.loading.state import Position
-from raykg_actors.plans import IN_PROCESS, ChannelLostError, Deadline, Hosts, Run, StandIn
+from raykg_actors.hosts import IN_PROCESS, ChannelLostError, Deadline, Hosts, Run, StandIn
 from raykg_actors.ring import Ring
 
 _HEAD_START_SECONDS = 0.2  # of making batches; a consumer that needs them faster would only slow its actors' start

@@ -18,8 +18,8 @@ from raykg.batches.stage import TALLY, Field, FilledRun, ShardedLayout, Stage, W
 from raykg.kernels.kernel import Array, kernel
 from raykg.kernels.streams import derive_key
 from raykg.padded.schedule import NO_SAMPLE, Ragged, Schedule, Widths
-from raykg_actors.plans import Rank, Run
-from raykg_actors.slots import Stripes
+from raykg_actors.hosts import Rank, Run
+from raykg_actors.ring import Stripes
 
 # A hidden field: int64 [batch, shard, group], the width of each group's fields.
 WIDTHS = "_widths"

@@ -11,7 +11,7 @@ from raykg.checks import frozen
 from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
-from raykg_actors.plans import Run
+from raykg_actors.hosts import Run
 
 
 class Ragged(NamedTuple):

@@ -13,7 +13,7 @@ from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.plain.layout import ROWS, Batches, PlainLayout, PlainWork
 from raykg.plain.rows import Rows, compute, derive
-from raykg_actors.plans import Rank, Run
+from raykg_actors.hosts import Rank, Run
 from raykg_actors.shared_values import SharedValue
 
 

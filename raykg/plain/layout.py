@@ -24,8 +24,8 @@ from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
-from raykg_actors.plans import Rank, Run
-from raykg_actors.slots import ArraySpec, Stripes
+from raykg_actors.hosts import Rank, Run
+from raykg_actors.ring import ArraySpec, Stripes
 
 _NEGATIVE_FIELDS = ("negative", "shared_negative", "group_negative")
 # A hidden field: the rows that each batch serves, if a stage chooses them.

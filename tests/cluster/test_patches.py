@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from raykg_actors.slots import Packed, Patch, Stripes
+from raykg_actors.ring import Packed, Patch, Stripes
 
 REGIONS = {"a slice": np.s_[:, 1:3], "stripes": Stripes(np.array([1, 5]), np.array([3, 7]))}
 

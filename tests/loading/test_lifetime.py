@@ -27,8 +27,8 @@ from helpers import (
     rings_mapped_by,
 )
 from raykg_actors.actor import Consumer
-from raykg_actors.plans import Assignment, Rank
-from raykg_actors.slots import SlotLayout
+from raykg_actors.hosts import Assignment, Rank
+from raykg_actors.ring import SlotLayout
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import raykg
-from raykg_actors.plans import Rank
+from raykg_actors.hosts import Rank
 
 LENGTHS = np.clip(np.random.default_rng(0).lognormal(3.5, 0.7, 50_000).astype(int), 1, 512)
 

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from raykg_actors.ring import Ring
-from raykg_actors.slots import Output, SlotLayout
+from raykg_actors.ring import Output, Ring, SlotLayout
 
 SHARED_MEMORY, OBJECT_STORE = "shared memory", "object store"
 _CHECK_SECONDS = 0.1
