@@ -33,35 +33,37 @@ nav:
   - Start:
       - Overview: index.md
       - Tutorial: tutorial.md
-      - Plain or BESS batches?: choosing.md
+      - choosing.md
       - moving.md
-  - Read a graph:
+  - Your graph:
       - inputs.md
       - columns-and-ids.md
       - features.md
+      - store.md
+  - Split and evaluate:
       - splits.md
       - time.md
-      - store.md
-  - Train one whole table:
-      - plain.md
-      - neighborhoods.md
-      - host-table.md
-      - stages.md
-  - Train a sharded table:
-      - batches.md
-      - negatives.md
-      - sharded-table.md
-  - Train on sequences:
-      - padded.md
-      - collation.md
-  - Run and evaluate:
-      - loader.md
-      - training.md
+      - inductive.md
       - evaluation.md
       - drug-repurposing.md
+  - Train:
+      - plain.md
+      - neighborhoods.md
+      - stages.md
+      - host-table.md
+      - sharded-table.md
+      - training.md
+  - Other batches:
+      - batches.md
+      - negatives.md
+      - padded.md
+      - collation.md
+  - Run at scale:
+      - loader.md
       - deployment.md
-      - performance.md
       - scaling.md
+      - performance.md
+      - platforms.md
   - Reference:
       - api.md
       - command-line.md

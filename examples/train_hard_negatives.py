@@ -1,15 +1,17 @@
-"""Trains RotatE with hard negatives: after each epoch, half are drawn from the replaced entity's nearest neighbours."""
+"""Trains ComplEx on filtered negatives: uniform ones for groups of rows, and for each row, entities near its tail."""
 
 from __future__ import annotations
 
 import torch
-from torch import Tensor
-from train_rotate import RotatE, parse_arguments, train_epoch
+from kge.inputs import argument_parser, read_graph
+from kge.models import STD, Model, new_model
+from torch import Tensor, nn
 
 import raykg
 from raykg.negatives import FromTable, Uniform
 
-N_NEIGHBOR = 200
+GROUP = 32  # rows that share their uniform negatives
+N_NEIGHBOR = 200  # of each entity, from which its hard negatives are drawn
 
 
 def nearest(rows: Tensor, k: int) -> Tensor:
@@ -19,22 +21,60 @@ def nearest(rows: Tensor, k: int) -> Tensor:
     return torch.cat(found)[:, 1:]  # the nearest of all is the row itself
 
 
-def main() -> None:
-    args = parse_arguments(__doc__)
-    graph = raykg.KGDataset.read(args.data) if args.data else raykg.generated_graph()
-    # Near neighbours are often true answers too, so the filter matters more than it does for uniform negatives.
-    loader = raykg.TripleLoader(
-        graph, batch_size=256, negatives=args.negatives, corrupt="bernoulli", filter="train", num_actors=0
-    )
+def losses_of(batch: raykg.SampleList, entities: nn.Embedding, model: Model) -> Tensor:
+    """The cross-entropy of each tail among its row's negatives, without those that make a known triple."""
+    head, relation, tail = entities(batch.head), model.relations(batch.relation), entities(batch.tail)
+    query = model.query(head, relation)
 
-    torch.manual_seed(0)
-    model = RotatE(graph, args.dim)
-    optimizer = torch.optim.Adam(model.parameters(), args.learning_rate)
+    def scores_of(ids: Tensor) -> Tensor:
+        """`ids` has a row for each triple, or for each group of them."""
+        return model.score(query.view(len(ids), -1, query.shape[1]), entities(ids)).flatten(0, 1)
+
+    scores = [scores_of(batch.tail[:, None])]
+    for name in ("group_negative", "negative"):
+        if name in batch:
+            scores.append(scores_of(batch[name]).masked_fill(~batch[f"{name}_mask"], -torch.inf))
+    penalty = model.penalty(head) + model.penalty(relation) + model.penalty(tail)
+    return penalty - torch.cat(scores, 1).log_softmax(1)[:, 0]
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, epochs=10, sharded=False)
+    parser.add_argument("--negatives", type=int, default=64, help=f"uniform ones, for each {GROUP} triples")
+    parser.add_argument("--hard", type=int, default=8, help="for each triple, from the second epoch on; 0 to compare")
+    parser.add_argument("--learning-rate", type=float, default=0.2, help="Adagrad's, which falls linearly to 0")
+    args = parser.parse_args()
+    graph = read_graph(args)
+    model = new_model("complex", graph.n_relation_type, args.dim, args.seed)
+    entities = nn.Embedding(graph.n_entity, args.dim)
+    nn.init.normal_(entities.weight, std=STD)
+    optimizer = torch.optim.Adagrad([entities.weight, model.relations.weight])
+
+    uniform = Uniform(args.negatives, group=GROUP)
+    loader = raykg.TripleLoader(
+        graph,
+        batch_size=args.batch_size,
+        negatives=uniform,
+        corrupt="tail",
+        inverse=True,
+        filter="train",  # near neighbours are often true answers too
+        drop_last=True,  # so that every group is whole
+        seed=args.seed,
+        num_actors=0,
+    )
     for epoch in range(args.epochs):
-        print(f"epoch {epoch + 1}  loss {train_epoch(model, optimizer, loader):.3f}", flush=True)
-        half = max(args.negatives // 2, 1)
-        loader.set_negatives([Uniform(half), FromTable(half, nearest(model.entities.detach(), N_NEIGHBOR))])
-    print(raykg.evaluate(model.score, graph, args.split, batch_size=32, chunk_size=512))
+        if epoch and args.hard:
+            loader.set_negatives([uniform, FromTable(args.hard, nearest(entities.weight.detach(), N_NEIGHBOR))])
+        optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - epoch / args.epochs)
+        means = []
+        for batch in loader:
+            losses = losses_of(batch, entities, model)
+            optimizer.zero_grad()
+            torch.autograd.backward(losses.sum())
+            optimizer.step()
+            means.append(losses.detach().mean())
+        print(f"epoch {epoch + 1}  loss {torch.stack(means).mean():.3f}", flush=True)
+    print(model.evaluate(entities.weight, graph, args.split))
 
 
 if __name__ == "__main__":

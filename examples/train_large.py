@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from kge.models import multiply
 from torch import Tensor, nn
 
 import raykg
@@ -72,9 +73,7 @@ class Day:
         self.save()
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
-        """The product of complex rows, each of which holds its real parts and then its imaginary ones."""
-        (a, b), (c, d) = head.chunk(2, 1), self.relations.index_select(0, relation.to(head.device)).chunk(2, 1)
-        return torch.cat([a * c - b * d, a * d + b * c], 1)
+        return multiply(head, self.relations.index_select(0, relation.to(head.device)))
 
     def score(self, queries: raykg.SampleList, candidates: Tensor) -> Tensor:
         return self.query(self.entities.lookup(queries.entity), queries.relation) @ self.entities.lookup(candidates).T

@@ -1,7 +1,7 @@
 """Trains ComplEx on IPUs, with one shard of the entity table on each.
 
 It needs the Poplar SDK, and poptorch-experimental-addons for the all-to-all. It has never been run with either: only
-`Replica` is tested, on the CPU. See docs/training.md.
+`Replica` is tested, on the CPU. See docs/platforms.md.
 """
 
 from __future__ import annotations

@@ -16,6 +16,7 @@ WITH_PYTHON = [name for name, page in PAGES.items() if BLOCK.search(page.read_te
 # Each with its lowest MRR. Only the tutorial splits by pair, which leaves no inverse of a test triple in train.
 FOR_NEWCOMERS = {"README.md": 0.45, "tutorial.md": 0.25}
 GUIDES = [name for name in WITH_PYTHON if name not in FOR_NEWCOMERS]
+OPTIONAL = ["transformers", "torch_geometric"]  # a block that uses one is left out where it is not installed
 MARKS = {"training.md": pytest.mark.slow}
 
 
@@ -36,7 +37,7 @@ def test_a_pages_python_runs_as_pasted_in_an_empty_folder(name, tmp_path, monkey
         pytest.importorskip("ray.train.v2")
     names = {"__name__": "__main__"}
     for block in BLOCK.findall(PAGES[name].read_text()):
-        if "import transformers" not in block or importlib.util.find_spec("transformers"):
+        if all(importlib.util.find_spec(library) for library in OPTIONAL if library in block):
             exec(compile(block, name, "exec"), names)
 
 

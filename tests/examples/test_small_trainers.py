@@ -1,7 +1,6 @@
 """The examples that run in one process follow their formulas, and learn graphs whose rules are known."""
 
 import importlib
-import itertools
 import re
 import sys
 
@@ -9,11 +8,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
+from kge.models import new_model
 from train_complex import ComplEx
-from train_hard_negatives import nearest
-from train_rotate import MARGIN, RotatE
+from train_hard_negatives import losses_of, nearest
 
 import raykg
+from raykg.negatives import Uniform
 
 N_ENTITY = 101
 # Each relation moves round a circle of entities by its own number of places. Guessing has an MRR of 0.05.
@@ -76,45 +76,39 @@ def test_the_loss_of_queries_is_that_of_their_triples():
     torch.testing.assert_close(model.loss(batch, 0.1), expected)
 
 
-def test_rotate_gives_a_triple_one_score_from_either_end():
-    torch.manual_seed(0)
-    model, (head, relation, tail) = RotatE(GRAPH, 4), torch.tensor(CLOCK[:9]).T
-    expected = MARGIN - (model.points(head) * (1j * model.angles[relation]).exp() - model.points(tail)).abs().sum(1)
-    for given, answer, wants_head in [(head, tail, False), (tail, head, True)]:
-        torch.testing.assert_close(model(given, relation, torch.tensor(wants_head), answer).diagonal(), expected)
-
-
-def test_rotate_ignores_known_negatives_even_if_a_row_has_no_other():
-    everything = raykg.KGDataset(3, 1, {"train": np.array(list(itertools.product(range(3), [0], range(3))))})
-    (batch,) = raykg.TripleLoader(everything, batch_size=9, negatives=4, filter="train", num_actors=0)
-    model = RotatE(everything, 4)
-    true = model(batch.head, batch.relation, torch.tensor(False), batch.tail[:, None])
-    torch.testing.assert_close(model.loss(batch), -torch.nn.functional.logsigmoid(true).mean())
-
-
-def test_rotate_learns(run, folder):
-    mrr, _ = run("train_rotate", folder, "--epochs", 30, "--dim", 16, "--negatives", 8)
-    assert mrr > 0.5
+def test_the_loss_of_grouped_and_own_negatives_leaves_out_the_known_triples():
+    graph = raykg.KGDataset(5, 1, {"train": [[0, 0, 1], [0, 0, 2], [3, 0, 0], [3, 0, 4]]})
+    model, entities = new_model("complex", 1, 6, seed=0).eval(), torch.nn.Embedding(5, 6)
+    torch.nn.init.normal_(model.relations.weight)
+    negatives = [Uniform(4, group=2), Uniform(3)]
+    (batch,) = raykg.TripleLoader(
+        graph, batch_size=4, negatives=negatives, corrupt="tail", filter="train", num_actors=0
+    )
+    for row, loss in enumerate(losses_of(batch, entities, model)):
+        known = [1, 2] if batch.head[row] == 0 else [0, 4]
+        drawn = torch.cat([batch.group_negative[row // 2], batch.negative[row]])
+        ids = batch.head[[row]], batch.tail[[row]], drawn[~torch.isin(drawn, torch.tensor(known))]
+        head, tail, negatives = map(entities, ids)
+        torch.testing.assert_close(loss, model(head, batch.relation[[row]], tail, negatives)[0])
 
 
 def test_hard_negatives_are_mined_after_each_epoch_and_served_in_the_next(run, folder, monkeypatch):
-    tables, is_mined, loss = [], [], RotatE.loss
+    tables, is_mined = [], []
 
     def recorded_nearest(rows, _):
         tables.append(nearest(rows, 30))
         return tables[-1]
 
-    def checked_loss(model, batch):
+    def checked_losses(batch, *model):
         if tables:
-            neighbors = tables[-1][torch.where(batch.corrupt_head, batch.head, batch.tail)]
-            is_mined.append((batch.negative[:, 4:, None] == neighbors[:, None]).any(-1).all())
-        return loss(model, batch)
+            is_mined.append((batch.negative[:, :, None] == tables[-1][batch.tail, None]).any(-1).all())
+        return losses_of(batch, *model)
 
     monkeypatch.setattr("train_hard_negatives.nearest", recorded_nearest)
-    monkeypatch.setattr(RotatE, "loss", checked_loss)
-    mrr, _ = run("train_hard_negatives", folder, "--epochs", 30, "--dim", 16, "--negatives", 8)
-    assert is_mined == [True] * 29 * 4
-    assert mrr > 0.5
+    monkeypatch.setattr("train_hard_negatives.losses_of", checked_losses)
+    mrr, _ = run("train_hard_negatives", folder, "--epochs", 15, "--dim", 32, "--batch-size", 256)
+    assert is_mined == [True] * 14 * 6
+    assert mrr > 0.8
 
 
 def test_the_nearest_rows_leave_out_the_row_itself():
