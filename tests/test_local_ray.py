@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from forking import in_forked_child
-from raykg.local_ray import _token_variables, ensure_ray, joined_or_local_ray, local_ray
+from raykg import joined_or_local_ray
+from raykg.local_ray import _token_variables, ensure_ray, local_ray
 
 LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 STAND_IN = """

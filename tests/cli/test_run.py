@@ -10,8 +10,8 @@ import pytest
 
 import raykg
 from helpers import assert_same_steps, copied, in_process, one_epoch
+from raykg import generated_graph
 from raykg.cli.main import main
-from raykg.graph.generated import generated_graph
 from raykg.kernels.positives import gather
 
 ROWS = [(f"e{i % 37}", f"r{i % 3}", f"e{i * 7 % 41}") for i in range(200)]

@@ -18,7 +18,7 @@ import raykg
 from cluster.head import RAY, running, started_head
 from cluster.streams import SAMPLER
 from helpers import eventually, is_gone, rings_mapped_by
-from raykg.graph.generated import generated_graph
+from raykg import generated_graph
 
 ROOT = Path(__file__).parents[2]
 

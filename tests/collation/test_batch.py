@@ -10,7 +10,8 @@ from torch.distributed.utils import _recursive_to
 from torch.utils import _pytree
 from torch.utils.data import default_convert
 
-from raykg.collation.sample_list import Batch, SampleList, origin_of, step_batch, with_side
+from raykg import SampleList
+from raykg.collation.sample_list import Batch, origin_of, step_batch, with_side
 
 needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.3", reason="needs torch 2.3")
 ORIGIN = ("digest", 2, False, ("head",), 7)

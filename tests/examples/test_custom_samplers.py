@@ -8,7 +8,7 @@ import pytest
 
 import raykg
 from helpers import assert_same_steps, in_process, one_epoch
-from raykg.graph.generated import generated_graph
+from raykg import generated_graph
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

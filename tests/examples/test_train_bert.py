@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import transformers
 
-from raykg.graph.generated import generated_graph
+from raykg import generated_graph
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_bert.py"
 

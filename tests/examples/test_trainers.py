@@ -10,7 +10,7 @@ import pytest
 import torch
 from kge.models import ComplEx
 
-from raykg.graph.generated import generated_graph
+from raykg import generated_graph
 from train.quick import quick_ray_train
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 
 TRIPLES = {"train": [[0, 0, 1], [2, 1, 0]]}
 FRAME = pd.DataFrame({"h": ["b", "a", "d"], "t": ["c", "b", "a"], "r": ["s", "r", "r"]}, index=[10, 20, 30])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from raykg.graph.generated import generated_graph
+from raykg import generated_graph
 
 
 @pytest.fixture(scope="module")

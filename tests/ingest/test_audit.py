@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from raykg.ingest.audit import first_rows
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from raykg.readers import interface
 from raykg.readers.text import blocks
 

@@ -6,8 +6,7 @@ import traceback
 import pyarrow as pa
 import pytest
 
-from raykg.graph.dataset import KGDataset
-from raykg.store.store import open_store
+from raykg import KGDataset, open_store
 
 ROW = "a\tr\tb\n"
 

@@ -4,9 +4,9 @@ import inspect
 
 import pytest
 
+from raykg import KGDataset
 from raykg.cli.flags import READING, SPLITTING, in_flags
 from raykg.cli.main import main
-from raykg.graph.dataset import KGDataset
 from readers.graphs import delimited, ntriples, parquet, table
 
 IDS = [(n % 7, n % 2, n % 5) for n in range(70)]

@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from raykg.graph.dataset import KGDataset
-from raykg.store.prepare import prepare
-from raykg.store.store import open_store
+from raykg import KGDataset, open_store, prepare
 from readers.graphs import ROLES, delimited, json_lines, labelled, parquet, table
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from raykg.graph.dataset import KGDataset
-from raykg.store.prepare import prepare
+from raykg import KGDataset, prepare
 from readers.graphs import delimited, json_lines, labelled, parquet, table
 
 ROWS = [(n % 3, n % 4, n) for n in range(12)]

@@ -5,8 +5,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from raykg.graph.dataset import KGDataset
-from raykg.store.prepare import prepare
+from raykg import KGDataset, prepare
 from readers.graphs import ROLES, arrow, delimited, json_lines, labelled, npy, parquet, table
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("tiny_pieces")]

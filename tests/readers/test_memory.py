@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from readers.graphs import AB, ROLES, labelled, table
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from readers.graphs import ROLES, delimited, labelled, parquet, table
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from raykg.readers.inputs import open_input
 from raykg.readers.interface import Skipped
 from readers import graphs

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from readers.graphs import AB, ROLES, delimited, json_lines, labelled, parquet, table
 
 TYPES = {"a": "gene", "b": "drug", "c": "gene"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from readers.graphs import gzipped
 
 # In each layout, ids are in neither the labels' order nor the file's, and one label is in no triple.

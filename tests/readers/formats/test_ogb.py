@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from raykg.readers.inputs import open_input
 from readers.graphs import gzipped, npy, torch_file
 

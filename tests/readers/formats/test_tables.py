@@ -7,7 +7,7 @@ import json
 import pyarrow as pa
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from readers.graphs import AB, ROLES, arrow, json_lines, labelled, parquet, table
 
 ROW = '{"head": "a", "relation": "r", "tail": "b"}\n'

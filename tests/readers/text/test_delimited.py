@@ -9,7 +9,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from raykg.graph.dataset import KGDataset
+from raykg import KGDataset
 from raykg.readers.interface import MAX_LABEL_BYTES
 from raykg.readers.text.blocks import MAX_LINE_BYTES
 from readers.graphs import AB, labelled
