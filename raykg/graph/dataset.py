@@ -360,12 +360,21 @@ class KGDataset(GraphMethods):
                 dataset has. An old entity keeps its features, unless the new tables have a row for it.
 
         Raises:
-            ValueError: The columns differ, `split_by` is "entity", or `read` would raise it.
+            ValueError: The columns differ, `split_by` is "entity", train would see the future, or as for `read`.
         """
         if "vocabulary" in options:
             raise TypeError("extend takes no vocabulary, since the dataset itself is that")
         checked = ReadOptions.checked(saved.open_earlier, vocabulary=self, **options)
-        return self._of(extend(MemoryDriver(), self._chunked(), open_source(source, checked), checked))
+        grown = self._of(extend(MemoryDriver(), self._chunked(), open_source(source, checked), checked))
+        if self.has_time and not checked.splitting and not isinstance(source, Mapping):
+            added = grown.extra["train"][TIME][self.splits.get("train", 0) :]
+            for split in filter(self.splits.get, ("valid", "test")):
+                if len(added) and added.max() >= self.extra[split][TIME].min():
+                    raise ValueError(
+                        f"the new rows would put events in train that are no earlier than those of {split}. Pass "
+                        "split= or split_at= to cut all the rows afresh, or {'train': rows} if you are done with it"
+                    )
+        return grown
 
     @cached_property
     def entity_types(self) -> NDArray[np.int32] | None:

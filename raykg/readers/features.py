@@ -308,7 +308,8 @@ def _is_header(top: list[Row]) -> bool:
 
 def _of_text(file: Entry, rows: ParsedRows, is_data: NDArray[np.bool_], width: int, has_lists: bool) -> FeatureRows:
     widths, lines, starts = np.diff(rows.starts), rows.lines[:-1][is_data], rows.starts[:-1][is_data]
-    for row in map(rows.row, np.flatnonzero(is_data & ((widths < width) | (rows.n_filled() > width)))[:1]):
+    for number in np.flatnonzero(is_data & ((widths < width) | (rows.n_filled() > width)))[:1]:
+        (row,) = rows.rows(int(number), 1)
         raise file.error(f"expected {width} fields, found {len(row.fields)}: {row}", row.line)
     labels, fields = rows.fields.take(starts), rows.fields.take((starts[:, None] + np.arange(1, width)).ravel())
     if bad := first_bad_row(pa.table({"label": labels})):

@@ -243,3 +243,12 @@ def test_a_split_by_time_cuts_a_grown_graph_afresh():
     expected = listed(KGDataset.read(graph_of(rows, has_time=True), split=SHARES))
     assert listed(old.extend(graph_of(rows[400:], has_time=True), split=SHARES)) == expected
     assert listed(KGDataset.read(graph_of(rows, has_time=True), vocabulary=old, split=SHARES)) == expected
+
+
+def test_extending_does_not_put_the_future_in_train():
+    old = KGDataset.read([(f"p{day}", "meets", "q", day) for day in range(10, 20)], time=3, split=SHARES)
+    later = [("p10", "meets", "q", 30)]
+    with pytest.raises(ValueError, match="split_at"):
+        old.extend(later, time=3)
+    assert old.extend({"train": later}, time=3).splits == {"train": 7, "valid": 2, "test": 2}
+    assert old.extend([("p10", "meets", "q", 1)], time=3).splits == {"train": 7, "valid": 2, "test": 2}
