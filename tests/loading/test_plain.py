@@ -74,7 +74,7 @@ def test_saved_states_resume_to_the_same_bytes(kind):
 
 def test_a_store_gives_the_same_bytes_and_states_and_stays_out_of_the_driver(store, pool, expected, monkeypatch):
     assert_same_steps(one_epoch(loader(store, **EVERYTHING)), expected)
-    monkeypatch.setattr("raykg.store.store.read_triples", None)
+    monkeypatch.setattr("raykg.store.store._scatter", None)  # which reading any whole split needs
     served, asked = raykg.TripleLoader(store, pool=pool, **EVERYTHING), queries(store, pool=pool)
     assert served.state_dict() == loader(GRAPH, **EVERYTHING).state_dict()
     assert_same_steps(one_epoch(served), expected)
