@@ -32,7 +32,8 @@ class DistMult(nn.Module):
         given = torch.where(batch.corrupt_head, batch.tail, batch.head)
         answer = torch.where(batch.corrupt_head, batch.head, batch.tail)
         scores = self.forward(given, batch.relation, torch.column_stack([answer, batch.negative]))
-        return -(logsigmoid(scores[:, 0]) + (batch.negative_mask * logsigmoid(-scores[:, 1:])).mean(1)).mean()
+        mask: Tensor = batch.negative_mask
+        return -(logsigmoid(scores[:, 0]) + (mask * logsigmoid(-scores[:, 1:])).mean(1)).mean()
 
 
 def parse_arguments() -> argparse.Namespace:

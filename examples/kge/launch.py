@@ -67,7 +67,7 @@ def fit(train: Callable[..., Any], args: argparse.Namespace, **inputs: Any) -> A
             storage_path=str(args.out),
             failure_config=ray.train.FailureConfig(max_failures=2),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
-            callbacks=[Log()],
+            callbacks=[Log()],  # type: ignore[list-item]  # The stubs are those of Ray Train V1.
         ),
     ).fit()
     print(log.read_text(), end="")

@@ -131,7 +131,8 @@ def _map_items(value: Any, function: Callable[[Any], Any]) -> Any:
         return result
     if isinstance(value, SimpleNamespace) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         record = copy.copy(value)
-        for name in vars(value) if hasattr(value, "__dict__") else [each.name for each in dataclasses.fields(value)]:
+        holder: Any = value
+        for name in vars(value) if hasattr(value, "__dict__") else [each.name for each in dataclasses.fields(holder)]:
             object.__setattr__(record, name, function(getattr(value, name)))  # It may be frozen.
         return record
     if hasattr(type(value), "stores"):  # a graph of PyTorch Geometric

@@ -117,7 +117,8 @@ class KGDataset(GraphMethods):
         self.extra, self.extra_dict = checked_extra(
             {} if extra is None else extra, {} if extra_dict is None else extra_dict, self.splits
         )
-        self.has_time, self.time_unit = time is not None, None
+        self.has_time = time is not None
+        self.time_unit: str | None = None
         if time is not None:
             self._keep_time(time, time_unit)
         elif time_unit is not None:

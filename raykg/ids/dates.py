@@ -212,7 +212,8 @@ def parse(parts: Iterable[pa.Array], date_format: str | None = None) -> ParsedDa
         parts: Runs of the texts.
         date_format: A `strptime` format. A text that does not fit it must have its year first, or its month's name.
     """
-    columns, examples = [], {}
+    columns = []
+    examples: dict[Reading, str] = {}
     for texts in map(as_written, parts):
         columns.append(_parse_part(texts, date_format))
         for reading, place in zip(*np.unique(columns[-1][0], return_index=True)):
@@ -228,7 +229,7 @@ def _parse_part(texts: pa.Array, date_format: str | None) -> tuple[NDArray[Any],
 
     def left(pattern: str) -> NDArray[np.int64]:
         places = np.flatnonzero(readings == Reading.OTHER)
-        return places[np.asarray(pc.match_substring_regex(texts.take(places), pattern))]
+        return places.compress(np.asarray(pc.match_substring_regex(texts.take(places), pattern)))
 
     def keep(places: NDArray[np.int64], times: pa.Array) -> None:
         places, microseconds = places[np.asarray(times.is_valid())], np.asarray(times.drop_null().cast(pa.int64()))

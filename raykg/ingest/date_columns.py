@@ -58,7 +58,7 @@ def dated_columns(
     found = {}
     for name in names if options.date_format is not False else ():
         column = extra_column(name)
-        earlier = old and old.spaces.get(column)
+        earlier = old.spaces.get(column) if old else None
         if name in options.text_columns or not (source or earlier) or own.column_type(name) != pa.large_string():
             continue
         try:

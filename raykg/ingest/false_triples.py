@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -55,7 +55,7 @@ def add_false_triples(
     if not pieces and not (graph.false_triples and is_renumbered):
         return graph
     skipped = replace(graph.skipped, rows=graph.skipped.rows.copy())
-    runs: dict[str, list[Kept]] = {split: [load] for split, load in graph.false_triples.items()}
+    runs: dict[str, list[Any]] = {split: [load] for split, load in graph.false_triples.items()}
     for split, its_pieces in pieces.items():
         left_out, keep = Skipped(), partial(_keep, driver, split, own is not None)
         runs.setdefault(split, []).extend(read_pieces(driver, f"Reading false {split}", its_pieces, left_out, keep))
@@ -71,13 +71,13 @@ def add_false_triples(
         matches.append(match_labels(driver, kind, known, IdSpace(0, [run[at] for run in labelled])))
         lasting.append(match_labels(driver, kind, space, own.spaces[kind]) if own and is_renumbered else [])
     matched = dict(zip(labelled, map(_Labelled, *matches)))
-    by_split = [[matched.get(run, run) for run in its_runs] for its_runs in runs.values()]  # type: ignore[call-overload]
+    by_split = [[matched.get(run, run) for run in its_runs] for its_runs in runs.values()]
     joined = driver.run("Joining false triples", partial(_join, driver, graph.counts, lasting), by_split)
     false_triples = {split: load for split, (load, _) in zip(runs, joined)}
     return replace(graph, false_triples=false_triples, skipped=skipped, skipped_false_triples=sum(n for _, n in joined))
 
 
-def _keep(driver: Driver, split: str, has_own_ids: bool, rows: pa.Table) -> Kept:
+def _keep(driver: Driver, split: str, has_own_ids: bool, rows: pa.Table) -> Kept | _Labelled:
     if not pa.types.is_integer(rows["head"].type):
         entities = pa.chunked_array(rows["head"].chunks + rows["tail"].chunks)
         return _Labelled(driver.keep(entities.combine_chunks()), driver.keep(rows["relation"].combine_chunks()))

@@ -61,7 +61,7 @@ class MemoryDriver(Driver):
 
         def ids_of(place: int) -> NDArray[np.int32]:
             its_ids = ids[by_chunk[place]]
-            return its_ids if uses[place] is None else its_ids[uses[place]]
+            return its_ids if uses[place] is None else np.asarray(its_ids[uses[place]])
 
         return Numbered(IdSpace(len(labels), [constant(labels.take(order))]), type_offsets, ids_of)
 

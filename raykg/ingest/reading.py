@@ -128,7 +128,7 @@ def read_input(
             ENTITIES: IdSpace(ids.n_entity or n_entity, [ids.entity_labels] if ids.entity_labels else []),
             RELATIONS: IdSpace(ids.n_relation or n_relation, [ids.relation_labels] if ids.relation_labels else []),
         }
-        offsets, encoded = ids.type_offsets and dict(ids.type_offsets), [c.triples for c in chunks if c.triples]
+        offsets, encoded = dict(ids.type_offsets or {}) or None, [c.triples for c in chunks if c.triples]
         if columns:
             encode = partial(_encode, driver, partial(_triples_of_ids, encoded), columns)
             encoded = driver.run("Encoding", encode, range(len(chunks)))

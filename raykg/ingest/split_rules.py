@@ -297,7 +297,7 @@ class ByTime:
         """Deals the chunk that has these `rows`."""
         times = rows[extra_column(TIME)]
         after_first, after_second = (times > time if is_before else times >= time for time, is_before in self.cuts)
-        return np.add(after_first, after_second, dtype=np.int16)
+        return np.asarray(np.add(after_first, after_second, dtype=np.int16))
 
 
 def _sampled_times(step: int, chunk: Chunk) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -241,7 +241,7 @@ def _find_answers(rows: Array, index: _Tables) -> Array:
 
 
 @kernel
-def _mask_rows(mask: Array, ids: Array, group: int, found: Array, index: _Tables) -> None:
+def _mask_rows(mask: Array, ids: Array, group: Any, found: Array, index: _Tables) -> None:
     """Fills `mask`, [row, negative], for `ids`, [group, negative], and for the answers that were `found`."""
     values, width, row = index.values, mask.shape[1], 0
     for triple in range(len(mask)):

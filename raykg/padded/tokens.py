@@ -70,7 +70,7 @@ def tokenize_labels(texts: Iterable[str], tokenizer: Any) -> TokenLists:
         values.append(np.fromiter(itertools.chain.from_iterable(lists), np.int32))
         lengths += map(len, lists)
     ids = {name: getattr(tokenizer, f"{name}_token_id", None) for name in _MARKERS}
-    vocabulary = getattr(tokenizer, "get_vocab", dict)()
+    vocabulary: dict[str, int] = getattr(tokenizer, "get_vocab", dict)()
     return TokenLists(
         Ragged.of_lengths(np.concatenate(values), np.array(lengths, np.int64)),
         {name: number for name, number in ids.items() if number is not None},
@@ -121,7 +121,8 @@ def checked_tokens(name: str, tokens: Any) -> TokenLists:
 def _check_in_order_of_id(values: Any, expected: str) -> None:
     """Refuses what has no order, or keys of its own. A Series passes only if its index is the ids."""
     found, is_pandas = f"{expected}, not a {type(values).__name__}", hasattr(values, "iloc")
-    if isinstance(values, (str, Set)) or not isinstance(values, Iterable) or (is_pandas and values.ndim > 1):
+    is_iterable = isinstance(values, Iterable) and not isinstance(values, (str, Set))
+    if not is_iterable or (is_pandas and values.ndim > 1):
         raise TypeError(found)
     if isinstance(values, Mapping) or (is_pandas and values.index.tolist() != list(range(len(values)))):
         raise TypeError(

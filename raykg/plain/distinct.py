@@ -64,7 +64,7 @@ def _number_distinct(ids: Array, n_digits: int, digit_bits: int, distinct: Array
                 spare[np.uint64(starts[bucket])] = pair
                 starts[bucket] += 1
             pairs, spare = spare, pairs
-        place, previous = -1, -1
+        place, previous = np.int64(-1), np.int64(-1)
         for pair in pairs:
             place, previous = place + (pair >> 32 != previous), pair >> 32
             distinct[batch, np.uint64(place)], ids[batch, np.uint64(pair & 0xFFFFFFFF)] = previous, place

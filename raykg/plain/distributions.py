@@ -92,7 +92,7 @@ class Distribution(ABC):
 
 def replaced_entities(work: PlainWork) -> Array:
     """[batch, row]: the entity that each row's negatives replace."""
-    return np.where(work.read("corrupt_head"), work.read("head"), work.read("tail"))
+    return np.asarray(np.where(work.read("corrupt_head"), work.read("head"), work.read("tail")))
 
 
 class Uniform(Distribution):

@@ -142,7 +142,8 @@ def _of_table(table: pa.Table, first_row: int = 0, is_text: bool = False) -> Fea
     if labels is not None and table.num_columns == 1 and _is_list(table.schema[0].type):
         has_row = table[0].is_valid()  # A label with null for its vector has no row.
         labels, table = labels.filter(has_row.combine_chunks()), table.filter(has_row)
-    columns, row_shape = [column.combine_chunks() for column in table.columns], []
+    columns = [column.combine_chunks() for column in table.columns]
+    row_shape: list[int] = []
     while len(columns) == 1 and _is_list(columns[0].type):
         lists = getattr(columns[0], "storage", columns[0])
         lengths = pc.list_value_length(lists).fill_null(0).unique().to_pylist()

@@ -108,7 +108,7 @@ def open_false_triples(given: Any, options: FileOptions) -> dict[str, list[Piece
         raise TypeError(f"false_triples must be a dict by split, such as {{'test': path}}, not {shorten(given)}")
     files = files_of_dict(given)
     return {
-        SPLITS.get(name.lower(), name): _open_false(name, files.get(name, [given[name]]), options) for name in given
+        SPLITS.get(name.lower()) or name: _open_false(name, files.get(name, [given[name]]), options) for name in given
     }
 
 

@@ -277,7 +277,7 @@ def _ray_blocks(name: str, dataset: Any, options: FileOptions) -> list[Piece]:
         return []
     with blaming(name):
         selection = select(materialized.columns(), options)
-    top = next(filter(len, map(ray.get, blocks)))
+    top: pa.Table = next(filter(len, map(ray.get, blocks)))
     columns = dict(zip(top.column_names, top.columns))
     selection = with_unread_marks(selection, lambda at: columns.get(selection.names[at], ()))
     size = (materialized.size_bytes() or 0) // len(blocks)

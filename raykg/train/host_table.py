@@ -99,7 +99,8 @@ class HostEmbedding(checks.FixedSettings):
         Raises:
             TypeError, ValueError: The ids are not integers, or one is outside the table.
         """
-        return self._finish(self._transfers.start({"ids": _as_ids("ids", ids)}))["ids"]
+        rows: Tensor = self._finish(self._transfers.start({"ids": _as_ids("ids", ids)}))["ids"]
+        return rows
 
     def feed(self, loader: Iterable[Any]) -> Iterator[tuple[Any, Batch]]:
         """Runs one epoch of `loader`, and gives each batch with the rows of its entities.

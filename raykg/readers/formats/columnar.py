@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -80,7 +81,7 @@ class RowGroups(TablePiece):
             wanted, groups = list(dict.fromkeys(names)), list(self.groups)
             times = [column.path for column in coarse.schema if column.physical_type == "INT96"]
             has_times = not set(times).isdisjoint(wanted)
-            again = fine.iter_batches(BATCH_ROWS, groups, wanted) if has_times else itertools.repeat(None)
+            again: Any = fine.iter_batches(BATCH_ROWS, groups, wanted) if has_times else itertools.repeat(None)
             for batch, finer in zip(coarse.iter_batches(BATCH_ROWS, groups, wanted), again):
                 yield [self._exact(name, batch[name], finer[name]) if name in times else batch[name] for name in names]
 
