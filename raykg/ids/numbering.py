@@ -14,7 +14,7 @@ from raykg.ids.hashing import hash_labels, mix
 from raykg.ids.vocabulary import UNTYPED
 from raykg.readers.interface import NODE_ROLES, shorten
 
-NO_TYPES = pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())).empty_table()
+NO_TYPES = pa.Table.from_batches([], pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())))
 _MANY_ROWS = 1 << 18
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)  # of a big-endian word
 

@@ -206,7 +206,9 @@ def test_loaders_share_a_pool_and_a_killed_actor_changes_nothing(served, kinds):
     kill(loaders[0].pool.actors[-1])
     for kind, loader, batches, steps in zip(kinds, loaders, running, seen):
         assert_same_steps([*steps, *batches], expected(kind))
-        assert loader.stats()["restarts"] > 0
+        if kind not in SAMPLERS:  # The actors take turns, so the killed one's may come only in the next epoch.
+            assert_same_steps(one_epoch(loader), expected(kind, 1))
+        assert loader.stats()["restarts"] > 0, kind
 
 
 def test_handles_are_small_and_work_in_other_processes(served):
