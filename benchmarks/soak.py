@@ -11,10 +11,14 @@ import threading
 import time
 import warnings
 from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+import numpy as np
 import psutil
 import torch
 
@@ -60,11 +64,14 @@ def main() -> None:
 @click.option("--count", type=click.IntRange(min=1), default=100)
 @click.option("--seed", type=int, default=0)
 def kills(count: int, seed: int) -> None:
-    """Kills actors at random moments, and compares every batch with one made in this process."""
-    chance, triples = random.Random(seed), partition(skewed_graph(WN18RR))
-    sampler, stalls, n_wrong, n_misplaced = _WORKLOAD.sampler(triples), [], 0, 0
-    with local_ray(), _pool(triples) as pool, raykg.Loader(sampler, pool=pool, buffer_bytes=_RING_BYTES) as loader:
-        pairs = zip(endless(loader), endless(raykg.Loader(sampler, num_actors=0)))
+    """Kills actors at random moments under two loaders, and compares every batch with one made in this process."""
+    chance, graph = random.Random(seed), skewed_graph(WN18RR)
+    triples, stalls, n_wrong, n_misplaced = partition(graph), [], 0, 0
+    makers = partial(raykg.Loader, _WORKLOAD.sampler(triples)), _timed_loader(graph)
+    with local_ray(), _pool(triples) as pool, ExitStack() as stack:
+        loader, timed = (stack.enter_context(make(pool=pool, buffer_bytes=_RING_BYTES)) for make in makers)
+        streams = [zip(endless(each), endless(make(num_actors=0))) for each, make in zip((loader, timed), makers)]
+        pairs = itertools.chain.from_iterable(zip(*streams))
 
         def check(n_steps: int) -> None:
             nonlocal n_wrong, n_misplaced
@@ -80,7 +87,7 @@ def kills(count: int, seed: int) -> None:
                 check(1)
             stalls.append(loader.stats()["wait_seconds"] - before["wait_seconds"])
         check(2 * len(loader))
-        steps = loader.stats()["steps"]
+        steps = loader.stats()["steps"] + timed.stats()["steps"]
     counts = {"Kills": count, "Steps": steps, "Wrong": n_wrong, "Lost or repeated": n_misplaced}
     seconds = {"Median stall, s": figure(statistics.median(stalls)), "Longest, s": figure(max(stalls))}
     click.echo(Table("Killed actors", [{**{name: f"{n:,}" for name, n in counts.items()}, **seconds}]))
@@ -116,6 +123,14 @@ def loaders(count: int, minutes: float) -> None:
     ]
     click.echo("\n".join(["", *(growth or [f"No growth beyond {_NOISE}."])]))
     sys.exit(bool(growth))
+
+
+def _timed_loader(graph: raykg.KGDataset) -> Callable[..., raykg.TripleLoader]:
+    """Makes loaders of the graph with a time, that have grouped negatives, a filter and neighbourhoods of the past."""
+    days = {"train": np.arange(graph.splits["train"]) % 100}
+    timed = raykg.KGDataset(graph.n_entity, graph.n_relation_type, {"train": graph.triples["train"]}, time=days)
+    options = {"negatives": raykg.negatives.Uniform(8, group=16), "filter": "train", "neighbors": [3, 2]}
+    return partial(raykg.TripleLoader, timed, batch_size=256, by_time=True, **options)
 
 
 def _padded_sampler(triples: raykg.PartitionedTripleSet, seed: int) -> raykg.PaddedBatchSampler:
