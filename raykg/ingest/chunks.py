@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raykg import checks
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary, constant
@@ -134,8 +135,10 @@ def without_shared(rows: Columns) -> tuple[Columns, Columns]:
 
 
 def joined(runs: Sequence[Columns]) -> Columns:
-    """Joins one or more runs of rows. A single run is not copied."""
-    return runs[0] if len(runs) == 1 else {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+    """Joins one or more runs of rows, read-only, so that a dataset need not copy them. A single run is not copied."""
+    if len(runs) == 1:
+        return runs[0]
+    return {name: checks.owned(np.concatenate([run[name] for run in runs])) for name in runs[0]}
 
 
 def take(rows: Columns, places: NDArray[np.int64]) -> Columns:

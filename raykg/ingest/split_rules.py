@@ -109,16 +109,20 @@ class ByPair(RandomRule):
     def tables(self) -> Columns:
         """For each entity and relation, its lowest draw among the held-out rows; or 0, if train has it anyway."""
         entities, relations = (np.full(size, 2**32 - 1, np.uint32) for size in self.counts)
-        by_column = entities, relations, entities
+        has_entity, has_relation = (np.zeros(size, bool) for size in self.counts)  # bytes, to stay in the cache
+
+        def add_to_train(triples: Triples) -> None:
+            for ids, has in zip(triples.T, (has_entity, has_relation, has_entity)):
+                has[ids.astype(np.intp)] = True
+
         for triples in self._earlier_train():
-            for ids, lowest in zip(triples.T, by_column):
-                lowest[ids] = 0
+            add_to_train(triples)
         for triples, links in self._loaded():
             parts, movable, draws = self._drawn(triples, links)
-            is_train = parts == TRAIN
-            for ids, lowest in zip(triples.T, by_column):
-                lowest[ids[is_train]] = 0
-                np.minimum.at(lowest, ids[movable], draws)
+            add_to_train(triples.compress(parts == TRAIN, axis=0))
+            for ids, lowest in zip(triples.take(movable, axis=0).T, (entities, relations, entities)):
+                np.minimum.at(lowest, ids, draws)
+        entities[has_entity] = relations[has_relation] = 0
         return {"entities": entities, "relations": relations}
 
     def _parts(self, triples: Triples, links: Links | None, tables: Columns) -> Parts:
