@@ -78,8 +78,7 @@ def main() -> None:
     args = parse_arguments()
     torch.manual_seed(args.seed)
 
-    sources = args.folders or [families(seed) for seed in (0, 1)]
-    shares = None if args.folders else (0.8, 0.1, 0.1)
+    sources, shares = (args.folders, None) if args.folders else ([families(0), families(1)], (0.8, 0.1, 0.1))
     training = raykg.KGDataset.read(sources[0], split=shares)
     inference = raykg.KGDataset.read(sources[1], split=shares, relation_vocabulary=training, unknown="error")
     edge_index, edge_type = training.edges("train")
