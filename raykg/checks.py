@@ -128,6 +128,9 @@ def in_range(name: str, array: NDArray[Any], end: int, padded: bool = False) -> 
         return
     if array.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integer ids, not {array.dtype}")
+    # Read as unsigned, a negative number is huge, so one pass finds both faults.
+    if not padded and int(array.view(array.dtype.str.replace("i", "u")).max()) < min(end, 1 << 8 * array.itemsize - 1):
+        return
     lowest, highest = int(array.min()), int(array.max())
     if lowest < -padded or highest >= end:
         raise ValueError(f"{name} holds {lowest if lowest < -padded else highest}, but ids run from 0 to {end - 1}")

@@ -15,6 +15,7 @@ from raykg import checks
 
 _BERT_PADDING = {"types": 0, "attention_mask": False, "labels": -1, "loss_mask": False, "is_random": 0}
 _NUMPY_DTYPES = {torch.bool, torch.uint8, torch.int8, torch.short, torch.int, torch.long, torch.float, torch.double}
+_HUGE = 4 << 20  # bytes, from which NumPy asks for huge pages. Faulting in torch's small ones costs more than the copy.
 
 
 def padding_collate_fn(
@@ -136,7 +137,10 @@ def _interleave(tensors: list[torch.Tensor], lengths: list[int], width: int, val
     padding = tensors[0].new_full((width, *item_shape), value)
     tails = {length: padding[length:] for length in set(lengths)}
     pieces = [piece for tensor, length in zip(tensors, lengths) for piece in (tensor, tails[length])]
-    return torch.cat(pieces).view(len(tensors), width, *item_shape)
+    n_bytes, out = len(tensors) * padding.numel() * padding.element_size(), None
+    if n_bytes >= _HUGE and padding.is_cpu and not any(tensor.requires_grad for tensor in tensors):
+        out = torch.from_numpy(np.empty(n_bytes, np.uint8)).view(padding.dtype).view(-1, *item_shape)
+    return torch.cat(pieces, out=out).view(len(tensors), width, *item_shape)
 
 
 @functools.lru_cache(maxsize=256, typed=True)

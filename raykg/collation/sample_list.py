@@ -266,6 +266,8 @@ def _nest(fields: dict[str, Any], cls: type[Sample | SampleList]) -> dict[str, A
 
 def _are_items(items: list[Any], name_types: tuple[type, ...]) -> bool:
     """Whether these are (name, value) pairs, from which DistributedDataParallel rebuilds a dict, and not samples."""
+    if items and type(items[0]) is not tuple:
+        return False
     names = {item[0] for item in items if type(item) is tuple and len(item) == 2 and isinstance(item[0], name_types)}
     return len(names) == len(items)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from raykg import checks
 from raykg.evaluation.arguments import (
     BATCH_SIZE,
     CHUNK_SIZE,
+    ROWS_IN_CACHE,
     EvaluationOptions,
     as_list,
     candidates_for,
@@ -30,12 +32,13 @@ from raykg.evaluation.scoring import Score, Scorer, has_nan, on_device
 from raykg.graph.whole import WholeGraph
 from raykg.ids.labels import MISSING, Labels
 from raykg.ids.times import TIME, as_ticks
-from raykg.kernels.kernel import Array
+from raykg.kernels.kernel import Array, kernel
 from raykg.loading.devices import checked_device
 from raykg.ranks import Ranks
 from raykg.store.store import open_graph
 
-_LARGEST_CHUNK = 1 << 15  # Beyond this, a model's copy of the candidates' rows costs more than the calls that it saves.
+_LARGEST_CHUNK = 1 << 15  # on an accelerator
+_SCORES_AT_A_GLANCE = 128
 
 
 def predict(
@@ -84,7 +87,8 @@ def predict(
         filter: The triples to leave out: a split's name, a list of names, "all", or None.
         match: Columns of `extra` in which a known triple must equal the query to be left out. By default ["time"]
             on a graph with a time, and otherwise none.
-        chunk_size: The most candidates in a call. By default 4,096, or up to 32,768 for a batch that is not full.
+        chunk_size: The most candidates in a call. By default 4,096, or more for a batch that is not full: up to
+            8,192 on the CPU, and 32,768 on another `device`.
         inverse: As for `evaluate`.
         pairwise: As for `evaluate`.
         fields: As for `evaluate`.
@@ -128,16 +132,16 @@ def predict(
     longest = listed.longest_by_type(ranks)
 
     scorer, best = Scorer(score, graph, options, ranks, listed.is_divided), BestAnswers(len(queries), k, overall)
+    largest = ROWS_IN_CACHE if options.device is None else _LARGEST_CHUNK
     with scorer.running("predict", len(queries), queries.side == "head"):
         for rows in batches_by([groups], options.batch_size):
-            size = chunk_size or min(CHUNK_SIZE * options.batch_size // len(rows), _LARGEST_CHUNK)
+            size = chunk_size or min(CHUNK_SIZE * options.batch_size // len(rows), largest)
             had_nan = np.zeros(len(rows), np.bool_)
             for chunk in (each for one in types[groups[rows[0]]] for each in rivals.chunks(rows, one, longest, size)):
                 if not len(chunk.entities):  # This rank must call `score` all the same, so it asks about entity 0.
                     chunk = RivalChunk(np.zeros(1, np.int64), np.arange(len(rows)))
                 scores = scorer.pairwise(queries, rows, chunk) if pairwise else scorer(queries, rows, chunk.entities)
-                had_nan |= has_nan(scores).cpu().numpy()
-                best.offer(rows, chunk, scores)
+                had_nan[best.offer(rows, chunk, scores)] = True
             scorer.finish_batch(queries, rows, had_nan)
             best.finish_batch()
     return _table(graph, queries, *best.of(ranks.gather(best.finished) if ranks.size > 1 else [best.finished]))
@@ -268,21 +272,22 @@ class BestAnswers:
         self._n_found = 0
         self.finished = [Facts(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float64))]
 
-    def offer(self, rows: Array, chunk: RivalChunk, scores: Tensor) -> None:
-        """Takes the scores [row, column] of one chunk of a batch."""
-        scores = scores.contiguous()
-        floors = self._floors[np.zeros_like(rows) if self._overall else rows]
-        is_kept = _reaches(scores, torch.from_numpy(floors).to(scores.dtype), chunk.excluded)
-        enough = 2 * self._k * (1 if self._overall else len(rows))
-        if _count(is_kept) > enough:
-            is_kept = _best_cells(scores, is_kept, self._k, self._overall)
-        cells = _places(is_kept)
-        row, column = np.divmod(cells, scores.shape[1])
-        values = scores.take(on_device(cells, scores.device)).cpu().numpy()
+    def offer(self, rows: Array, chunk: RivalChunk, scores: Tensor) -> Array:
+        """Takes the scores [row, column] of a chunk. Returns the place of the first row with NaN, if any."""
+        scores, width = scores.contiguous(), scores.shape[1]
+        # Each row of the matrix that is searched has the scores that compete with each other.
+        rivals, floors = (scores.view(1, -1), self._floors) if self._overall else (scores, self._floors[rows])
+        search = best_on_cpu if scores.is_cpu else best_in_torch
+        cells, values = search(rivals, floors, chunk.excluded, min(self._k, rivals.shape[1]))
+        if not len(cells) or np.isnan(values[0]):
+            return np.asarray(cells // width)
+        row, column = np.divmod(cells, width)
         self._found.append(Facts(rows[row], chunk.entities[column], values))
         self._n_found += len(cells)
+        enough = 2 * self._k * len(floors)
         if self._n_found >= enough or (self._n_found >= enough // 2 and len(self._found) == 1):
             self._prune()
+        return cells[:0]
 
     def finish_batch(self) -> None:
         """Sets aside the answers to the batch's queries, unless later batches compete with them."""
@@ -307,33 +312,57 @@ class BestAnswers:
         self._found, self._n_found = [facts], len(ranks)
 
 
-def _best_cells(scores: Tensor, is_kept: Tensor, k: int, overall: bool) -> Tensor:
-    """Keeps only the best k of each row's kept cells, or `overall` of all. Of equal ones, the first are the best."""
-    if overall:
-        scores, is_kept = scores.view(1, -1), is_kept.view(1, -1)
-    last = scores.masked_fill(~is_kept, -torch.inf).topk(k, sorted=False).values.amin(1, keepdim=True)
-    is_kept = is_kept & (scores >= last)
-    if _count(is_kept) > 2 * k * len(scores):
+def best_in_torch(scores: Tensor, floors: Array, excluded: Array, k: int) -> tuple[Array, Array]:
+    """Some cells of the flattened `scores`, [row, column] on any device, and their values; or the first NaN's alone.
+
+    Among them are each row's best `k` that reach its floor and are not `excluded`. Of equal ones, the first are best.
+    """
+    if has_nan(scores).any():
+        return scores.view(-1).isnan().nonzero()[0].cpu().numpy(), np.array([np.nan])
+    is_kept = scores >= on_device(floors, scores.device).to(scores.dtype)[:, None]
+    is_kept.view(-1).index_fill_(0, on_device(excluded, scores.device), False)
+    if is_kept.count_nonzero() > 2 * k * len(scores):
+        last = scores.masked_fill(~is_kept, -torch.inf).topk(k, sorted=False).values.amin(1, keepdim=True)
         is_tied = is_kept & (scores == last)
-        is_kept &= ~is_tied | (is_tied.cumsum(1) <= k)
-    return is_kept
+        is_kept &= (scores > last) | (is_tied & (is_tied.cumsum(1) <= k))
+    cells = is_kept.view(-1).nonzero()[:, 0]
+    return cells.cpu().numpy(), scores.take(cells).cpu().numpy()
 
 
-# On a CPU, NumPy does each of the next three several times as fast as torch.
+def best_on_cpu(scores: Tensor, floors: Array, excluded: Array, k: int) -> tuple[Array, Array]:
+    """As `best_in_torch`, in one pass. `excluded` must ascend."""
+    values = scores.numpy()
+    cells = _best_cells(values, floors.astype(values.dtype), excluded, k)
+    return cells, values.take(cells)
 
 
-def _reaches(scores: Tensor, floors: Tensor, excluded: Array) -> Tensor:
-    if scores.device.type == "cpu":
-        marks = torch.from_numpy(scores.numpy() >= floors.numpy()[:, None])
-    else:
-        marks = scores >= floors.to(scores.device)[:, None]
-    marks.view(-1).index_fill_(0, on_device(excluded, scores.device), False)
-    return marks
-
-
-def _count(marks: Tensor) -> int:
-    return int(np.count_nonzero(marks.numpy()) if marks.device.type == "cpu" else marks.count_nonzero())
-
-
-def _places(marks: Tensor) -> Array:
-    return np.flatnonzero(marks.numpy()) if marks.device.type == "cpu" else marks.view(-1).nonzero()[:, 0].cpu().numpy()
+@kernel
+def _best_cells(scores: Array, floors: Array, excluded: Array, k: int) -> Array:
+    cells, n_cells, n_passed, width = np.empty(len(scores) * k, np.int64), 0, 0, scores.shape[1]
+    best = [(floors[0], 0)]  # a heap of scores and their negated cells, with the worst on top
+    for row in range(len(scores)):
+        best.clear()
+        floor = floors[row]
+        for start in range(0, width, _SCORES_AT_A_GLANCE):
+            size, n_below = min(_SCORES_AT_A_GLANCE, width - start), np.int32(0)
+            for i in range(size):
+                n_below = np.int32(n_below + np.int32(scores[row, np.uint64(start + i)] < floor))
+            for column in range(start, start + size if n_below < size else 0):
+                score, cell = scores[row, np.uint64(column)], row * width + column
+                if score < floor:
+                    continue
+                if score != score:
+                    cells[0] = cell
+                    return cells[:1]
+                while n_passed < len(excluded) and excluded[n_passed] < cell:
+                    n_passed += 1
+                if n_passed < len(excluded) and excluded[n_passed] == cell:
+                    continue
+                if len(best) < k:
+                    heapq.heappush(best, (score, -cell))
+                elif score > best[0][0]:
+                    heapq.heapreplace(best, (score, -cell))
+                floor = best[0][0] if len(best) == k else floor
+        for _, negated in best:
+            cells[n_cells], n_cells = -negated, n_cells + 1
+    return cells[:n_cells]

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 HEAD, RELATION, TAIL = 0, 1, 2
 TRIPLE_BYTES = 12
+_ROWS_IN_CACHE = 1 << 15
 
 # For each partition mode, the ends whose shards choose a triple's partition. They hold local ids.
 LOCAL_COLUMNS = {"ht_shardpair": (HEAD, TAIL), "h_shard": (HEAD,), "t_shard": (TAIL,)}
@@ -190,17 +191,22 @@ class MemoryShards(Shards):
         cls, triples: NDArray[np.int32], sharding: Sharding, mode: str = "ht_shardpair"
     ) -> tuple[MemoryShards, NDArray[np.int64]]:
         """Orders checked triples of global ids by partition. It also gives each one's row in `triples`."""
-        shape = (sharding.n_shard,) * len(LOCAL_COLUMNS[mode])
-        partition = np.zeros(len(triples), np.int32)
-        for end in LOCAL_COLUMNS[mode]:
-            partition = partition * sharding.n_shard + sharding.entity_to_shard[triples[:, end]]
-        counts = np.bincount(partition, minlength=np.prod(shape))
-        # NumPy sorts 16-bit keys by radix, in linear time.
-        order = np.argsort(partition.astype(np.uint16) if counts.size <= 2**16 else partition, kind="stable")
-        triples = triples.take(order, axis=0)
-        for end in LOCAL_COLUMNS[mode]:
-            triples[:, end] = sharding.entity_to_idx[triples[:, end]]
-        return cls(sharding, mode, frozen(triples), frozen(counts.reshape(shape)), 0), frozen(order)
+        ends, n_shard = LOCAL_COLUMNS[mode], sharding.n_shard
+        counts = np.zeros(n_shard ** len(ends), np.int64)
+        step = max(_ROWS_IN_CACHE, len(counts))
+        runs = [slice(start, start + step) for start in range(0, len(triples), step)]
+        partition = np.zeros(len(triples), np.min_scalar_type(len(counts)))  # NumPy sorts up to 16 bits by radix.
+        shard_of = sharding.entity_to_shard.astype(partition.dtype)
+        for run in runs:
+            for end in ends:
+                partition[run] = partition[run] * n_shard + shard_of.take(triples[run, end])
+            counts += np.bincount(partition[run], minlength=len(counts))
+        order, arranged = np.argsort(partition, kind="stable"), np.empty(triples.shape, np.int32)
+        for run in runs:
+            triples.take(order[run], axis=0, out=arranged[run], mode="clip")  # the default mode would copy `out` twice
+            for end in ends:
+                arranged[run, end] = sharding.entity_to_idx.take(arranged[run, end])
+        return cls(sharding, mode, frozen(arranged), frozen(counts.reshape((n_shard,) * len(ends))), 0), frozen(order)
 
     def read_triples(self, shard: int, end: int) -> NDArray[np.int32]:
         rows = self._rows(shard, end)

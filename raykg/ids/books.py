@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,8 @@ from raykg import checks
 
 if TYPE_CHECKING:
     import torch
+
+_RUNS_PER_RANK = 128
 
 
 class RangePartitionBook:
@@ -37,7 +40,12 @@ class RangePartitionBook:
             return sys.modules["torch"].as_tensor(self[ids.cpu().numpy()], device=ids.device)
         ids = np.asarray(ids)
         checks.in_range("ids", ids, self.partition_ranges[-1])
-        return np.searchsorted(self.partition_ranges, ids, side="right")
+        ends, shift, owner_of_run = _owners_of_runs(tuple(self.partition_ranges))
+        flat = ids.astype(np.int64, copy=False).reshape(-1)
+        found = owner_of_run.take(flat >> shift)
+        unsettled = np.flatnonzero(found < 0)
+        found[unsettled] = ends.searchsorted(flat[unsettled], side="right")
+        return found.reshape(ids.shape)[()]
 
     def ids_on(self, rank: int) -> range:
         """Returns the ids that `rank` owns, as a `range`."""
@@ -46,6 +54,19 @@ class RangePartitionBook:
 
     def __repr__(self) -> str:
         return f"RangePartitionBook({self.partition_ranges}, {self.partition_idx})"
+
+
+@functools.lru_cache(maxsize=16)
+def _owners_of_runs(ranges: tuple[int, ...]) -> tuple[NDArray[np.int64], int, NDArray[np.int64]]:
+    """Cuts the ids into runs of `1 << shift`, which spares nearly all of them a search.
+
+    Returns:
+        The ranges as an array; `shift`; and each run's owner, or -1 if it has several.
+    """
+    ends, shift = np.array(ranges, np.int64), (ranges[-1] // (_RUNS_PER_RANK * len(ranges))).bit_length()
+    firsts = np.arange((ranges[-1] >> shift) + 1, dtype=np.int64) << shift
+    of_first, of_last = (ends.searchsorted(ids, side="right") for ids in (firsts, firsts + ((1 << shift) - 1)))
+    return ends, shift, np.where(of_first == of_last, of_first, -1)
 
 
 def build_partition_book(num_entities: int, rank: int, world_size: int) -> RangePartitionBook:
@@ -69,14 +90,14 @@ def get_ids_on_rank(partition_book: RangePartitionBook | torch.Tensor, rank: int
     if isinstance(partition_book, RangePartitionBook):
         ids = partition_book.ids_on(rank)
         return torch.arange(ids.start, ids.stop)
-    return torch.from_numpy(np.flatnonzero(owners(partition_book)[0] == checks.integer("rank", rank)))
+    return torch.from_numpy(np.flatnonzero(_checked_owners(partition_book) == checks.integer("rank", rank)))
 
 
 def get_total_ids(partition_book: RangePartitionBook | torch.Tensor) -> int:
     """How many ids a range book, or a 1-d tensor of owners, covers."""
     if isinstance(partition_book, RangePartitionBook):
         return partition_book.partition_ranges[-1]
-    return len(owners(partition_book)[0])
+    return len(_checked_owners(partition_book))
 
 
 def owners(book: RangePartitionBook | torch.Tensor) -> tuple[NDArray[np.int32], int]:
@@ -84,8 +105,17 @@ def owners(book: RangePartitionBook | torch.Tensor) -> tuple[NDArray[np.int32], 
     if isinstance(book, RangePartitionBook):
         n_rank = len(book.partition_ranges)
         return np.repeat(np.arange(n_rank, dtype=np.int32), np.diff(book.partition_ranges, prepend=0)), n_rank
-    owner = checks.ids("a book of owners", book.cpu() if is_tensor(book) else book, ("id",), checks.MAX_ID)
+    owner = _checked_owners(book).astype(np.int32)
     return owner, int(owner.max(initial=0)) + 1
+
+
+def _checked_owners(book: Any) -> NDArray[Any]:
+    """The book's own values, without a copy."""
+    owner = checks.rectangular("a book of owners", book.cpu() if is_tensor(book) else book)
+    if owner.ndim != 1:
+        raise ValueError(f"a book of owners must have shape [id], not {list(owner.shape)}")
+    checks.in_range("a book of owners", owner, checks.MAX_ID)
+    return owner
 
 
 def is_tensor(value: Any) -> bool:

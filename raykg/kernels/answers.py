@@ -18,13 +18,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from raykg.checks import frozen
+from raykg.checks import MAX_ID, frozen
 from raykg.kernels.bulk_draws import AT_ONCE, draw_next, new_stream
 from raykg.kernels.kernel import Array, inline, kernel, prefetch, prepare_to_write
 
 T = TypeVar("T")
 
-NO_QUERY = -1
+NO_QUERY, REPEATED = -1, -2
 _ROWS_PER_BUCKET = 1 << 14
 _MOST_THREADS = 8
 
@@ -42,17 +42,18 @@ class Answers(NamedTuple):
     @classmethod
     def of(cls, keys: Array, values: Array) -> Answers:
         """Groups int32 `values` by their `keys`."""
-        keys, sizes, values = map(np.concatenate, zip(*map_buckets(_grouped, keys, values)))
-        return cls(keys, np.concatenate([[0], sizes.cumsum()]), values)
+        keys, sizes, values = zip(*map_buckets(_grouped, keys, values))
+        starts = np.concatenate([[0], *sizes])
+        return cls(np.concatenate(keys), starts.cumsum(out=starts), np.concatenate(values))
 
-    def find(self, keys: Array) -> Array:
-        """int32: each key's query, or NO_QUERY."""
-        found = np.full(len(keys), NO_QUERY, np.int32)
+    def find(self, keys: Array, only_first: bool = False) -> Array:
+        """int32: each key's query, or NO_QUERY. With `only_first`, a key that equals an earlier one gives REPEATED."""
+        found = np.empty(len(keys), np.int32)
 
-        def look_up(wanted: Array, rows: Array) -> None:
-            if len(wanted):
-                order = np.argsort(wanted)
-                _match(wanted[order], rows[order], self.keys, self.keys.searchsorted(wanted[order[0]]), found)
+        def look_up(some: Array, rows: Array) -> None:
+            if len(some):
+                some, rows = _sorted_pairs(some, rows)
+                _match(some, rows, self.keys, self.keys.searchsorted(some[0]), only_first, found)
 
         map_buckets(look_up, keys, np.arange(len(keys), dtype=np.int32))
         return found
@@ -69,18 +70,12 @@ def count_repeats(keys: Array) -> Array:
     counts = np.empty(len(keys), np.int32)
 
     def count(some: Array, rows: Array) -> None:
-        _, which, sizes = np.unique(some, return_inverse=True, return_counts=True)
-        counts[rows] = sizes[which]
+        some, rows = _sorted_pairs(some, rows)
+        sizes = _run_lengths(some)[1]
+        counts[rows] = sizes.repeat(sizes)
 
     map_buckets(count, keys, np.arange(len(keys), dtype=np.int32))
     return counts
-
-
-def first_rows(keys: Array) -> Array:
-    """int32, ascending: the place at which each distinct key is first met."""
-    rows = np.arange(len(keys), dtype=np.int32)
-    firsts = map_buckets(lambda some, their_rows: their_rows[np.unique(some, return_index=True)[1]], keys, rows)
-    return np.sort(np.concatenate(firsts))
 
 
 def map_buckets(function: Callable[[Array, Array], T], keys: Array, values: Array) -> list[T]:
@@ -106,22 +101,48 @@ def _deal(keys: Array, values: Array, width: int, dealt_keys: Array, dealt_value
         ends[bucket] += 1
 
 
+def _sorted_pairs(keys: Array, values: Array) -> tuple[Array, Array]:
+    """Pairs of a key and an int32 value, neither negative, in order of key and then of value.
+
+    Sorting numbers is several times as fast as finding their order, so each pair is packed into one if it fits.
+    """
+    high, low = keys >> 31, keys & MAX_ID
+    least = high.min(initial=1 << 32)
+    high -= least
+    high_bits, low_bits, value_bits = (int(each.max(initial=0)).bit_length() for each in (high, low, values))
+    if high_bits + low_bits + value_bits > 63:
+        order = np.lexsort((values, keys))
+        return keys[order], values[order]
+    packed = (high << low_bits | low) << value_bits | values
+    packed.sort()
+    high, low = (packed >> (low_bits + value_bits)) + least, (packed >> value_bits) & ((1 << low_bits) - 1)
+    return high << 31 | low, (packed & ((1 << value_bits) - 1)).astype(np.int32)
+
+
+def _run_lengths(ascending: Array) -> tuple[Array, Array]:
+    """The distinct values, and how often each occurs."""
+    is_edge = np.ones(len(ascending) + 1, np.bool_)
+    np.not_equal(ascending[1:], ascending[:-1], out=is_edge[1:-1])
+    edges = np.flatnonzero(is_edge)
+    return ascending.take(edges[:-1]), edges[1:] - edges[:-1]
+
+
 def _grouped(keys: Array, values: Array) -> tuple[Array, Array, Array]:
     """The distinct keys, how many distinct values each has, and those values."""
-    distinct, query = np.unique(keys, return_inverse=True)
-    pairs = np.sort(query.astype(np.int64) << 32 | values)
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    return distinct, np.bincount(pairs >> 32, minlength=len(distinct)), (pairs & 0xFFFFFFFF).astype(np.int32)
+    keys, values = _sorted_pairs(keys, values)
+    is_new = np.ones(len(keys), np.bool_)
+    is_new[1:] = (keys[1:] != keys[:-1]) | (values[1:] != values[:-1])
+    return *_run_lengths(keys[is_new]), values[is_new]
 
 
 @kernel
-def _match(wanted: Array, rows: Array, keys: Array, place: int, found: Array) -> None:
+def _match(wanted: Array, rows: Array, keys: Array, place: int, only_first: bool, found: Array) -> None:
     """Walks along two ascending arrays together, `keys` from `place` on."""
     for i in range(len(wanted)):
         while place < len(keys) and keys[place] < wanted[i]:
             place += 1
-        if place < len(keys) and keys[place] == wanted[i]:
-            found[rows[i]] = place
+        query = place if place < len(keys) and keys[place] == wanted[i] else NO_QUERY
+        found[rows[i]] = REPEATED if only_first and i and wanted[i] == wanted[i - 1] else query
 
 
 _FEW = 12

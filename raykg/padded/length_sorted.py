@@ -21,7 +21,7 @@ from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
 from raykg.kernels.streams import derive_key
 from raykg.loading.state import Position, dump, load
-from raykg.padded.schedule import cut_window, narrowed
+from raykg.padded.schedule import narrowed, window_order
 from raykg.ranks import distributed_rank
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
                 "equally many batches; raise batch_size, use fewer ranks, or pass drop_last=True"
             )
         self.epoch, self._first_step = 0, 0
-        self._reached: Position | None = None  # by an iteration that has begun and not ended
+        self._reached: tuple[int, int] | None = None  # the position of an iteration that has begun and not ended
         self._trainers_epoch: int | None = None
         self._trainer_is_late = False  # whether it sets each epoch only once the workers have begun it
 
@@ -104,7 +104,7 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, as JSON. It is the same on every rank."""
-        position = self._reached or Position(self.epoch, self._first_step)
+        position = Position(*self._reached or (self.epoch, self._first_step))
         if self._trainer_is_late and position.step == len(self):  # It would take the empty rest for the next epoch.
             position = Position(position.epoch + 1, 0)
         return dump(position, self._fingerprint())
@@ -159,9 +159,10 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
     def _batches(self, rank: int, n_ranks: int) -> Iterator[list[int]]:
         epoch, first_step = self.epoch, self._first_step
         self.epoch, self._first_step, self._trainers_epoch = epoch + 1, 0, None
-        for step, samples in enumerate(itertools.islice(self._steps(epoch), first_step, None), first_step):
-            self._reached = Position(epoch, step + 1)
-            yield samples[rank::n_ranks].tolist()
+        batches = itertools.chain.from_iterable(self._windows(epoch, rank, n_ranks))
+        for step, samples in enumerate(itertools.islice(batches, first_step, None), first_step + 1):
+            self._reached = epoch, step
+            yield samples.tolist()
             self._trainer_is_late |= self._trainers_epoch is not None
             if self._trainers_epoch not in (None, epoch):
                 raise RuntimeError(
@@ -171,9 +172,9 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
                 )
         self._reached = None
 
-    def _steps(self, epoch: int) -> Iterator[Array]:
-        """Each step's samples, for all ranks, in order of length."""
-        n_ranks, end = self._n_ranks(), self._n_served()
+    def _windows(self, epoch: int, rank: int, n_ranks: int) -> Iterator[Iterable[Array]]:
+        """The rank's batches, some at a time. The ranks take turns at each step's samples, in order of length."""
+        end = self._n_served()
         per_step = self.batch_size * n_ranks
         # A last step with fewer samples than ranks borrows from the one before, so that no rank's batch is empty.
         last = end - n_ranks if 0 < end % per_step < n_ranks else end
@@ -184,8 +185,13 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
                 samples = permuted(order, np.zeros(1), len(self._lengths), first, stop - first)[0]
             else:
                 samples = np.arange(first, stop)
-            for places in cut_window(self._lengths[samples], per_step, turns if self.shuffle else None, window):
-                yield samples[places]
+            places = window_order(self._lengths.take(samples), per_step, turns if self.shuffle else None, window)
+            own = samples.take(places[rank::n_ranks])
+            n_whole = len(own) // self.batch_size
+            if n_whole:
+                yield own[: n_whole * self.batch_size].reshape(n_whole, -1)
+            if len(own) % self.batch_size:
+                yield [own[n_whole * self.batch_size :]]
 
 
 def sorted_batches(
@@ -209,14 +215,15 @@ def sorted_batches(
         raise TypeError(f"key must be a function that gives a sample's length, not {key!r}")
     if checks.integer("shuffle_buffer", shuffle_buffer):
         samples = _shuffled(samples, shuffle_buffer, np.random.default_rng(seed))
+    turns = derive_key("window", seed)
+
+    def batches_of(number: int, window: list[T]) -> list[list[T]]:
+        order = window_order(_lengths(window) if key is len else _keys(window, key), batch_size, turns, number)
+        window = np.fromiter(window, object, len(window)).take(order).tolist()
+        return [window[start : start + batch_size] for start in range(0, len(window), batch_size)]
+
     windows = iter(lambda: list(itertools.islice(samples, size)), [])
-    return (
-        [window[place] for place in places.tolist()]
-        for number, window in enumerate(windows)
-        for places in cut_window(
-            _lengths(window) if key is len else _keys(window, key), batch_size, derive_key("window", seed), number
-        )
-    )
+    return (batch for number, window in enumerate(windows) for batch in batches_of(number, window))
 
 
 def _checked_lengths(lengths: Any) -> Array:

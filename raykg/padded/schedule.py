@@ -181,8 +181,7 @@ class Schedule:
             total = self.lengths_of(table, shards, rows).sum(axis=0)
             if filler_last:
                 total[rows == NO_SAMPLE] = total.max() + 1
-            places = cut_window(narrowed(total), self.per_step, turns, steps.start)
-            rows = np.take_along_axis(rows, np.hstack(places), axis=1)
+            rows = np.take_along_axis(rows, window_order(total, self.per_step, turns, steps.start), axis=1)
         rows = rows.reshape(len(shards), len(steps), self.per_step).swapaxes(0, 1)
         return Steps(rows, self.lengths_of(table, shards, rows).max(axis=(2, 3)).T)
 
@@ -190,15 +189,19 @@ class Schedule:
         return {**vars(self), "_windows": {}}
 
 
-def cut_window(lengths: Array, size: int, key: int | None, window: int) -> list[Array]:
-    """The places of each batch's samples, along the last axis of `lengths`. Earlier axes are sorted side by side.
+def window_order(lengths: Array, size: int, key: int | None, window: int) -> Array:
+    """The places of one batch's samples after another's, along the last axis. Earlier axes are sorted side by side.
 
     A `key` shuffles the batches, so that lengths do not climb through the window. A short batch stays last.
     """
-    order = np.argsort(lengths, kind="stable")
-    n_whole, left_over = divmod(order.shape[-1], size)
-    turns = range(n_whole) if key is None else permuted(key, np.array([window]), n_whole, 0, n_whole)[0].tolist()
-    return [order[..., turn * size : (turn + 1) * size] for turn in [*turns, *[n_whole] * bool(left_over)]]
+    is_count = lengths.dtype.kind in "iu" and lengths.min(initial=0) >= 0
+    order = np.argsort(narrowed(lengths) if is_count else lengths, kind="stable")
+    if key is not None:
+        n_whole, before = order.shape[-1] // size, order.shape[:-1]
+        batches = order[..., : n_whole * size].reshape(*before, n_whole, min(size, order.shape[-1]))
+        turns = permuted(key, np.array([window]), n_whole, 0, n_whole)[0]
+        order[..., : n_whole * size] = batches.take(turns, axis=-2).reshape(*before, n_whole * size)
+    return order
 
 
 def narrowed(lengths: Array) -> Array:

@@ -16,7 +16,7 @@ from raykg import checks
 from raykg.batches.stage import AtMost, Field, Length, Stage
 from raykg.checks import frozen
 from raykg.graph.shards import HEAD, RELATION, TAIL, query_keys
-from raykg.kernels.answers import Answers, first_rows
+from raykg.kernels.answers import REPEATED, Answers
 from raykg.kernels.kernel import Array
 from raykg.kernels.positives import gather_rows, pair_up_answers
 from raykg.plain.layout import PlainLayout, PlainWork
@@ -104,8 +104,9 @@ def query_table(served: Rows, side: str, known: Sequence[Split], match: Sequence
 
 
 def _table(answers: Answers, keys: Array) -> QueryTable:
-    rows = first_rows(keys)
-    return QueryTable(rows, answers.find(keys[rows]), answers.starts, answers.values)
+    lists = answers.find(keys, only_first=True)
+    rows = np.flatnonzero(lists != REPEATED)
+    return QueryTable(rows.astype(np.int32), lists.take(rows), answers.starts, answers.values)
 
 
 @dataclass(frozen=True, eq=False)

@@ -196,7 +196,12 @@ def test_the_index_follows_a_split_that_is_replaced_and_is_not_pickled():
 
 @pytest.mark.parametrize(
     ("n_queries", "options", "widest"),
-    [(1, {}, 32768), (128, {}, 8192), (4, {"batch_size": 4}, 4096), (1, {"chunk_size": 2048}, 2048)],
+    [
+        (1, {}, 8192),
+        (2, {"batch_size": 3, "candidates": range(12288)}, 6144),
+        (4, {"batch_size": 4}, 4096),
+        (1, {"chunk_size": 2048}, 2048),
+    ],
 )
 def test_fewer_queries_get_larger_chunks(n_queries, options, widest):
     widths, graph = [], raykg.KGDataset(65536, 1, {"train": [[0, 0, 1]]})

@@ -41,6 +41,13 @@ def test_ranges_go_beyond_32_bits():
     assert book[np.array([2**62 // 3 - 1, 2**62 // 3, 2**62])].tolist() == [0, 1, 2]
 
 
+@given(st.lists(st.integers(0, 5) | st.integers(0, 2**62), min_size=1, max_size=9))
+def test_uneven_ranges_give_the_right_owner_on_both_sides_of_each_end(ends):
+    ends = sorted(ends)
+    ids = [each for end in ends for each in (end // 2, end - 1, end) if 0 <= each < ends[-1]]
+    assert RangePartitionBook(ends, 0)[ids].tolist() == [sum(end <= each for end in ends) for each in ids]
+
+
 def test_a_tensor_of_owners_need_not_be_in_order():
     assert get_ids_on_rank(torch.tensor([1, 0, 2, 1, 1], dtype=torch.uint8), 1).tolist() == [0, 3, 4]
 
@@ -64,6 +71,7 @@ def test_a_tensor_of_owners_need_not_be_in_order():
         (lambda: get_ids_on_rank(RangePartitionBook([3, 5], 0), 2), ValueError, "rank must be at most 1"),
         (lambda: get_ids_on_rank(torch.zeros(2, 2, dtype=torch.long), 0), ValueError, r"shape \[id\], not \[2, 2\]"),
         (lambda: get_total_ids(torch.tensor([0, -1])), ValueError, "holds -1"),
+        (lambda: get_total_ids(torch.tensor([0, -1], dtype=torch.int8)), ValueError, "holds -1"),
         (lambda: get_total_ids(torch.tensor([0.5])), TypeError, "integer ids"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import partitioned, random_triples
 from raykg.graph.shards import HEAD, TAIL, query_keys_of
-from raykg.kernels.answers import NO_QUERY, Answers
+from raykg.kernels.answers import NO_QUERY, REPEATED, Answers, count_repeats
 
 
 def answers_on_shard(sets, shard, end):
@@ -53,3 +53,17 @@ def test_a_shard_without_triples_finds_nothing():
     empty = partitioned(np.zeros((0, 3), int))
     answers = answers_on_shard([empty], 0, HEAD)
     assert answers.find(np.array([0, 7])).tolist() == [NO_QUERY, NO_QUERY]
+
+
+@pytest.mark.parametrize("largest", [9, 2**15, 2**31 - 1])  # The largest leave no room to sort a pair as one number.
+def test_ids_of_any_size_are_grouped_found_and_counted(largest):
+    rng = np.random.default_rng(0)
+    entities, contexts, values = rng.choice([0, 1, largest // 2, largest], (3, 200))
+    keys = entities << 32 | rng.integers(2, size=200) << 31 | contexts
+    answers, distinct = Answers.of(keys, values.astype(np.int32)), sorted(set(keys))
+    assert answers.keys.tolist() == distinct
+    lists = np.split(answers.values, answers.starts[1:-1])
+    assert [each.tolist() for each in lists] == [sorted(set(values[keys == key])) for key in distinct]
+    firsts = [REPEATED if key in keys[:row] else distinct.index(key) for row, key in enumerate(keys)]
+    assert answers.find(keys, only_first=True).tolist() == firsts
+    assert count_repeats(keys).tolist() == [(keys == key).sum() for key in keys]
