@@ -77,8 +77,7 @@ def drive(stage: str, source: Path, out: Path, n_triple: int) -> None:
         print(json.dumps({"seconds": time.perf_counter() - started, **results}), flush=True)
         sys.stdin.read()
 
-    # A plain loader keeps the triples in the object store, at 12 bytes each.
-    with local_ray(object_store_memory=(12 * n_triple if stage == "plain" else 0) + (1 << 29)):
+    with local_ray(object_store_memory=1 << 29):
         started = time.perf_counter()
         if stage == "prepare":
             report(entities=raykg.prepare(source, out, N_SHARD).n_entity)

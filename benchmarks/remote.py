@@ -38,6 +38,7 @@ _FAR = {"label_selector": {"role": "loader"}}
 _NEAR = {"label_selector": {"role": "!loader"}}
 _N_NODES = 2
 _PLAIN, _COMPARED = "plain-wide", ("shared", "rigid", "wide")
+_NAMES = (*WORKLOADS, _PLAIN)
 _WINDOWS_TO_WARM_UP = {"shared memory": 2, "object store": 8}  # until the ring and the object stores have their pages
 _CALLS_TO_WARM_UP, _CALLS_TO_COUNT = 18, 36  # with helpers, one call in nine goes to the far actor
 
@@ -80,8 +81,10 @@ def _readings(graph: raykg.KGDataset, scale: Scale, is_far: bool, names: Sequenc
     return found
 
 
-def rates(graph: raykg.KGDataset, scale: Scale, earlier: Mapping[str, Reading]) -> Iterator[Table]:
-    here, there = (_readings(graph, scale, is_far, [*WORKLOADS, _PLAIN]) for is_far in (False, True))
+def rates(
+    graph: raykg.KGDataset, scale: Scale, names: Sequence[str], earlier: Mapping[str, Reading]
+) -> Iterator[Table]:
+    here, there = (_readings(graph, scale, is_far, names) for is_far in (False, True))
     title = f"{len(graph.triples['train']):,} triples on {N_SHARD} shards, with rates in millions of triples a second"
     yield _comparison(title, "Shared memory", here, there)
     if earlier:
@@ -99,7 +102,7 @@ def _comparison(title: str, base: str, bases: Mapping[str, Reading], there: Mapp
             "Network, bytes a triple": f"{old.network_bytes:,.1f}; {new.network_bytes:,.1f}",
         }
         for name, old in bases.items()
-        for new in [there[name]]
+        if (new := there.get(name))
     ]
     return Table(title, rows)
 
@@ -200,8 +203,9 @@ def _settled_bytes() -> int:
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help="A checkout of an earlier version, to compare the rates with.",
 )
+@click.option("--only", type=click.Choice(_NAMES), multiple=True, default=_NAMES, help="Rates of this workload alone.")
 @click.option("--save", type=Path, hidden=True)
-def main(name: str, scale: float, earlier: Path | None, save: Path | None) -> None:
+def main(name: str, scale: float, earlier: Path | None, only: Sequence[str], save: Path | None) -> None:
     """Prints the rates beside those through shared memory, or the costs in memory, traffic and calls."""
     if os.getpid() != 1:
         if reason := why_not_isolated():
@@ -217,7 +221,7 @@ def main(name: str, scale: float, earlier: Path | None, save: Path | None) -> No
             save.write_text(json.dumps([raykg.__file__, _readings(graph, Scale(scale), True, _COMPARED)]))
             return
         click.echo(f"{describe_machine()}. Scale {scale:g}.")
-        for table in rates(graph, Scale(scale), earlier_readings) if name == "rates" else costs(graph):
+        for table in rates(graph, Scale(scale), only, earlier_readings) if name == "rates" else costs(graph):
             click.echo(f"\n{table}")
 
 

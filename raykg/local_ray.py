@@ -11,8 +11,10 @@ import shlex
 import site
 import socket
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -87,12 +89,17 @@ def local_ray(**options: Any) -> Iterator[None]:
 
 
 def uses_a_cluster() -> bool:
-    """Whether the Ray that this process has, or that `ensure_ray` would give it, is one that it did not start."""
+    """Whether the Ray that this process has, or that `ensure_ray` would give it, may be on other machines.
+
+    It is not if this process started it. Ray's clusters run on Linux, so elsewhere only Ray Client leads to one.
+    """
     if ray_was_inherited():
         return False
     if not _is_connected():
-        return _cluster_address() is not None
-    return not getattr(getattr(sys.modules["ray._private.worker"], "_global_node", None), "head", False)
+        address = _cluster_address()
+        return address is not None and (sys.platform == "linux" or "://" in address)
+    node = getattr(sys.modules["ray._private.worker"], "_global_node", None)  # None under Ray Client
+    return node is None or (sys.platform == "linux" and not node.head)
 
 
 def _is_connected() -> bool:
@@ -158,12 +165,14 @@ def _answers(address: str) -> bool:
 
 @contextlib.contextmanager
 def _adjusting_processes() -> Iterator[None]:
-    """Wraps the function that starts all of Ray's processes, since Ray has no setting for either of two changes.
+    """Wraps the function that starts all of Ray's processes, since Ray has no setting for any of three changes.
 
     The dashboard process gets a home of its own. It runs even when the dashboard is off, and unless it finds
     ~/ray_bootstrap_config.yaml, it asks the cloud metadata addresses where it runs, even with usage statistics off.
 
     The node's agents end with it. If this program is killed, they would spend a minute trying to report that.
+
+    The processes end with the program, and not with the thread that happened to need Ray first.
     """
     from ray._private import services
 
@@ -175,13 +184,31 @@ def _adjusting_processes() -> Iterator[None]:
         if process_type == "raylet" and sys.platform != "win32":
             through = f" -u {shlex.quote(with_parent.__file__)} "
             command = [word.replace(" -u ", through, 1) if "_agent_command=" in word else word for word in command]
-        return start(command, process_type, *arguments, **options)
+        return _on_a_lasting_thread(lambda: start(command, process_type, *arguments, **options))
 
     services.start_ray_process = start_process
     try:
         yield
     finally:
         services.start_ray_process = start
+
+
+def _on_a_lasting_thread(start: Callable[[], Any]) -> Any:
+    """Ray has Linux kill each of its processes when its parent ends, and to Linux that parent is a thread."""
+    if threading.current_thread() is threading.main_thread():
+        return start()
+    started: Future[Any] = Future()
+
+    def start_and_stay() -> None:
+        try:
+            started.set_result(start())
+        except BaseException as error:
+            started.set_exception(error)
+        else:
+            threading.Event().wait()
+
+    threading.Thread(target=start_and_stay, name="raykg-parent", daemon=True).start()
+    return started.result()
 
 
 def _dashboard_home(command: list[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Graphs, samplers and comparisons that many tests share."""
 
+import contextlib
 import os
 import re
 import time
@@ -83,6 +84,13 @@ def kill(actor):
     process = process_of(actor)
     process.kill()
     assert eventually(lambda: is_gone(process))
+
+
+def shared_files(pid="self"):
+    """The inodes of the shared values that a process has mapped. One that has ended has none."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return set(re.findall(r"(\d+) +/memfd:raykg\.shared", Path(f"/proc/{pid}/maps").read_text()))
+    return set()
 
 
 def rings_mapped_by(process):

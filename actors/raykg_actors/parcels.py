@@ -6,7 +6,7 @@ import io
 import logging
 import secrets
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.context import get_spawning_popen, set_spawning_popen
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 import ray.cloudpickle
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raykg_actors import by_value
 from raykg_actors.calls import PoolActor
@@ -34,21 +35,21 @@ class Packer:
 
     def __init__(self) -> None:
         self._stored: dict[int, tuple[weakref.ref[Any], Any]] = {}
-        self.has_used_tasks = False
-        """Whether any value that it has put is made by a task, and so may be slow to come, or far away."""
+        self.has_remote_values = False
+        """Whether any shared value that it has put is one that this process must not build."""
 
     def put(self, value: Any) -> Any:
         """A reference to give to `fetch`."""
         content, references = io.BytesIO(), []
 
-        def leave_out(part: Any) -> tuple[int, bool, str | None] | None:
+        def leave_out(part: Any) -> tuple[Any, ...] | None:
             if isinstance(part, SharedValue):
-                self.has_used_tasks |= part.in_task
-                references.append(self._recipe(part) if part.key else build(part))
-                return len(references) - 1, True, part.key
+                self.has_remote_values |= part.is_remote
+                references.append(self._recipe(part) if part.key else _stored(part))
+                return len(references) - 1, part.key, part.is_remote
             if type(part) is np.ndarray and part.nbytes >= _LARGE_BYTES:
                 references.append(self._reference(part))
-                return len(references) - 1, False, None
+                return (len(references) - 1,)
             return None
 
         by_value.dump(value, content, ray.cloudpickle, leave_out)
@@ -65,8 +66,9 @@ class Packer:
                 del self._stored[key]
 
     def _recipe(self, shared: SharedValue[Any]) -> Any:
-        """This process holds the value, so that it outlasts any actor. Only one on another machine builds it again."""
-        shared.get()
+        """How an actor builds its machine's copy. Unless it is remote, this process holds one that outlasts them."""
+        if not shared.is_remote:
+            shared.get()
         shared.reference = shared.reference or self.put((shared.function, shared.arguments))
         return shared.reference
 
@@ -89,21 +91,20 @@ def fetch(reference: Any, on_array: Callable[[Any, Any], None] = lambda array, r
     return _Unpickler(parcel, on_array).load_all() if isinstance(parcel, _Parcel) else parcel
 
 
-def build(shared: SharedValue[Any]) -> Any:
-    """A reference to the value. Ray runs a task again if the node that had its result is lost."""
-    if shared.reference is None and shared.in_task:
-        inputs = [build(each) if isinstance(each, SharedValue) else each for each in shared.arguments]
-        # Trainers may have reserved every CPU, and a placement group's bundles need not have room for anything else.
-        task = ray.remote(_call).options(num_cpus=0, scheduling_strategy="SPREAD")
-        shared.reference = task.remote(shared.function, *inputs)
-    elif shared.reference is None:
+def _stored(shared: SharedValue[Any]) -> Any:
+    if shared.reference is None:
         shared.reference = ray.put(shared.get())
         shared.forget()
     return shared.reference
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
+def called_in_task(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """As `called`, but on the node with the most memory, which holds the shared values meanwhile."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    largest = max(nodes, key=lambda node: node["Resources"].get("memory", 0))
+    # Trainers may have reserved every CPU, and a placement group's bundles need not have room for anything else.
+    place = NodeAffinitySchedulingStrategy(largest["NodeID"], soft=True)
+    return ray.get(ray.remote(called).options(num_cpus=0, scheduling_strategy=place).remote(function, arguments))
 
 
 def _from_recipe(reference: Any) -> Any:
@@ -115,12 +116,14 @@ class _Unpickler(by_value.Unpickler):
         super().__init__(io.BytesIO(parcel.content))
         self._references, self._on_array = parcel.references, on_array
 
-    def persistent_load(self, place: tuple[int, bool, str | None]) -> Any:
-        number, is_shared, key = place
+    def persistent_load(self, place: tuple[Any, ...]) -> Any:
+        number, *sharing = place
         reference = self._references[number]
-        if is_shared:
-            shared = SharedValue(partial(_from_recipe if key else ray.get, reference))
+        if sharing:
+            key, is_remote = sharing
+            shared = SharedValue(partial(_from_recipe if key else ray.get, reference), is_remote=is_remote)
             shared.reference, shared.key = reference, key
+            shared.keep_if_built()  # the workers of a loader's previous plan may be about to let go of it
             return shared
         array = ray.get(reference)
         self._on_array(array, reference)

@@ -96,9 +96,9 @@ class ActorHosts(Hosts):
 
     def stand_in(self, assignment: Assignment, rank: Rank, slot: SlotLayout, run: Run) -> StandIn | None:
         first = self.members[0]
-        is_near = isinstance(first.handle, ray.actor.ActorHandle) and not self._packer.has_used_tasks  # no Ray Client
+        is_client = not isinstance(first.handle, ray.actor.ActorHandle)
         # A user's options may name what the plan needs, or what no node has, which is better learnt at once.
-        if assignment.partitions or self._has_options or not is_near:
+        if assignment.partitions or self._has_options or is_client or self._packer.has_remote_values:
             return None
         first.check_callable()
         consumer = Consumer(secrets.token_hex(8), rank, slot, None)

@@ -77,11 +77,15 @@ class Ring(_Slots):
         """The bytes of all the slots, as one array."""
         return np.frombuffer(self._memory, np.uint8, offset=_HEADER)
 
+    def wipe_token(self) -> None:
+        """Makes the actors that write into this ring skip the runs that they have not begun."""
+        self._memory[:_HEADER] = bytes(_HEADER)
+
     def close(self, held: Collection[int]) -> None:
         """Frees all but the `held` slots, which last until the last batch in any of them is dropped."""
         if self._file is not None:
             os.close(self._file)
-            self._memory[:_HEADER] = bytes(_HEADER)
+            self.wipe_token()
         advice = getattr(mmap, "MADV_DONTNEED" if self._file is None else "MADV_REMOVE", None)
         if advice is not None:  # Windows and some sandboxes cannot free a part; the memory then goes with the mapping
             for index in set(range(self.n_slots)) - set(held):
@@ -110,7 +114,7 @@ class AttachedRing(_Slots):
         return ring if ring.has_token() else None
 
     def has_token(self) -> bool:
-        """Whether the consumer still has the ring open. It wipes the token when it closes it."""
+        """Whether the consumer still wants the ring filled."""
         token = self.address.token.encode()
         return self._memory[: len(token)] == token
 

@@ -16,7 +16,7 @@ import pickle
 import stat
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -44,14 +44,14 @@ class SharedValue(Generic[T]):
     Args:
         function: It must depend on its arguments alone.
         *arguments: They must pickle.
-        in_task: A Ray task builds the value, so that the sender never holds it.
         scope: If it is given, all of this user's processes on a machine map one read-only copy instead, provided that
             their scope, function and arguments are equal. The first to need it builds it. The same then holds for
             every SharedValue that has this one as an argument.
+        is_remote: With a scope: a process that sends it to actors does not build it, and so stays small.
     """
 
-    def __init__(self, function: Callable[..., T], *arguments: Any, in_task: bool = False, scope: str = "") -> None:
-        self.function, self.arguments, self.in_task = function, arguments, in_task
+    def __init__(self, function: Callable[..., T], *arguments: Any, scope: str = "", is_remote: bool = False) -> None:
+        self.function, self.arguments, self.is_remote = function, arguments, is_remote
         is_on_node = scope or any(isinstance(each, SharedValue) and each.key for each in arguments)
         self.key: str | None = _digest((scope, function, arguments)) if is_on_node else None
         """What the processes of a machine know it by."""
@@ -65,6 +65,11 @@ class SharedValue(Generic[T]):
             build = partial(called, self.function, self.arguments)
             self._value = [_find_or_build(self.key, build) if self.key else build()]
         return self._value[0]
+
+    def keep_if_built(self) -> None:
+        """Maps this machine's copy if there is one, so that it outlasts its present holders. It builds nothing."""
+        if self.key and (memory := _map_finished(_open_files(self.key))):
+            self._value = [_Unpickler(memory).load()]
 
     def forget(self) -> None:
         """Frees this process's copy of the value."""
@@ -93,7 +98,7 @@ class _Describing(pickle.Pickler):
 
 
 class _File(NamedTuple):
-    """A value's file, as some process has it open at `path`. They sort by the time at which they were made."""
+    """A value's file, as some process has it open at `path`. They sort by their names, which have a time in them."""
 
     name: str
     path: Path
@@ -112,6 +117,10 @@ class _File(NamedTuple):
             return is_open and not is_paused and not self.is_finished()
         return False
 
+    def wait(self) -> None:
+        while self.is_being_written():
+            time.sleep(_POLL_SECONDS)
+
     def map(self) -> mmap.mmap | None:
         """A map keeps its file open. None if `path` has meanwhile come to lead elsewhere, or nowhere."""
         try:
@@ -127,39 +136,48 @@ class _File(NamedTuple):
 
 
 def _find_or_build(key: str, build: Callable[[], Any]) -> Any:
-    """Each process first makes an empty file, and so takes its place in a queue. Only the first in it builds."""
-    name = f"{_PREFIX} {key} {time.monotonic_ns():020} {os.getpid()}"
-    own = anonymous_file(name)
-    if own is None:
-        return build()
-    with contextlib.ExitStack() as claim:
-        claim.callback(os.close, own)
-        memory = _wait_for_turn(key, f"/memfd:{name}")
-        if memory is None:
-            _write(own, build)
-            memory = mmap.mmap(own, 0, access=mmap.ACCESS_READ)
-            os.fchmod(own, _FINISHED)
-            weakref.finalize(memory, claim.pop_all().close)
-    return _Unpickler(memory).load()
+    """A process claims the key with an empty file, and builds only if it then sees no other claim.
 
-
-def _wait_for_turn(key: str, own_name: str) -> mmap.mmap | None:
-    """The finished file of another, or None once nobody is ahead in the queue."""
+    Of two that claim at once, at least one sees the other. The claim whose name sorts first stays, and the other is
+    withdrawn. This is Burns's mutual exclusion.
+    """
     while True:
-        files = sorted(_open_files(key))
-        ahead = [file for file in files if file.name < own_name and file.is_being_written()]
-        for file in filter(_File.is_finished, files):
-            if memory := file.map():
-                return memory
-        if not ahead:
-            return None
-        while ahead[0].is_being_written():
-            time.sleep(_POLL_SECONDS)
+        name = f"{_PREFIX} {key} {time.monotonic_ns():020} {os.getpid()}"
+        own = anonymous_file(name)
+        if own is None:
+            return build()
+        with contextlib.ExitStack() as claim:
+            claim.callback(os.close, own)
+            found = _look_past_later_claims(key, f"/memfd:{name} ")
+            if found is None:
+                _write(own, build)
+                found = mmap.mmap(own, 0, access=mmap.ACCESS_READ)
+                os.fchmod(own, _FINISHED)
+                weakref.finalize(found, claim.pop_all().close)
+        if isinstance(found, mmap.mmap):
+            return _Unpickler(found).load()
+        found.wait()
+
+
+def _look_past_later_claims(key: str, own_name: str) -> mmap.mmap | _File | None:
+    """The map of a finished file, or else a claim to give way to, or None once there is no other claim."""
+    while True:
+        files = sorted(file for file in _open_files(key) if not file.name.startswith(own_name))
+        rival = next(filter(_File.is_being_written, files), None)
+        if memory := _map_finished(files):
+            return memory
+        if rival is None or rival.name < own_name:
+            return rival
+        rival.wait()
+
+
+def _map_finished(files: Iterable[_File]) -> mmap.mmap | None:
+    return next(filter(None, (file.map() for file in files if file.is_finished())), None)
 
 
 def _open_files(key: str) -> Iterator[_File]:
     """The files for `key` that this user's processes have open."""
-    for process in filter(str.isdigit, os.listdir("/proc")):
+    for process in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
         folder = f"/proc/{process}/fd"
         with contextlib.suppress(OSError):  # processes end, and close files, at any time
             for number in os.listdir(folder) if os.stat(folder).st_uid == os.geteuid() else ():

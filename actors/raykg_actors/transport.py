@@ -24,8 +24,8 @@ _RETRY_SECONDS = 0.1
 _DEATHS_TO_GIVE_UP = 10
 _ActorDiedError = getattr(ray.exceptions, "ActorDiedError", ())  # Ray 2.10 does not tell dead from unreachable
 _SILENCE_ADVICE = (
-    "It may be paused, overloaded or cut off. Raise timeout, or carry on from this step with "
-    "loader.load_state_dict(loader.state_dict())"
+    "It may be paused, overloaded, cut off, or still reading and indexing a large store. Raise timeout, or carry on "
+    "from this step with loader.load_state_dict(loader.state_dict())"
 )
 
 

@@ -6,15 +6,16 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from raykg.batches.plan import ConsumerCode, Plan, steps_at_a_time
 from raykg.batches.stage import Field, Layout
 from raykg.loading.state import Position
 from raykg_actors.hosts import Assignment, Rank
 from raykg_actors.ring import SlotLayout, in_whole_pages
+
+if TYPE_CHECKING:  # `raykg inspect` sizes a ring, and does without torch.
+    import torch
 
 # An actor call costs 0.5 to 3 ms of CPU. So it fills up to a quarter of the ring, and this much of each slot.
 _BYTES_PER_ACTOR = 20 << 20

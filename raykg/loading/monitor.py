@@ -20,7 +20,7 @@ class Monitor:
     """Looks at a stream once a window. Times are by `time.monotonic`."""
 
     def __init__(self, handle: Handle) -> None:
-        self._handle, self._warned = handle, False
+        self.handle, self._warned = handle, False
         self._start, self._waited = math.inf, 0.0
         self._metrics: dict[str, Any] = {}
         self._counted: dict[str, float] = {}
@@ -47,7 +47,7 @@ class Monitor:
             )
 
     def _remedy(self, transports: Mapping[int, str]) -> str:
-        if self._handle.user_code:
+        if self.handle.user_code:
             return "Your own sampling code runs in the trainer's process; speed it up, or use a built-in sampler"
         if ray_was_inherited():
             return "A forked process makes its own batches; start it with 'spawn', so that it can use actors"
@@ -63,8 +63,8 @@ class Monitor:
             return
         from ray.util.metrics import Counter, Gauge
 
-        shards = self._handle.shards
-        tags = {"batches": self._handle.layout.kind, "shards": f"{shards[0]}-{shards[-1]}"}
+        shards = self.handle.shards
+        tags = {"batches": self.handle.layout.kind, "shards": f"{shards[0]}-{shards[-1]}"}
         for name in stats.keys() - {"transports"}:
             if name not in self._metrics:
                 kind = Gauge if name in _LEVELS else Counter

@@ -52,6 +52,7 @@ class Connection:
         self._next, self._run_length = Position(-1, 0), 1
         self.is_stale = False
         """Whether what has been ordered must be ordered again."""
+        self.is_retired = False
         self._locks = contextlib.ExitStack()
         self._owner: int | None = os.getpid()
         if n_actors:
@@ -150,6 +151,11 @@ class Connection:
             "ring_filled": self.channel.count_ready(order.ticket for order in self._orders),
             "transports": dict(self.channel.transports),
         }
+
+    def retire(self) -> None:
+        """Cancels the orders. It stays open until another has connected, so that the actors keep their indexes."""
+        self.is_retired = True
+        self._ring.wipe_token()
 
     def close(self, wait: bool) -> None:
         """Only once, and never in a forked child, which would wipe the ring that it shares with its parent."""
@@ -258,18 +264,17 @@ class StepStream:
             self.disconnect()
         while True:
             self._check_open()
+            connection = self._connection
+            if connection is None or connection.is_retired:
+                connection = self._connect(deadline)
             try:
-                connection = self._connection or self._connect(deadline)
                 return connection.take(position, deadline)
             except ChannelLostError as error:
                 self._check_open()
                 if deadline.seconds_left < 0:
                     raise TimeoutError(f"{error} again and again, for longer than the loader's timeout") from error
             self._totals["restarts"] += 1
-            try:
-                self._connect(deadline)
-            finally:
-                connection.close(wait=False)  # last, so that the surviving actors keep their indexes
+            connection.retire()
 
     def _start_alone(self, position: Position) -> None:
         self.may_start_alone, handle = False, self.handle
@@ -286,13 +291,17 @@ class StepStream:
         return len(self.handle.steps(position.step)) <= self.handle.lay_out_ring(0)[0].capacity
 
     def _connect(self, deadline: Deadline) -> Connection:
-        handle, hosts = self.handle, self._hosts
+        handle, hosts, retired = self.handle, self._hosts, self._connection
         if self._stand_in:
             handle, hosts = replace(handle, assignment=self._stand_in.assignment), IN_PROCESS
         self._connection = connection = Connection(handle, hosts, self._totals)
+        try:
+            connection.channel.connect(deadline)
+        finally:
+            if retired:
+                retired.close(wait=False)
         if self._locked:
             connection.lock_ring(self._locked)
-        connection.channel.connect(deadline)
         return connection
 
     def _end_run(self) -> None:
@@ -321,8 +330,10 @@ class StepStream:
 
     def switch(self, handle: Handle) -> None:
         """Goes on with other settings or another plan, and keeps the totals."""
-        self.disconnect()
-        self.handle, self._monitor = handle, Monitor(handle)
+        self.drop_prefetched()
+        self.handle, self._monitor.handle, self._stand_in = handle, handle, None
+        if connection := self._connection:
+            connection.retire()
 
     def disconnect(self, wait: bool = True) -> None:
         """Frees the ring. A finalizer must not `wait`, since it may be running on one of Ray's own threads."""

@@ -195,7 +195,7 @@ class TripleLoader(Loader):
         )
         self._recipe = partial(triple_plan, settings)
         super().__init__(self._recipe(negatives), rank=rank, world_size=world_size, shuffle=shuffle, **loader_options)
-        if shared.uses_tasks:
+        if shared.is_remote:
             self.state_dict()  # its fingerprint is worked out in tasks, so it cannot wait until Ray may be gone
 
     def set_negatives(self, negatives: Any) -> None:
@@ -280,7 +280,7 @@ class QueryLoader(Loader):
             lambda: "That is for the queries with the most answers. Lower batch_size",
         )
         super().__init__(plan, rank=rank, world_size=world_size, shuffle=shuffle, **loader_options)
-        if shared.uses_tasks:
+        if shared.is_remote:
             self.state_dict()  # its fingerprint is worked out in tasks, so it cannot wait until Ray may be gone
 
     def __iter__(self) -> Iterator[SampleList]:
@@ -298,14 +298,13 @@ def shared_graph(graph: Any, options: dict[str, Any]) -> SharedGraph:
         hint = "; num_actors is what makes batches in parallel" * (name == "num_workers")
         raise TypeError(f"there is no argument {name!r}, and the loader options are {', '.join(_OPTIONS)}{hint}")
     graph, pool = open_graph(graph), options.get("pool")
-    has_actors = bool(pool.actors) if isinstance(pool, PartitionPool) else options.get("num_actors") != 0
-    if not isinstance(graph, Store):
+    if not isinstance(graph, Store) or sum(graph.splits.values()) < FEWEST_TO_SHARE:
         return SharedGraph(graph)
-    is_rank = is_distributed() or "LOCAL_RANK" in os.environ
-    only_drives = has_actors and not is_rank and uses_a_cluster()  # so its machine may be too small for the graph
-    if sys.platform == "linux" and sum(graph.splits.values()) >= FEWEST_TO_SHARE and not only_drives:
-        return SharedGraph(graph, on_node=True)
-    return SharedGraph(graph, uses_tasks=has_actors)
+    has_actors = bool(pool.actors) if isinstance(pool, PartitionPool) else options.get("num_actors") != 0
+    is_beside_actors = (is_distributed() or "LOCAL_RANK" in os.environ) and not options.get("actor_options")
+    if has_actors and not is_beside_actors and uses_a_cluster():  # so this machine may be too small for the graph
+        return SharedGraph(graph, on_node=True, is_remote=True)
+    return SharedGraph(graph, on_node=sys.platform == "linux")
 
 
 def matched_columns(graph: WholeGraph, match: Sequence[str] | None) -> list[str]:

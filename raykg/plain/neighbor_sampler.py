@@ -61,7 +61,7 @@ class NeighborSampler:
         check_options(graph, neighbors, neighbor_exclude, neighbor_order, window, pad_to)
         self._id_dtype, self._seed = checked_id_dtype(dtype), checks.integer("seed", seed)
         names = edge_splits(graph, checks.choice("split", split, graph.splits), neighbor_split)
-        edges = Edges.of(SharedGraph(graph, uses_tasks=False), names, split, neighbor_exclude)
+        edges = Edges.of(SharedGraph(graph), names, split, neighbor_exclude)
         self._stage = Neighborhoods.of(edges, neighbors, neighbor_order, window, pad_to)
 
     def __call__(self, entities: Any, time: Any = None) -> Batch:

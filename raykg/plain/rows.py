@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
@@ -37,13 +38,13 @@ class SharedGraph:
 
     Args:
         graph: A dataset or a store.
-        uses_tasks: Ray tasks read the graph and build its indexes, so that this process never holds them.
         on_node: All the processes of a machine that open this store map one copy of it and of its indexes.
+        is_remote: With `on_node`: only actors and tasks build those copies, so that this process holds none.
     """
 
-    def __init__(self, graph: WholeGraph, uses_tasks: bool = False, on_node: bool = False) -> None:
-        self.graph, self.uses_tasks = graph, uses_tasks
-        self._shared: Any = partial(SharedValue, in_task=uses_tasks, scope=_code_version() if on_node else "")
+    def __init__(self, graph: WholeGraph, on_node: bool = False, is_remote: bool = False) -> None:
+        self.graph, self.is_remote = graph, is_remote
+        self._shared: Any = partial(SharedValue, scope=_code_version() if on_node else "", is_remote=is_remote)
         self._splits: dict[str, Split] = {}
 
     def split(self, name: str, argument: str = "split") -> Split:
@@ -72,45 +73,49 @@ class SharedGraph:
 
 @lru_cache(maxsize=None)
 def _code_version() -> str:
-    """Another raykg, or this one after an edit, might lay its indexes out in another way."""
+    """Another raykg, this one after an edit, or another NumPy might lay its indexes out in another way."""
     package = Path(__file__).parents[1]
-    return f"{package} {max((file.stat().st_mtime_ns for file in package.rglob('*.py')), default=0)}"
+    return f"{sys.prefix} {package} {max((file.stat().st_mtime_ns for file in package.rglob('*.py')), default=0)}"
+
+
+def _any_remote(arguments: Sequence[Any]) -> bool:
+    return any(isinstance(each, SharedValue) and each.is_remote for each in arguments)
 
 
 def derive(function: Callable[..., T], *arguments: Any) -> SharedValue[T]:
-    """`function(*arguments)`, worked out when first needed: in a Ray task, if any argument is made in one."""
-    return SharedValue(function, *arguments, in_task=any(getattr(each, "in_task", False) for each in arguments))
+    """`function(*arguments)`, worked out when first needed. It is remote if any argument is."""
+    return SharedValue(function, *arguments, is_remote=_any_remote(arguments))
 
 
 def compute(function: Callable[..., T], *arguments: Any) -> T:
-    """Returns a small `function(*arguments)` now, in a Ray task if any argument is made in one."""
-    if not any(getattr(each, "in_task", False) for each in arguments) or ray_was_inherited():
+    """Returns a small `function(*arguments)` now, from a Ray task if any argument is remote."""
+    if not _any_remote(arguments) or ray_was_inherited():
         return called(function, arguments)
-
     ensure_ray()
-    import ray
+    from raykg_actors.parcels import called_in_task
 
-    from raykg_actors.parcels import build
-
-    value: T = ray.get(build(derive(function, *arguments)))
+    value: T = called_in_task(function, arguments)
     return value
 
 
-def _digest_of(splits: Sequence[Split], columns: Sequence[str] = ()) -> str:
-    """A hash of the splits' triples and of some of their columns. It is the same for a dataset and its stores."""
-    arrays = [array for split in splits for array in (split.triples, *(split.columns[name] for name in columns))]
-    return digest(np.array([compute(digest, array) for array in arrays], "S"))
+def _arrays_of(splits: Sequence[Split], columns: Sequence[str]) -> list[SharedValue[Array]]:
+    return [array for split in splits for array in (split.triples, *(split.columns[name] for name in columns))]
 
 
 class DataDigests:
-    """For each name, a hash of some splits and of some of their columns. They are worked out when first needed."""
+    """For each name, a hash of some splits and of some of their columns, worked out when first needed.
+
+    They are the same for a dataset and its stores.
+    """
 
     def __init__(self, parts: dict[str, tuple[Sequence[Split], Sequence[str]]]) -> None:
         self._parts = parts
 
     @cached_property
     def values(self) -> dict[str, str]:
-        values = {name: _digest_of(*part) for name, part in self._parts.items() if part[0]}
+        digest_once = lru_cache(maxsize=None)(partial(compute, digest))  # the parts mostly have the same arrays
+        digests = {name: list(map(digest_once, _arrays_of(*part))) for name, part in self._parts.items() if part[0]}
+        values = {name: digest(np.array(each, "S")) for name, each in digests.items()}
         self._parts = {}  # so that a copy need not carry the splits
         return values
 

@@ -33,6 +33,7 @@ from helpers import (
     random_triples,
     rigid_sampler,
     rings_mapped_by,
+    shared_files,
     uniform_negatives,
 )
 
@@ -179,6 +180,34 @@ def test_a_plain_loader_is_served_from_the_machine_of_each_rank(network, nodes):
         steps, transports = ray.get(far_rank.remote(loader.for_rank(1, 2)))
     assert transports == {"shared memory"}
     assert_same_steps(steps, one_epoch(plain_loader(num_actors=0, rank=1, world_size=2)))
+
+
+def test_each_node_that_serves_a_store_builds_one_copy_and_the_drivers_has_none(network, nodes, tmp_path, monkeypatch):
+    import ray
+
+    @ray.remote(num_cpus=0, **ON_LOADER_NODES)
+    def far_rank(loader):
+        steps, copies = one_epoch(loader), held_on_this_node()
+        loader.set_negatives(2)
+        one_epoch(loader)
+        return steps, copies, held_on_this_node()
+
+    def held_on_this_node():
+        return set().union(*map(shared_files, psutil.pids()))
+
+    monkeypatch.setattr("raykg.plain.loaders.FEWEST_TO_SHARE", 0)
+    monkeypatch.setattr("raykg.plain.loaders.uses_a_cluster", lambda: True)  # this process started the head
+    store, settings = raykg.prepare(GRAPH, tmp_path / "store", 2), {"batch_size": 64, "negatives": 3, "filter": "all"}
+    expected = one_epoch(raykg.TripleLoader(GRAPH, num_actors=0, **settings))
+    with raykg.TripleLoader(store, num_actors=2, actor_options=ON_LOADER_NODES, **settings) as loader:
+        assert_same_steps(one_epoch(loader), expected)
+        assert not held_on_this_node()
+    with raykg.TripleLoader(store, num_actors=2, **settings) as loader:
+        steps, copies, after_new_negatives = ray.get(far_rank.remote(loader))
+        assert not held_on_this_node()
+    assert_same_steps(steps, expected)
+    assert copies == after_new_negatives
+    assert len(copies) == 2  # the triples and the index
 
 
 def test_a_link_that_is_cut_and_soon_healed(pool, nodes):

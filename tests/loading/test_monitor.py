@@ -10,6 +10,7 @@ import ray
 import raykg
 from helpers import eventually, in_process, one_epoch, partitioned, rigid_sampler
 from raykg.loading import monitor
+from whole_graphs import loader, skewed_graph
 
 SAMPLER = rigid_sampler(partitioned())
 
@@ -46,6 +47,17 @@ def test_a_loader_reports_to_its_monitor(monkeypatch):
     monkeypatch.setattr(monitor, "_TOO_MUCH_WAITING", 0.0)
     with pytest.warns(UserWarning, match="waited for data") as caught:
         one_epoch(in_process(SAMPLER))
+    assert len(caught) == 1
+
+
+def test_new_negatives_do_not_repeat_the_warning(monkeypatch):
+    monkeypatch.setattr(monitor, "WINDOW_SECONDS", 0.0)
+    monkeypatch.setattr(monitor, "_TOO_MUCH_WAITING", 0.0)
+    served = loader(skewed_graph())
+    with pytest.warns(UserWarning, match="waited for data") as caught:  # noqa: PT031
+        for n_negative in (1, 2):
+            served.set_negatives(n_negative)
+            one_epoch(served)
     assert len(caught) == 1
 
 

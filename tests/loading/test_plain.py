@@ -1,5 +1,6 @@
 """What plain loaders do beyond the guarantees of all loaders: new negatives, old states, and torch.distributed."""
 
+import gc
 import json
 import pickle
 import subprocess
@@ -7,13 +8,23 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import ray
 import torch.distributed as dist
 
 import raykg
 from forking import in_forked_child
-from helpers import assert_same_steps, copied, in_process, one_epoch, rigid_sampler
+from helpers import (
+    assert_same_steps,
+    copied,
+    eventually,
+    in_process,
+    one_epoch,
+    process_of,
+    rigid_sampler,
+    shared_files,
+)
 from raykg.ids.hashing import digest
 from raykg.negatives import Custom, FromTable, InBatch, SameRelation, SameType, Uniform, Weighted
 from whole_graphs import joined, loader, skewed_graph
@@ -72,6 +83,13 @@ def test_saved_states_resume_to_the_same_bytes(kind):
     assert {name: digest(*(batch[name] for batch in batches)) for name in batches[0]} == SAVED[kind]["digests"]
 
 
+@pytest.fixture
+def drives_a_cluster(monkeypatch):
+    monkeypatch.setattr("raykg.plain.loaders.FEWEST_TO_SHARE", 0)
+    monkeypatch.setattr("raykg.plain.loaders.uses_a_cluster", lambda: True)
+
+
+@pytest.mark.usefixtures("drives_a_cluster")
 def test_a_store_gives_the_same_bytes_and_states_and_stays_out_of_the_driver(store, pool, expected, monkeypatch):
     assert_same_steps(one_epoch(loader(store, **EVERYTHING)), expected)
     monkeypatch.setattr("raykg.store.store._scatter", None)  # which reading any whole split needs
@@ -79,6 +97,28 @@ def test_a_store_gives_the_same_bytes_and_states_and_stays_out_of_the_driver(sto
     assert served.state_dict() == loader(GRAPH, **EVERYTHING).state_dict()
     assert_same_steps(one_epoch(served), expected)
     assert asked.state_dict() == queries(num_actors=0).state_dict()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has anonymous files")
+@pytest.mark.usefixtures("drives_a_cluster")
+def test_a_drivers_actors_build_one_copy_and_keep_it_for_new_negatives(store, pool):
+    def held_by_ray():
+        return set().union(*(shared_files(each.pid) for each in psutil.Process().children(recursive=True)))
+
+    gc.collect()
+    assert eventually(lambda: not held_by_ray())
+    own = shared_files()
+    with raykg.TripleLoader(store, batch_size=100, negatives=1, filter="valid", pool=pool) as served:
+        assert eventually(lambda: not held_by_ray())  # the task that hashed the triples has let go of them
+        one_epoch(served)
+        first, second = (shared_files(process_of(actor).pid) for actor in pool.actors)
+        assert first == second
+        assert len(first) == 3  # the triples, their extra column and the index
+        served.set_negatives(2)
+        assert joined(one_epoch(served))["negative"].shape == (3000, 2)
+        assert held_by_ray() == first
+        assert shared_files() <= own
+    assert eventually(lambda: not held_by_ray())
 
 
 @pytest.mark.parametrize("options", [{}, {"fields": ["e_id"]}, {"fields": ["e_id"], "pad_to": (61, 0)}])
@@ -115,6 +155,7 @@ def test_a_handle_is_small_and_can_set_its_own_negatives(pool):
     assert_same_steps(ray.get(second_epoch.remote(served)), one_epoch(alone))
 
 
+@pytest.mark.usefixtures("drives_a_cluster")
 def test_a_forked_child_makes_a_stores_batches_with_the_latest_negatives(store, pool, expected):
     served = raykg.TripleLoader(store, pool=pool, **{**EVERYTHING, "negatives": 1})
     served.set_negatives(EVERYTHING["negatives"])
