@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter, itemgetter
+from operator import attrgetter, countOf, itemgetter
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,7 @@ def _stack(name: str, values: list[Any]) -> Any:
         # torch refuses every misfit but these two. The checks below are then needed only to name the sample.
         with contextlib.suppress(TypeError, RuntimeError):
             stacked = torch.stack(values)
-            if not stacked.is_meta and len(set(map(attrgetter("dtype"), values))) == 1:
+            if not stacked.is_meta and countOf(map(attrgetter("dtype"), values), stacked.dtype) == len(values):
                 return stacked
     kinds = set(map(type, values))
     if not any(issubclass(kind, (torch.Tensor, np.ndarray, Mapping)) for kind in kinds):
@@ -102,32 +102,39 @@ def _pad(name: str, tensors: list[torch.Tensor], value: Any, min_length: int, ma
         i = next(i for i, tensor in enumerate(tensors) if not isinstance(tensor, torch.Tensor))
         raise ValueError(f"field {name!r} of sample {i} has type {_kind(tensors[i])}, but only tensors can be padded")
     _check_same(name, "dtype", [tensor.dtype for tensor in tensors])
+    first = tensors[0]
+    value = checks.padding_value(name, value, first.dtype, _stored) if first.ndim else None
+    if first.ndim == 1 and first.is_cpu and first.dtype in _NUMPY_DTYPES:
+        with contextlib.suppress(RuntimeError, IndexError):  # As above, the checks are needed only to name a misfit.
+            cut, lengths = _cut(tensors, list(map(torch.Tensor.numel, tensors)), max_length)
+            flat = torch.cat(cut)
+            if flat.is_cpu and flat.ndim == 1 and not flat.requires_grad:
+                return _spread(flat, lengths, max(min_length, *lengths), value)
     _check_same(name, "device", [tensor.device for tensor in tensors])
     _check_same(name, "ndim", [tensor.ndim for tensor in tensors])
-    first = tensors[0]
     if first.ndim == 0:
         return torch.stack(tensors)
-    if first.ndim > 1:
-        _check_same(name, "trailing shape", [tensor.shape[1:] for tensor in tensors])
-    value = checks.padding_value(name, value, first.dtype, _stored)
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    _check_same(name, "trailing shape", [shape[1:] for shape in shapes])
+    cut, lengths = _cut(tensors, [shape[0] for shape in shapes], max_length)
+    return _interleave(cut, lengths, max(min_length, *lengths), value)
 
-    lengths = [tensor.numel() for tensor in tensors] if first.ndim == 1 else [tensor.shape[0] for tensor in tensors]
-    if max_length is not None and max(lengths) > max_length:
-        tensors = [tensor if length <= max_length else tensor[:max_length] for tensor, length in zip(tensors, lengths)]
-        lengths = [min(length, max_length) for length in lengths]
-    width = max(min_length, *lengths)
-    if first.ndim == 1 and first.is_cpu and first.dtype in _NUMPY_DTYPES:
-        flat = torch.cat(tensors)
-        if not flat.requires_grad:
-            return _spread(flat, lengths, width, value)
-    return _interleave(tensors, lengths, width, value)
+
+def _cut(tensors: list[torch.Tensor], lengths: list[int], limit: int | None) -> tuple[list[torch.Tensor], list[int]]:
+    if limit is None or max(lengths) <= limit:
+        return tensors, lengths
+    cut = [tensor if length <= limit else tensor[:limit] for tensor, length in zip(tensors, lengths)]
+    return cut, [min(length, limit) for length in lengths]
 
 
 def _spread(flat: torch.Tensor, lengths: list[int], width: int, value: Any) -> torch.Tensor:
     """Pads concatenated 1-d sequences in one NumPy assignment, sparing a torch call for each."""
     cells = flat.numpy()
     padded = np.full((len(lengths), width), value, cells.dtype)
-    padded[np.arange(width, dtype=np.int32) < np.array(lengths, np.int32)[:, None]] = cells
+    sizes = np.fromiter(lengths, np.int64, len(lengths))
+    places = np.repeat(np.arange(len(sizes)) * width - (sizes.cumsum() - sizes), sizes)
+    places += np.arange(len(places))
+    padded.reshape(-1)[places] = cells
     return torch.from_numpy(padded)
 
 
@@ -154,7 +161,7 @@ def _columns(samples: Sequence[Any], expected: Any, owner: str, prefix: str = ""
     # Dicts of the right size that have every key have no other. One with `__missing__` would make a key up.
     if all(issubclass(kind, dict) and not hasattr(kind, "__missing__") for kind in kinds):
         with contextlib.suppress(KeyError):
-            if set(map(len, samples)) == {len(expected)} and samples[0].keys() == expected.keys():
+            if sum(map(len, samples)) == len(samples) * len(expected) and samples[0].keys() == expected.keys():
                 return {name: list(map(itemgetter(name), samples)) for name in samples[0]}
     for i, sample in enumerate(samples):
         if not isinstance(sample, Mapping):

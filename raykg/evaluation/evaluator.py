@@ -100,7 +100,7 @@ def evaluate(
             It is asked only for each query's answer and rivals, `batch_size` at a time. `inverse` does not apply.
         fields: The fields that `queries` has. By default all.
         batch_size: The most queries in a call; by default 256. With "given" candidates on the CPU, the default is
-            as many as have 8,192 candidates together, if that is fewer.
+            as many as have 16,384 candidates together, if that is fewer.
         chunk_size: A call gets the batch's true answers, and at most this many more candidates; by default
             4,096. Memory follows `batch_size * chunk_size`.
         world_size: 1 keeps the work to the calling rank.

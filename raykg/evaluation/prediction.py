@@ -88,7 +88,7 @@ def predict(
         match: Columns of `extra` in which a known triple must equal the query to be left out. By default ["time"]
             on a graph with a time, and otherwise none.
         chunk_size: The most candidates in a call. By default 4,096, or more for a batch that is not full: up to
-            8,192 on the CPU, and 32,768 on another `device`.
+            16,384 on the CPU, and 32,768 on another `device`.
         inverse: As for `evaluate`.
         pairwise: As for `evaluate`.
         fields: As for `evaluate`.

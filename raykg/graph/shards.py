@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 HEAD, RELATION, TAIL = 0, 1, 2
 TRIPLE_BYTES = 12
-_ROWS_IN_CACHE = 1 << 15
+_ROWS_IN_CACHE = 1 << 16
 
 # For each partition mode, the ends whose shards choose a triple's partition. They hold local ids.
 LOCAL_COLUMNS = {"ht_shardpair": (HEAD, TAIL), "h_shard": (HEAD,), "t_shard": (TAIL,)}
@@ -192,20 +192,26 @@ class MemoryShards(Shards):
     ) -> tuple[MemoryShards, NDArray[np.int64]]:
         """Orders checked triples of global ids by partition. It also gives each one's row in `triples`."""
         ends, n_shard = LOCAL_COLUMNS[mode], sharding.n_shard
-        counts = np.zeros(n_shard ** len(ends), np.int64)
-        step = max(_ROWS_IN_CACHE, len(counts))
+        counts, sizes = np.zeros(n_shard ** len(ends), np.int64), []
+        step = max(_ROWS_IN_CACHE, 8 * len(counts))
         runs = [slice(start, start + step) for start in range(0, len(triples), step)]
         partition = np.zeros(len(triples), np.min_scalar_type(len(counts)))  # NumPy sorts up to 16 bits by radix.
         shard_of = sharding.entity_to_shard.astype(partition.dtype)
         for run in runs:
             for end in ends:
                 partition[run] = partition[run] * n_shard + shard_of.take(triples[run, end])
-            counts += np.bincount(partition[run], minlength=len(counts))
-        order, arranged = np.argsort(partition, kind="stable"), np.empty(triples.shape, np.int32)
-        for run in runs:
-            triples.take(order[run], axis=0, out=arranged[run], mode="clip")  # the default mode would copy `out` twice
+            sizes.append(np.bincount(partition[run], minlength=len(counts)))
+            counts += sizes[-1]
+        order, arranged = np.empty(len(triples), np.int64), np.empty(triples.shape, np.int32)
+        whole_row, next_places = f"V{TRIPLE_BYTES}", counts.cumsum() - counts
+        for run, its_sizes in zip(runs, sizes):
+            its_order, places = np.argsort(partition[run], kind="stable"), joined_ranges(next_places, its_sizes)
+            rows = triples[run].take(its_order, axis=0)
             for end in ends:
-                arranged[run, end] = sharding.entity_to_idx.take(arranged[run, end])
+                rows[:, end] = sharding.entity_to_idx.take(rows[:, end])
+            arranged.view(whole_row).put(places, rows.view(whole_row))
+            order[places] = its_order + run.start
+            next_places += its_sizes
         return cls(sharding, mode, frozen(arranged), frozen(counts.reshape((n_shard,) * len(ends))), 0), frozen(order)
 
     def read_triples(self, shard: int, end: int) -> NDArray[np.int32]:

@@ -208,6 +208,7 @@ class GraphMethods:
         """
         import torch
 
+        from raykg.collation.fields import assemble
         from raykg.collation.sample_list import SampleList
         from raykg.ids.times import TIME, as_ticks, checked_window
 
@@ -223,13 +224,23 @@ class GraphMethods:
         reach = checked_window(window, np.result_type(times.dtype, end.dtype))
         rows = slice(0 if window is None else _n_before(times, end.item() - reach), _n_before(times, end.item()))
         fields = *triples[rows].T.astype(np.int64, order="C"), times[rows].copy()
-        return SampleList(dict(zip(("head", "relation", "tail", TIME), map(torch.from_numpy, fields))))
+        return assemble(SampleList, zip(("head", "relation", "tail", TIME), map(torch.from_numpy, fields)), {})
 
 
 def _in_order_of_time(graph: WholeGraph, splits: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any]]:
-    times = np.concatenate([graph.read_column(split, "time") for split in splits])
-    order = np.argsort(times, kind="stable")
-    return np.concatenate([graph.read_triples(split) for split in splits]).take(order, axis=0), times[order]
+    parts = [(graph.read_triples(split), graph.read_column(split, "time")) for split in splits]
+    triples, times = map(np.concatenate, zip(*parts)) if parts[1:] else parts[0]
+    if (times[1:] >= times[:-1]).all():
+        return triples, times
+    order = time_order(times)
+    return triples.take(order, axis=0), times.take(order)
+
+
+def time_order(times: NDArray[Any]) -> NDArray[np.int64]:
+    """Returns the rows in order of time, and then of row."""
+    if times.dtype.kind == "i" and len(times) and int(times.max()) - int(times.min()) < 2**16:
+        times = times.astype(np.uint16) - times.min().astype(np.uint16)  # NumPy sorts 16 bits by radix, in linear time.
+    return np.argsort(times, kind="stable")
 
 
 def _n_before(times: NDArray[Any], limit: float) -> int:

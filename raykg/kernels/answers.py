@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from raykg.checks import MAX_ID, frozen
+from raykg.checks import frozen
 from raykg.kernels.bulk_draws import AT_ONCE, draw_next, new_stream
 from raykg.kernels.kernel import Array, inline, kernel, prefetch, prepare_to_write
 
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 NO_QUERY, REPEATED = -1, -2
 _ROWS_PER_BUCKET = 1 << 14
+_DIGIT_BITS = 11
 _MOST_THREADS = 8
 
 
@@ -43,7 +44,7 @@ class Answers(NamedTuple):
     def of(cls, keys: Array, values: Array) -> Answers:
         """Groups int32 `values` by their `keys`."""
         keys, sizes, values = zip(*map_buckets(_grouped, keys, values))
-        starts = np.concatenate([[0], *sizes])
+        starts = np.concatenate([[0], *sizes], dtype=np.int64)
         return cls(np.concatenate(keys), starts.cumsum(out=starts), np.concatenate(values))
 
     def find(self, keys: Array, only_first: bool = False) -> Array:
@@ -52,7 +53,7 @@ class Answers(NamedTuple):
 
         def look_up(some: Array, rows: Array) -> None:
             if len(some):
-                some, rows = _sorted_pairs(some, rows)
+                some, rows = _sorted_pairs(some, rows, False)
                 _match(some, rows, self.keys, self.keys.searchsorted(some[0]), only_first, found)
 
         map_buckets(look_up, keys, np.arange(len(keys), dtype=np.int32))
@@ -70,8 +71,8 @@ def count_repeats(keys: Array) -> Array:
     counts = np.empty(len(keys), np.int32)
 
     def count(some: Array, rows: Array) -> None:
-        some, rows = _sorted_pairs(some, rows)
-        sizes = _run_lengths(some)[1]
+        some, rows = _sorted_pairs(some, rows, False)
+        sizes = np.diff(np.flatnonzero(np.diff(some, prepend=-1, append=-1)))
         counts[rows] = sizes.repeat(sizes)
 
     map_buckets(count, keys, np.arange(len(keys), dtype=np.int32))
@@ -101,38 +102,53 @@ def _deal(keys: Array, values: Array, width: int, dealt_keys: Array, dealt_value
         ends[bucket] += 1
 
 
-def _sorted_pairs(keys: Array, values: Array) -> tuple[Array, Array]:
-    """Pairs of a key and an int32 value, neither negative, in order of key and then of value.
-
-    Sorting numbers is several times as fast as finding their order, so each pair is packed into one if it fits.
-    """
-    high, low = keys >> 31, keys & MAX_ID
-    least = high.min(initial=1 << 32)
-    high -= least
-    high_bits, low_bits, value_bits = (int(each.max(initial=0)).bit_length() for each in (high, low, values))
-    if high_bits + low_bits + value_bits > 63:
-        order = np.lexsort((values, keys))
-        return keys[order], values[order]
-    packed = (high << low_bits | low) << value_bits | values
-    packed.sort()
-    high, low = (packed >> (low_bits + value_bits)) + least, (packed >> value_bits) & ((1 << low_bits) - 1)
-    return high << 31 | low, (packed & ((1 << value_bits) - 1)).astype(np.int32)
-
-
-def _run_lengths(ascending: Array) -> tuple[Array, Array]:
-    """The distinct values, and how often each occurs."""
-    is_edge = np.ones(len(ascending) + 1, np.bool_)
-    np.not_equal(ascending[1:], ascending[:-1], out=is_edge[1:-1])
-    edges = np.flatnonzero(is_edge)
-    return ascending.take(edges[:-1]), edges[1:] - edges[:-1]
+@kernel
+def _sorted_pairs(keys: Array, values: Array, by_value_too: bool) -> tuple[Array, Array]:
+    """A stable radix sort by key, of keys and int32 values that are not negative. It overwrites both arrays."""
+    spare_keys, spare_values, starts = np.empty_like(keys), np.empty_like(values), np.empty(1 << _DIGIT_BITS, np.uint32)
+    least, mask = np.int64(2**63 - 1), len(starts) - 1
+    for key in keys:
+        least = min(least, key >> 32 << 32)
+    for is_key in range(0 if by_value_too else 1, 2):
+        bits, shift = np.int64(0), 0
+        for i in range(len(keys)):
+            bits |= keys[i] - least if is_key else values[i]
+        while bits:
+            while not bits & 1:  # Most bits of a key are never set, and need no pass.
+                bits, shift = bits >> 1, shift + 1
+            starts[:] = 0
+            for i in range(len(keys)):
+                starts[np.uint64((keys[i] - least if is_key else values[i]) >> shift & mask)] += 1
+            total = 0
+            for digit in range(len(starts)):
+                starts[digit], total = total, total + starts[digit]
+            for i in range(len(keys)):
+                bucket = np.uint64((keys[i] - least if is_key else values[i]) >> shift & mask)
+                place, starts[bucket] = starts[bucket], starts[bucket] + 1
+                spare_keys[place], spare_values[place] = keys[i], values[i]
+            keys, values, spare_keys, spare_values = spare_keys, spare_values, keys, values
+            bits, shift = bits >> _DIGIT_BITS, shift + _DIGIT_BITS
+    return keys, values
 
 
 def _grouped(keys: Array, values: Array) -> tuple[Array, Array, Array]:
-    """The distinct keys, how many distinct values each has, and those values."""
-    keys, values = _sorted_pairs(keys, values)
-    is_new = np.ones(len(keys), np.bool_)
-    is_new[1:] = (keys[1:] != keys[:-1]) | (values[1:] != values[:-1])
-    return *_run_lengths(keys[is_new]), values[is_new]
+    """The distinct keys, how many distinct values each has, and those values, in the memory of the arguments."""
+    sizes = np.zeros(len(keys), np.int32)
+    n_keys, n_values = _drop_repeats(*_sorted_pairs(keys, values, True), keys, sizes, values)
+    return keys[:n_keys], sizes[:n_keys], values[:n_values]
+
+
+@kernel
+def _drop_repeats(keys: Array, values: Array, distinct: Array, sizes: Array, kept: Array) -> tuple[int, int]:
+    """Fills the fronts of the last three arrays, as `_grouped` gives them, and returns the two lengths."""
+    n_keys, n_values, last_key, last_value = 0, 0, np.int64(-1), np.int32(0)
+    for i in range(len(keys)):
+        key, value = keys[i], values[i]
+        is_new = (key != last_key) | (value != last_value)
+        n_keys, n_values, last_key, last_value = n_keys + (key != last_key), n_values + is_new, key, value
+        distinct[np.uint64(n_keys - 1)], kept[np.uint64(n_values - 1)] = key, value
+        sizes[np.uint64(n_keys - 1)] += is_new
+    return n_keys, n_values
 
 
 @kernel

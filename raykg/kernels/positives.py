@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raykg.kernels.kernel import Array, inline, kernel, prefetch
+from raykg.kernels.kernel import CACHE_LINE, Array, inline, kernel, prefetch
 from raykg.kernels.streams import draw, new_scratch
 
 NO_TRIPLE = -1
 LOOK_AHEAD = 128  # triples; enough loads in flight to hide the latency of main memory
+_BYTES_AHEAD = 4096  # the same, for rows of any size
 
 
 class Picks(NamedTuple):
@@ -127,11 +128,16 @@ def gather_rows(triples: Array, rows: Array, n_relation: int, head: Array, relat
 
 
 @kernel
-def pair_up_answers(out: Array, queries: Array, starts: Array, values: Array) -> None:
-    """Fills `out`, [2, pair], with each place in `queries` and each answer of its query. A negative query has none."""
-    pair = 0
-    for place in range(len(queries)):
-        if queries[place] >= 0:
-            for answer in values[starts[queries[place]] : starts[queries[place] + 1]]:
-                out[0, pair], out[1, pair] = place, answer
-                pair += 1
+def copy_rows(table: Array, rows: Array, out: Array) -> None:
+    """Copies `rows` of the contiguous `table` to the flat `out`, one after another."""
+    address, width, last = np.int64(table.ctypes.data), table.shape[1], len(rows) - 1
+    n_bytes = width * table.itemsize
+    n_prefetched = min(n_bytes, _BYTES_AHEAD)
+    ahead = _BYTES_AHEAD // max(n_prefetched, CACHE_LINE)
+    for i in range(len(rows)):
+        upcoming = address + n_bytes * rows[np.uint64(min(i + ahead, last))]
+        for line in range(upcoming & -CACHE_LINE, upcoming + n_prefetched, CACHE_LINE):
+            prefetch(line)
+        row, at = np.uint64(rows[i]), i * width
+        for column in range(width):
+            out[np.uint64(at + column)] = table[row, np.uint64(column)]

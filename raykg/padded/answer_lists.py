@@ -133,5 +133,5 @@ class _ShardLists(Stage):
     def fill(self, work: PaddedWork) -> None:
         work.put(self.name, self.entities)
         work.put("relation", self.relations)
-        work.put_lists("answers", self.answers, rows=self.list_of_row[work.rows])
+        work.put_lists("answers", self.answers, rows=self.list_of_row.take(work.rows))
         work.put_mask("answers_mask")

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from raykg.batches.stage import TALLY, Field, FilledRun, ShardedLayout, Stage, Work
-from raykg.kernels.kernel import Array, kernel
+from raykg.kernels.kernel import Array, kernel, prefetch
 from raykg.kernels.streams import derive_key
 from raykg.padded.schedule import NO_SAMPLE, Ragged, Schedule, Widths
 from raykg_actors.hosts import Rank, Run
@@ -108,9 +108,9 @@ class PaddedWork(Work[PaddedLayout]):
     def put(self, name: str, values: Array, filler: Any = 0) -> None:
         """Writes a field, if it is wanted, from `values`, which has one for each of the shard's samples."""
         if name in self:
-            target, real = self.claim(name), self.rows != NO_SAMPLE
-            target[...] = filler
-            target[real] = values[self.rows[real]]
+            target = self.claim(name)
+            target[...] = values.take(self.rows) if len(values) else filler
+            target[self.rows == NO_SAMPLE] = filler
 
     def put_lists(self, name: str, lists: Ragged, filler: Any = 0, rows: Array | None = None) -> None:
         """The same for `lists`. `rows` says which list each sample has, if that is not the one with its number."""
@@ -118,10 +118,8 @@ class PaddedWork(Work[PaddedLayout]):
             # As raw bits, so that one kernel for each item size serves every type.
             cells, bits = self.claim(name), f"u{lists.values.itemsize}"
             padding = np.full(1, filler, cells.dtype).view(bits)[0]
-            rows = self.rows if rows is None else rows
-            _write_lists(
-                cells.view(bits), *self._placement(name), rows, lists.values.view(bits), lists.offsets, padding
-            )
+            firsts = lists.offsets.take(self.rows if rows is None else rows)
+            _write_lists(cells.view(bits), *self._placement(name), firsts, lists.values.view(bits), padding)
 
     def put_mask(self, name: str) -> None:
         """Writes a field, if it is wanted, that is true wherever its group's lists have a value."""
@@ -236,12 +234,14 @@ class SampleSource(Stage, ABC):
 
 @kernel
 def _write_lists(
-    cells: Array, starts: Array, widths: Array, lengths: Array, rows: Array, values: Array, offsets: Array, padding: Any
+    cells: Array, starts: Array, widths: Array, lengths: Array, firsts: Array, values: Array, padding: Any
 ) -> None:
-    """Copies list `rows[b, i]` of `values` and `offsets` into the cells of its `Placement`, and pads the rest."""
-    for batch in range(rows.shape[0]):
-        for i in range(rows.shape[1]):
-            at, first = starts[batch] + i * widths[batch], offsets[rows[batch, i]]
+    """Copies the list from `values[firsts[b, i]]` on into the cells of its `Placement`, and pads the rest."""
+    for batch in range(firsts.shape[0]):
+        for first in firsts[min(batch + 1, len(firsts) - 1)]:
+            prefetch(np.int64(values.ctypes.data) + values.itemsize * first)
+        for i in range(firsts.shape[1]):
+            at, first = starts[batch] + i * widths[batch], firsts[batch, i]
             for k in range(lengths[batch, i]):
                 cells[np.uint64(at + k)] = values[np.uint64(first + k)]
             for k in range(lengths[batch, i], widths[batch]):

@@ -160,11 +160,14 @@ class LengthSortedBatchSampler(checks.FixedSettings, Sampler[List[int]]):
         epoch, first_step = self.epoch, self._first_step
         self.epoch, self._first_step, self._trainers_epoch = epoch + 1, 0, None
         batches = itertools.chain.from_iterable(self._windows(epoch, rank, n_ranks))
+        attributes = vars(self)  # The check on assignments would cost more than a batch does.
         for step, samples in enumerate(itertools.islice(batches, first_step, None), first_step + 1):
-            self._reached = epoch, step
+            attributes["_reached"] = epoch, step
             yield samples.tolist()
-            self._trainer_is_late |= self._trainers_epoch is not None
-            if self._trainers_epoch not in (None, epoch):
+            if self._trainers_epoch is None:
+                continue
+            self._trainer_is_late = True
+            if self._trainers_epoch != epoch:
                 raise RuntimeError(
                     f"the trainer asked for epoch {self._trainers_epoch} after the DataLoader's workers had begun "
                     f"epoch {epoch}, as Lightning does when it resumes. Call the batch sampler's "

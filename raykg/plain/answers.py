@@ -15,10 +15,10 @@ import numpy as np
 from raykg import checks
 from raykg.batches.stage import AtMost, Field, Length, Stage
 from raykg.checks import frozen
-from raykg.graph.shards import HEAD, RELATION, TAIL, query_keys
+from raykg.graph.shards import HEAD, RELATION, TAIL, joined_ranges, query_keys
 from raykg.kernels.answers import REPEATED, Answers
-from raykg.kernels.kernel import Array
-from raykg.kernels.positives import gather_rows, pair_up_answers
+from raykg.kernels.kernel import Array, kernel
+from raykg.kernels.positives import gather_rows
 from raykg.plain.layout import PlainLayout, PlainWork
 from raykg.plain.rows import Rows, Split, derive
 from raykg_actors.shared_values import SharedValue
@@ -81,20 +81,14 @@ def _numbered_pairs(contexts: Sequence[Array], column: Sequence[Array]) -> list[
 class QueryTable(NamedTuple):
     """The distinct queries, in the order in which the served rows first have them."""
 
-    rows: Array
-    """int32 [query]: the first served row with each."""
-    lists: Array
-    """int32 [query]: which list of answers it has, or NO_QUERY."""
-    starts: Array
+    queries: Array
+    """int32 [query, 3]: the first served row with each, where its answers start, and how many it has."""
     answers: Array
-
-    def sizes(self, queries: Array | slice) -> Array:
-        lists = self.lists[queries]
-        return np.where(lists < 0, 0, self.starts[lists + 1] - self.starts[lists])
 
     def measure(self, batch_size: int) -> tuple[int, int]:
         """How many queries there are, and the most answers that one batch of them can have."""
-        return len(self.rows), int(np.sort(self.sizes(slice(None)))[-batch_size:].sum())
+        n_reaching = np.bincount(self.queries[:, 2])[:0:-1].cumsum()  # for each size, from the largest down to 1
+        return len(self.queries), int(np.minimum(n_reaching, batch_size).sum())
 
 
 def query_table(served: Rows, side: str, known: Sequence[Split], match: Sequence[str]) -> SharedValue[QueryTable]:
@@ -105,8 +99,19 @@ def query_table(served: Rows, side: str, known: Sequence[Split], match: Sequence
 
 def _table(answers: Answers, keys: Array) -> QueryTable:
     lists = answers.find(keys, only_first=True)
-    rows = np.flatnonzero(lists != REPEATED)
-    return QueryTable(rows.astype(np.int32), lists.take(rows), answers.starts, answers.values)
+    queries = np.empty((np.count_nonzero(lists != REPEATED), 3), np.int32)
+    _fill_table(queries, lists, answers.starts)
+    return QueryTable(queries, answers.values)
+
+
+@kernel
+def _fill_table(queries: Array, lists: Array, starts: Array) -> None:
+    query = 0
+    for row in range(len(lists)):
+        if lists[row] != REPEATED:  # NO_QUERY, which is -1, gets no answers.
+            start, end = starts[np.uint64(max(lists[row], 0))], starts[np.uint64(lists[row] + 1)]
+            queries[query, 0], queries[query, 1], queries[query, 2] = row, start, end - start
+            query += 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,14 +138,15 @@ class QueryFields(Stage):
 
     def fill(self, work: PlainWork) -> None:
         table = self.table.get()
-        rows = table.rows[work.rows]
+        rows, starts, sizes = table.queries.take(work.rows, axis=0).transpose(2, 0, 1).copy()
         head, relation, tail = np.empty((3, rows.size), np.int32)
         gather_rows(frozen(self.triples.get()), rows.reshape(-1), self.n_relation, head, relation, tail)
         work.put("entity", (head if self.side == "tail" else tail).reshape(rows.shape))
         work.put("relation", relation.reshape(rows.shape))
         for name, (_, values) in self.columns.items():
             work.put(name, values.get().take(rows, mode="wrap"))
-        n_pairs = table.sizes(work.rows).sum(axis=1)
-        for batch, queries in enumerate(work.rows if "answer_index" in work else ()):
-            pairs = work.claim_one("answer_index", batch, (2, n_pairs[batch]))
-            pair_up_answers(pairs, table.lists[queries], frozen(table.starts), frozen(table.answers))
+        if "answer_index" in work:
+            places = np.tile(np.arange(work.size), len(sizes)).repeat(sizes.ravel())
+            pairs = np.stack([places, table.answers.take(joined_ranges(starts.ravel(), sizes.ravel()))])
+            ends = sizes.sum(axis=1).cumsum().tolist()
+            work.put("answer_index", [pairs[:, start:end] for start, end in zip([0, *ends], ends)])

@@ -8,6 +8,7 @@ import numpy as np
 
 from raykg.batches.stage import Field, Stage
 from raykg.caching import cached_property
+from raykg.graph.whole import time_order
 from raykg.ids.times import TIME
 from raykg.kernels.kernel import Array
 from raykg.kernels.permutation import permuted
@@ -66,7 +67,7 @@ class RowsByTime(Stage):
             start, end = layout.row_starts[time : time + 2].tolist()
             if work.run.shuffle:
                 places = permuted(work.key("order"), np.array([time]), end - start, first - start, work.size)[0]
-                rows[:] = self.order.get()[start:end][places]
+                rows[:] = self.order.get()[start:end].take(places)
             else:
                 rows[:] = self.order.get()[first : first + work.size]
 
@@ -80,13 +81,14 @@ def batch_by_time(layout: PlainLayout, served: Rows) -> tuple[TimeLayout, RowsBy
         **{each.name: getattr(layout, each.name) for each in fields(layout) if each.init},
         "deals_last_round": False,
     }
-    timed = TimeLayout(**settings, row_starts=compute(_row_starts, times, copies))
-    return timed, RowsByTime(derive(_in_order_of_time, times, copies))
+    order = derive(_in_order_of_time, times, copies)
+    return TimeLayout(**settings, row_starts=compute(_row_starts, times, order)), RowsByTime(order)
 
 
-def _row_starts(times: Array, copies: int) -> Array:
-    return np.append(0, copies * np.unique(times, return_counts=True)[1].cumsum()).astype(np.int32)
+def _row_starts(times: Array, order: Array) -> Array:
+    ascending = times.take(order, mode="wrap")
+    return np.flatnonzero(np.concatenate([[True], ascending[1:] != ascending[:-1], [True]])).astype(np.int32)
 
 
 def _in_order_of_time(times: Array, copies: int) -> Array:
-    return np.argsort(np.tile(times, copies), kind="stable").astype(np.int32)
+    return time_order(np.tile(times, copies)).astype(np.int32)

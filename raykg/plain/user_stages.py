@@ -17,6 +17,7 @@ from raykg import checks
 from raykg.batches.stage import AtMost, Field, Length, Stage, digest_of_values
 from raykg.caching import cached_property
 from raykg.kernels.kernel import Array
+from raykg.kernels.positives import copy_rows
 from raykg.plain.layout import PlainLayout, PlainWork
 from raykg_actors import by_value
 
@@ -66,7 +67,12 @@ class Lookup(Stage):
 
     def _take(self, ids: Array, out: Array) -> None:
         checks.in_range(f"{self.by!r}, by which {self.name!r} is looked up,", ids, len(self.values))
-        self.values.take(ids, axis=0, out=out, mode="clip")  # the default mode would copy `out` twice
+        if out.size:  # As raw bits, so that one kernel for each item size serves every type.
+            bits = f"u{min(out.itemsize, 8)}"
+            table = checks.frozen(np.ascontiguousarray(self.values).reshape(len(self.values), -1).view(bits))
+            copy_rows(table, ids.astype(np.int64).reshape(-1), out.reshape(-1).view(bits))
+            if not self.values.dtype.isnative:
+                out.byteswap(inplace=True)
 
     def fingerprint(self, source: Any) -> dict[str, Any]:
         return {"by": self.by, "values": digest_of_values(self.values)}

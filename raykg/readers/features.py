@@ -160,7 +160,7 @@ def _of_table(table: pa.Table, first_row: int = 0, is_text: bool = False) -> Fea
         raise ValueError("it has labels, but no column of numbers")
 
     def joined(arrays: list[NDArray[Any]]) -> NDArray[Any]:
-        return arrays[0].reshape(len(table), *row_shape) if row_shape else np.column_stack(arrays)
+        return arrays[0].reshape(len(table), *row_shape) if row_shape else np.stack(arrays).T
 
     values = joined([_with_zeros(column) for column in columns])
     has_nulls = any(column.null_count for column in columns)
@@ -261,7 +261,9 @@ def _read_npy(file: Entry) -> Iterator[FeatureRows]:
         step = max(shape[0] if is_fortran else RUN_BYTES // row_bytes, 1)  # In Fortran's order, no row is in one piece.
         for start in range(0, shape[0], step):
             n_row = min(step, shape[0] - start)
-            flat = np.frombuffer(source.read_buffer(n_row * row_bytes), dtype).astype(dtype.newbyteorder("="))
+            flat = np.frombuffer(source.read_buffer(n_row * row_bytes), dtype).astype(
+                dtype.newbyteorder("="), copy=False
+            )
             yield FeatureRows(None, flat.reshape((n_row, *shape[1:]), order="F" if is_fortran else "C"))
 
 

@@ -108,6 +108,22 @@ def test_an_odd_sample_is_named(odd, message):
         padding_collate_fn([{"x": torch.ones(3, 2)}, odd], {"x": 0})
 
 
+@pytest.mark.parametrize("max_length", [None, 0])
+@pytest.mark.parametrize("length", [0, 3])
+@pytest.mark.parametrize("odd", [torch.ones(()), torch.ones(2, 2), torch.ones(0, 2), torch.ones(2, device="meta")])
+def test_an_odd_sample_among_vectors_is_named(odd, length, max_length):
+    with pytest.raises(ValueError, match=r"field 'x' has (ndim|device) \w+ in sample 1"):
+        pad([torch.ones(length), odd], max_length=max_length)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_large_batch_is_padded_like_a_small_one(requires_grad):
+    tensors = [torch.rand(n, 512).bfloat16().requires_grad_(requires_grad) for n in (3, 2048, 0)]
+    padded = pad(tensors, -1)
+    assert torch.equal(padded, pad_slowly([tensor.detach() for tensor in tensors], -1, None, None))
+    assert padded.requires_grad == requires_grad
+
+
 def test_bad_arguments():
     tensors = [torch.ones(2)]
     with pytest.raises(ValueError, match="at least one sample"):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import raykg
 from evaluation.plain_ranks import TableModel, known_facts, small_graph
+from raykg.evaluation import prediction
 
 GRAPH = small_graph(labelled=True)
 MODEL = TableModel(GRAPH)
@@ -111,12 +112,28 @@ def test_the_sorting_grows_with_the_entities_and_not_with_their_square(monkeypat
     assert 0 < sum(n_sorted) <= 2 * n
 
 
-def test_nan_in_any_chunk_names_its_query():
+@pytest.mark.parametrize("overall", [False, True])
+@pytest.mark.parametrize("k", [1, 7, 600])
+def test_the_search_that_other_devices_use_gives_the_same_answers(monkeypatch, k, overall):
+    rng = np.random.default_rng(k)
+    graph = raykg.KGDataset(1000, 1, {"train": rng.integers([4, 1, 1000], size=(900, 3))})
+    scores = torch.from_numpy(rng.choice([-np.inf, *range(200), np.inf], (4, 1000)))
+    asked = {"head": range(4), "relation": 0, "k": k, "overall": overall, "chunk_size": 400}
+    on_cpu = raykg.predict(lambda queries, ids: scores[queries.entity][:, ids], graph, **asked)
+    monkeypatch.setattr(prediction, "best_on_cpu", prediction.best_in_torch)
+    assert raykg.predict(lambda queries, ids: scores[queries.entity][:, ids], graph, **asked) == on_cpu
+
+
+@pytest.mark.parametrize("overall", [False, True])
+@pytest.mark.parametrize("search", [prediction.best_on_cpu, prediction.best_in_torch])
+def test_nan_in_any_chunk_names_its_query(monkeypatch, search, overall):
+    monkeypatch.setattr(prediction, "best_on_cpu", search)
+
     def score(queries, candidates):
         return MODEL(queries, candidates).masked_fill((queries.entity[:, None] == 5) & (candidates == 0), torch.nan)
 
     with pytest.raises(ValueError, match=r"NaN for the query \('entity 5', 'relation 0', \?\)"):
-        raykg.predict(score, GRAPH, head=["entity 1", "entity 5"], relation="relation 0", chunk_size=4)
+        raykg.predict(score, GRAPH, head=["entity 1", "entity 5"], relation="relation 0", chunk_size=4, overall=overall)
 
 
 @pytest.mark.parametrize(
@@ -197,8 +214,8 @@ def test_the_index_follows_a_split_that_is_replaced_and_is_not_pickled():
 @pytest.mark.parametrize(
     ("n_queries", "options", "widest"),
     [
-        (1, {}, 8192),
-        (2, {"batch_size": 3, "candidates": range(12288)}, 6144),
+        (1, {}, 16384),
+        (128, {}, 8192),
         (4, {"batch_size": 4}, 4096),
         (1, {"chunk_size": 2048}, 2048),
     ],

@@ -91,3 +91,11 @@ def test_edges_are_the_triples_and_then_their_inverses():
     assert [each.tolist() for each in graph.edges(["valid", "train"])] == [[[2, 0, 3, 1], [3, 1, 2, 0]], [1, 0, 3, 2]]
     with pytest.raises(ValueError, match="none twice"):
         graph.edges(["train", "train"])
+
+
+@pytest.mark.parametrize("first", [-40_000, 65_000, 2**62])
+@pytest.mark.parametrize("span", [2**16 - 1, 2**16])
+def test_times_are_sorted_wherever_they_start_and_however_far_they_reach(first, span):
+    times = [first + span, first + 600, first, first + 600]
+    graph = KGDataset(4, 1, {"train": [[row, 0, 0] for row in range(4)]}, time={"train": times})
+    assert graph.history("train", first + span + 1).head.tolist() == [2, 1, 3, 0]

@@ -55,7 +55,7 @@ def test_a_shard_without_triples_finds_nothing():
     assert answers.find(np.array([0, 7])).tolist() == [NO_QUERY, NO_QUERY]
 
 
-@pytest.mark.parametrize("largest", [9, 2**15, 2**31 - 1])  # The largest leave no room to sort a pair as one number.
+@pytest.mark.parametrize("largest", [9, 2**15, 2**31 - 1])
 def test_ids_of_any_size_are_grouped_found_and_counted(largest):
     rng = np.random.default_rng(0)
     entities, contexts, values = rng.choice([0, 1, largest // 2, largest], (3, 200))

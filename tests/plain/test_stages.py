@@ -174,3 +174,14 @@ TWO = {name: Field(("n",), "int64") for name in "ab"}
 def test_a_mistake_in_filling_names_its_cause(given, message):
     with pytest.raises(ValueError, match=message):
         one_epoch(loader(GRAPH, batch_size=64, stages=[given]))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", ">i4", "complex128"])
+@pytest.mark.parametrize("row_shape", [(), (0,), (3, 5), (1100,)])
+def test_a_lookup_copies_rows_of_any_type_and_size(dtype, row_shape):
+    rng = np.random.default_rng(0)
+    graph = raykg.KGDataset(9, 1, {"train": rng.integers([9, 1, 9], size=(23, 3))})
+    values = np.asfortranarray(rng.integers(3, size=(9, *row_shape)).astype(dtype))
+    stages = [raykg.Lookup("x", values, by="negative")]
+    for batch in raykg.TripleLoader(graph, batch_size=4, negatives=2, stages=stages, num_actors=0):
+        assert np.array_equal(batch.x.numpy(), values[batch.negative.numpy()])
