@@ -6,12 +6,14 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Callable, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic as _numba_intrinsic
 from numpy.typing import NDArray
 
@@ -33,7 +35,7 @@ def in_turn(dispatcher: Any) -> Callable[[Any], Any]:
         with global_compiler_lock:
             if _has_turn:  # for the kernel that calls this one
                 return load_or_compile(signature)
-            dispatcher.targetctx.refresh()  # slow the first time, and every process must do it anyway
+            rtsys.initialize(dispatcher.targetctx)  # slow the first time, and every process must do it anyway
             with _machines_turn():
                 try:
                     _has_turn = True
@@ -41,7 +43,18 @@ def in_turn(dispatcher: Any) -> Callable[[Any], Any]:
                 finally:
                     _has_turn = False
 
+    # Before it looks in the cache, Numba imports all that it needs to compile, and SciPy's BLAS. That is most of a
+    # process's wait for its first kernel, and compiled code needs only the runtime. Compiling imports the rest itself.
+    with contextlib.suppress(AttributeError):
+        dispatcher._cache.load_overload = partial(_quietly, dispatcher._cache._load_overload)  # noqa: SLF001
     return compile_in_turn
+
+
+def _quietly(load: Callable[..., Any], *arguments: Any) -> Any:
+    """Windows refuses to open a file that another process is replacing. The kernel is then compiled."""
+    with contextlib.suppress(PermissionError):
+        return load(*arguments)
+    return None
 
 
 @contextlib.contextmanager
