@@ -44,14 +44,7 @@ def present(given: SimpleNamespace) -> None:
 
 def _gather(graph: KGDataset | Store, given: SimpleNamespace) -> dict[str, Any]:
     sampler = graphs.build_sampler(graphs.partitioner(graph, given), given)
-    # The counts are the same for any sharding, so a graph in memory is counted as one shard.
-    partition = graphs.partitioner(graph, SimpleNamespace(n_shard=1, seed=0))
-    found = stats.survey({name: partition(name) for name in graph.splits}, graph.n_relation_type, given.split)
-    for name, counts in found.findings.items():
-        if counts["duplicates"] and graph.extra_dtypes:  # The survey does not see that their columns differ.
-            counts["duplicates"] = graph.count_duplicates(name)
-    for name, n_row in stats.not_after_train(graph).items():
-        found.findings[name]["not_after_train"] = n_row
+    found = stats.survey(graph, given.split)
     labels = graph.vocabulary.spaces[ENTITIES].look_up([entity for _, entity in found.hubs])
     return {
         "name": graphs.display_name(given.data),

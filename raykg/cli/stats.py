@@ -42,15 +42,20 @@ class GraphStats(NamedTuple):
     findings: dict[str, Counter[str]]
     """As `KGDataset.audit` gives."""
     relations: dict[str, set[int]]
-    """Those that each split uses."""
+    """Those that each split of a store uses."""
     degrees: Counter[int]
     """How many entities have each degree in the chosen split."""
     hubs: list[tuple[int, int]]
     """The highest degrees, each with its entity."""
 
 
-def survey(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: str) -> GraphStats:
-    """Counts over every shard. `sets` are the splits, as `ht_shardpair`, and degrees are those in the `chosen` one."""
+def survey(graph: KGDataset | Store, chosen: str) -> GraphStats:
+    """Counts over a whole graph, and a store shard by shard. Degrees are those in the `chosen` split."""
+    if isinstance(graph, KGDataset):
+        degree = sum(np.bincount(graph.triples[chosen][:, end], minlength=graph.n_entity) for end in (HEAD, TAIL))
+        findings = {name: Counter(counts) for name, counts in graph.audit().items()}
+        return GraphStats(findings, {}, *_degrees_and_hubs(degree, np.arange(graph.n_entity)))
+    sets, n_relation = {name: graph.triples(name) for name in graph.splits}, graph.n_relation_type
     whole = GraphStats({name: Counter() for name in sets}, {name: set() for name in sets}, Counter(), [])
     for part in sets[chosen].by_shard.map(partial(_survey_shard, sets, n_relation, chosen)):
         for name in sets:
@@ -60,6 +65,13 @@ def survey(sets: Mapping[str, PartitionedTripleSet], n_relation: int, chosen: st
         whole.hubs[:] = sorted(whole.hubs + part.hubs, key=lambda hub: (-hub[0], hub[1]))[:_N_HUBS]
     for name in sets.keys() - {"train"}:
         whole.findings[name]["unseen_relations"] = len(whole.relations[name] - whole.relations.get("train", set()))
+    for name, counts in whole.findings.items():
+        if counts["duplicates"] and graph.extra_dtypes:  # The shards do not show that their columns differ.
+            counts["duplicates"] = graph.count_duplicates(name)
+    timed = sets if graph.has_time else {}
+    times = {name: (row[TIME] for _, row in graph.iter_triples(name, [TIME])) for name in timed}
+    for name, n_row in count_not_after_train(times).items():
+        whole.findings[name]["not_after_train"] = n_row
     return whole
 
 
@@ -80,10 +92,13 @@ def _survey_shard(sets: Mapping[str, PartitionedTripleSet], n_relation: int, cho
     for name in sets.keys() - {"train"}:
         findings[name]["unseen_entities"] = int(np.count_nonzero((degrees[name] > 0) & (degrees.get("train", 0) == 0)))
     relations = {name: set(np.unique(partition.row[:, RELATION]).tolist()) for name, partition in partitions.items()}
-    degree: Any = degrees[chosen]
+    return GraphStats(findings, relations, *_degrees_and_hubs(degrees[chosen], entities[shard]))
+
+
+def _degrees_and_hubs(degree: Any, entities: NDArray[Any]) -> tuple[Counter[int], list[tuple[int, int]]]:
     histogram = Counter(dict(zip(*(values.tolist() for values in np.unique(degree, return_counts=True)))))
     hubs = np.argsort(-degree, kind="stable")[:_N_HUBS]
-    return GraphStats(findings, relations, histogram, list(zip(degree[hubs].tolist(), entities[shard, hubs].tolist())))
+    return histogram, list(zip(degree[hubs].tolist(), entities[hubs].tolist()))
 
 
 def _opposite_blocks(partition: Partition, entities: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -98,12 +113,6 @@ def _opposite_blocks(partition: Partition, entities: NDArray[np.int32]) -> NDArr
             for head, tail, block in ((shard, tails, row), (heads, shard, column))
         ]
     )
-
-
-def not_after_train(graph: KGDataset | Store) -> dict[str, int]:
-    """Counts as `KGDataset.audit` does. A graph without a time has no such counts."""
-    splits = graph.splits if graph.has_time else {}
-    return count_not_after_train({name: (row[TIME] for _, row in graph.iter_triples(name, [TIME])) for name in splits})
 
 
 def survey_columns(graph: KGDataset | Store) -> dict[str, dict[str, Any]]:
