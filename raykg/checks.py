@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 
 MAX_ID = 2**31 - 1
+_ROWS_AT_ONCE = 1024
 
 # By id, the arrays that have been handed out only as read-only views.
 _OWNED: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
@@ -115,11 +116,21 @@ def ids(name: str, values: Any, shape: tuple[int | str, ...], limit: Any, padded
     if array.ndim != len(shape) or any(isinstance(n, int) and n != found for n, found in zip(shape, array.shape)):
         raise ValueError(f"{expected}, not {list(array.shape)}")
     if np.ndim(limit):
+        telling = array if padded else _highest_rows(array)
         for column, end in enumerate(limit):
-            in_range(f"column {column} of {name}", array[..., column], end, padded)
+            in_range(f"column {column} of {name}", telling[..., column], end, padded)
     else:
         in_range(name, array, limit, padded)
     return private(array, np.int32)
+
+
+def _highest_rows(rows: NDArray[Any]) -> NDArray[Any]:
+    """Fewer rows, which have each column's highest id, or a negative one. NumPy is slow down a single column."""
+    n_row = len(rows) // _ROWS_AT_ONCE * _ROWS_AT_ONCE
+    if not n_row or rows.dtype.kind not in "iu" or not rows.flags.c_contiguous:
+        return rows
+    runs = rows[:n_row].view(rows.dtype.str.replace("i", "u")).reshape(-1, _ROWS_AT_ONCE, *rows.shape[1:])
+    return np.concatenate([runs.max(axis=0).astype(rows.dtype), rows[n_row:]])
 
 
 def in_range(name: str, array: NDArray[Any], end: int, padded: bool = False) -> None:

@@ -462,8 +462,7 @@ class KGDataset(GraphMethods):
 
     def count_duplicates(self, split: str) -> int:
         """Counts a split's triples that repeat an earlier one, extra columns included."""
-        triples, columns = self.read_triples(split), list(self.extra[split].values())
-        return len(triples) - len(audit.first_rows(triples, self.n_entity, self.n_relation_type, columns))
+        return int(np.count_nonzero(~audit.are_first(self.read_triples(split), list(self.extra[split].values()))))
 
     def __repr__(self) -> str:
         return f"<KGDataset: {summary(self, self.features)}>"

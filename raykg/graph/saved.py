@@ -22,14 +22,14 @@ from raykg import checks
 from raykg.folders import Draft, Folder, sole_writer
 from raykg.graph.whole import WholeGraph
 from raykg.ids.arguments import CANDIDATE_COLUMNS
-from raykg.ids.arrays import Columns, to_batch, to_numpy
+from raykg.ids.arrays import Columns, in_one_piece, to_batch, to_numpy
 from raykg.ids.labels import MISSING
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, Feature, IdSpace, Vocabulary, checked_types
 from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph
 from raykg.ingest.splitting import EarlierRows
 from raykg.locations import redacted, resolve
 from raykg.readers.files import is_path
-from raykg.readers.interface import ROLES, extra_column
+from raykg.readers.interface import EDGE_ROLES, ROLES, extra_column
 from raykg.readers.splits import holds_negatives, warn_of_negatives
 
 INDEX = "raykg-dataset.json"
@@ -37,6 +37,7 @@ FORMAT, VERSIONS = "raykg-dataset", (1, 2)
 ROWS_IN_A_GROUP = 1 << 20
 FEATURE_BYTES_IN_A_GROUP = 32 << 20
 
+_IDS_IN_A_DICTIONARY = 1 << 18  # which fill Parquet's limit of 1 MiB
 _PLAIN_NAME = re.compile("[a-z0-9_]{1,64}")  # which is safe as a file's name, even where case does not count
 _OUR_FILE = re.compile(rf"[a-z0-9_.-]+\.parquet|{re.escape(INDEX)}(\.new)?")
 
@@ -76,8 +77,18 @@ def _write(graph: ChunkedGraph, draft: Draft) -> None:
 
     def write_table(stem: str, columns: Mapping[str, Any], group_size: int | None = None) -> str:
         names.append(f"{stem}.parquet")
+        # Parquet fills a dictionary before it gives up on it, so columns with too many values go without from the top.
+        has_many = stem.endswith("-labels") or ORIGINAL_IDS in columns
+        plain = EDGE_ROLES if graph.counts[0] > _IDS_IN_A_DICTIONARY and "head" in columns else ()
         with draft.files.writing(names[-1]) as file:
-            pq.write_table(pa.table(to_batch(columns)), file, group_size or ROWS_IN_A_GROUP, write_page_checksum=True)
+            pq.write_table(
+                pa.table(to_batch(columns)),
+                file,
+                group_size or ROWS_IN_A_GROUP,
+                use_dictionary=[name for name in columns if name not in plain] if plain else not has_many,
+                write_statistics=False,
+                write_page_checksum=True,
+            )
         return names[-1]
 
     write_index(finished=False)
@@ -92,7 +103,7 @@ def _write_tables(graph: ChunkedGraph, write: Callable[..., str]) -> dict[str, A
     false_files = {}
     stems = {extra_column(name): f"extra_{place}" for place, name in enumerate(graph.extra)}
     for kind, space in spaces.items():
-        labels = space.parts and write(f"{stems.get(kind, kind)}-labels", {"label": space.load().combine_chunks()})
+        labels = space.parts and write(f"{stems.get(kind, kind)}-labels", {"label": in_one_piece(space.load())})
         ids[kind] = {"count": space.size, "labels": labels or None}
     for place, split in enumerate(graph.splits):
         rows = graph.load(split)
@@ -269,7 +280,7 @@ class SavedDataset:
             checks.integer("the number of labels", file.metadata.num_rows, count, count)
             # Parquet has fewer units of time than Arrow, so the type is taken from the schema as it was written.
             written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(file.metadata.metadata[b"ARROW:schema"])))
-            return file.read()["label"].cast(written.field("label").type).combine_chunks()
+            return in_one_piece(file.read()["label"].cast(written.field("label").type))
 
     def _types(self) -> EntityTypes | None:
         n_entity = self.index["ids"][ENTITIES]["count"]

@@ -16,10 +16,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from raykg import checks
 from raykg.ids import dates
 from raykg.ids.dates import is_missing
+from raykg.ids.numbering import distinct
 from raykg.readers.interface import shorten
 
 _TEXT = pa.large_string()
@@ -52,26 +54,60 @@ class ColumnSummary(NamedTuple):
     """The first and the last, in alphabetical order, of the values that are not like numbers."""
 
 
-def summarise(name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> ColumnSummary:
-    """Looks at a run of the column called `name`. A type that no tensor can stand for is a `ValueError`."""
-    values = _plain(name, values, options)
-    if values.type == _TEXT:
-        return _summarise_text(values, options)
-    n_value, kind = len(values) - values.null_count, values.type
+def each_once(name: str, values: Any, options: ColumnOptions) -> tuple[pa.Array, NDArray[np.int32] | None]:
+    """Returns a run of the column called `name` as the functions below take it, and each row's place in that.
+
+    Text and dates come once each, and empty text is null. Numbers and bools stay as they are, and need no places.
+    A type that no tensor can stand for is a `ValueError`.
+    """
+    values = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if pa.types.is_decimal(values.type):
+        values = pc.replace_substring(values.cast(_TEXT), ".", options.decimal or ".")
+    kind = values.type
+    if kind in (pa.string(), pa.string_view(), _TEXT):
+        texts, uses = distinct(values.cast(_TEXT).fill_null(""))
+        return pc.if_else(pc.equal(texts, ""), pa.scalar(None, _TEXT), texts), uses
+    is_number = kind == pa.null() or not is_labelled(kind)
+    if not (is_number or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind))):
+        raise ValueError(
+            f"the extra column {name!r} holds {kind}, but must hold one number, bool, text or date a triple"
+        )
+    array = pa.concat_arrays([pa.array([], kind), *values.chunks])
+    if is_number:
+        return array, None
+    encoded = array.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+def summarise(values: pa.Array, uses: NDArray[np.int32] | None, options: ColumnOptions) -> ColumnSummary:
+    """Looks at what `each_once` has returned for a run."""
+    counts, kind = None if uses is None else np.bincount(uses, minlength=len(values)), values.type
+    if counts is not None and kind == _TEXT:
+        return _summarise_text(values, counts, options)
+    n_missing = values.null_count if counts is None else _count(counts, values.is_null())
+    n_value = len(values if uses is None else uses) - n_missing
     extremes = pc.min_max(values).as_py().values() if pa.types.is_integer(kind) and n_value else ()
     long_integer = next((str(each) for each in extremes if abs(each) > _EXACT_IN_FLOAT64), None)
-    return ColumnSummary(kind, False, n_value, values.null_count, n_value * (not is_labelled(kind)), None, long_integer)
+    return ColumnSummary(kind, False, n_value, n_missing, n_value * (not is_labelled(kind)), None, long_integer)
 
 
-def _summarise_text(values: pa.Array, options: ColumnOptions) -> ColumnSummary:
-    numbers, words = plain_numbers(values, options.decimal)
-    numbers = numbers.drop_null()
-    counts = len(numbers) + len(words), len(values) - len(numbers) - len(words)
+def _count(counts: NDArray[np.int64], is_counted: pa.Array) -> int:
+    return int(counts[np.asarray(is_counted)].sum())
+
+
+def _summarise_text(values: pa.Array, uses: NDArray[np.int64], options: ColumnOptions) -> ColumnSummary:
+    """`uses` has the number of rows with each value."""
+    numbers, is_word = _numbers_and_words(values, options.decimal)
+    n_number, n_word = _count(uses, numbers.is_valid()), _count(uses, is_word)
+    numbers, words = numbers.drop_null(), values.filter(is_word)
+    counts = n_number + n_word, int(uses.sum()) - n_number - n_word
     fits = bool(options.date_format) and dates.all_fit(numbers, str(options.date_format))
     if len(words):
         is_like = are_like_numbers(words)
         example = words[max(pc.index(is_like, False).as_py(), 0)].as_py()
-        n_like, fits = len(numbers) + is_like.true_count, fits and not is_like.true_count
+        n_like, fits = n_number + _count(uses[np.asarray(is_word)], is_like), fits and not is_like.true_count
         ends = frozenset(filter(None, pc.min_max(words.filter(pc.invert(is_like))).as_py().values()))
         return ColumnSummary(_TEXT, True, *counts, n_like, example, fits_date_format=fits, words=ends)
     integers = numbers.filter(pc.ascii_is_decimal(pc.ascii_ltrim(numbers, "-")))
@@ -80,7 +116,7 @@ def _summarise_text(values: pa.Array, options: ColumnOptions) -> ColumnSummary:
         pa.int64() if len(integers) == len(numbers) and _fits_int64(long) else pa.float64(),
         True,
         *counts,
-        len(numbers),
+        n_number,
         None,
         long[0].as_py() if len(long) else None,
         *widths(integers),
@@ -147,11 +183,9 @@ def may_merge(summaries: Sequence[ColumnSummary], kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) and any(each.may_be_too_precise for each in summaries)
 
 
-def written_numbers(name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> pa.Array:
+def written_numbers(values: pa.Array, options: ColumnOptions) -> pa.Array:
     """Returns the distinct numbers that a run has as text, for `check_apart`."""
-    values = _plain(name, values, options)
-    texts = values.unique() if values.type == _TEXT else pa.array([], _TEXT)
-    return plain_numbers(texts, options.decimal)[0].drop_null()
+    return _numbers_and_words(values if values.type == _TEXT else pa.array([], _TEXT), options.decimal)[0].drop_null()
 
 
 def check_apart(name: str, source: str, numbers: pa.Array) -> None:
@@ -178,11 +212,10 @@ def dtype_of(kind: pa.DataType) -> np.dtype[Any]:
     return np.dtype(np.int32) if is_labelled(kind) else np.asarray(pa.array([], kind)).dtype
 
 
-def converted(name: str, values: pa.Array | pa.ChunkedArray, kind: pa.DataType, options: ColumnOptions) -> pa.Array:
+def converted(name: str, values: pa.Array, kind: pa.DataType, options: ColumnOptions) -> pa.Array:
     """Returns a run of the column called `name` in its settled type, with nulls for missing values."""
-    values = _plain(name, values, options)
     if values.type == _TEXT and not is_labelled(kind):
-        values = plain_numbers(values, options.decimal)[0]
+        values = _numbers_and_words(values, options.decimal)[0]
     elif values.type == _TEXT and kind != _TEXT:
         values = pc.if_else(dates.is_missing(values), None, values)
     if values.null_count == len(values):
@@ -196,23 +229,6 @@ def converted(name: str, values: pa.Array | pa.ChunkedArray, kind: pa.DataType, 
         return result
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise ValueError(f"the extra column {name!r} must hold {kind} throughout: {error}") from None
-
-
-def _plain(name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> pa.Array:
-    """One array of numbers, bools, dates, times or large_string, in which empty text is null."""
-    if pa.types.is_dictionary(values.type):
-        values = values.cast(values.type.value_type)
-    if isinstance(values, pa.ChunkedArray):
-        values = pa.concat_arrays([pa.array([], values.type), *values.chunks])
-    kind = values.type
-    if pa.types.is_decimal(kind):
-        return pc.replace_substring(values.cast(_TEXT), ".", options.decimal or ".")
-    if kind in (pa.string(), pa.string_view(), _TEXT):
-        text = values.cast(_TEXT)
-        return pc.if_else(pc.equal(text, ""), pa.scalar(None, _TEXT), text)
-    if kind == pa.null() or not is_labelled(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind)):
-        return values
-    raise ValueError(f"the extra column {name!r} holds {kind}, but must hold one number, bool, text or date a triple")
 
 
 def _fits_int64(integers: pa.Array) -> bool:
@@ -270,28 +286,18 @@ def _check_format(date_format: Any) -> None:
         raise ValueError(f"{expected}, not {date_format!r}")
 
 
-_SAMPLE = 1 << 15
 _PLAIN = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$|^[+-]nan$"
 _DIGITS = r"(\p{Nd}*[.,]?\p{Nd}+|\d{1,3}([.,'’\pZ]\d{3})+([.,]\d+)?)([eE][+-]?\d+)?"  # noqa: RUF001
 _LIKE_A_NUMBER = rf"""^["(]?[+\x{{2212}}-]?(\p{{Sc}}\pZ?-?)?{_DIGITS}(\pZ?[%\p{{Sc}}]|\pZ[\pL°]{{1,3}})?[")-]?$"""
 
 
-def plain_numbers(texts: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Array]:
+def _numbers_and_words(texts: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Array]:
     """Sorts texts into numbers, missing values and words.
 
     Returns:
-        [text]: each number with a decimal point and no marks between its thousands, and null for all else; and the
-        words, as they were written.
+        [text]: each number with a decimal point and no marks between its thousands, and null for all else; and bool
+        [text], which is true for the words.
     """
-    if len(texts) > _SAMPLE and 2 * len(texts[:_SAMPLE].unique()) < _SAMPLE:  # Then each is looked at just once.
-        encoded = texts.dictionary_encode()
-        numbers, is_word = (each.take(encoded.indices) for each in _numbers_and_words(encoded.dictionary, decimal))
-    else:
-        numbers, is_word = _numbers_and_words(texts, decimal)
-    return numbers, texts.filter(is_word)
-
-
-def _numbers_and_words(texts: pa.Array, decimal: str | None) -> tuple[pa.Array, pa.Array]:
     plain = pc.replace_substring(pc.ascii_trim_whitespace(texts), "\N{MINUS SIGN}", "-")
     if decimal is None:
         is_number = pc.match_substring_regex(plain, _PLAIN)

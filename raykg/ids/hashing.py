@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def digest(*arrays: NDArray[Any] | None) -> str:
     return state.hexdigest()[:16]
 
 
-_WORD = 8
+_WORD, _ROWS_IN_CACHE = 8, 1 << 15
 _FIRST_BYTES = np.array([2 ** (8 * n) - 1 for n in range(_WORD + 1)], np.uint64)
 
 
@@ -61,14 +62,15 @@ def bits(values: NDArray[Any]) -> NDArray[np.uint64]:
     return np.where(np.isnan(values), np.nan, values.astype(np.float64) + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
 
 
-def hash_labels(labels: pa.StringArray) -> NDArray[np.uint64]:
+def hash_labels(labels: pa.StringArray | pa.LargeStringArray) -> NDArray[np.uint64]:
     """Returns a hash for each label. Each round takes eight bytes from every label that has some left."""
     if not len(labels):
         return np.empty(0, np.uint64)
-    offsets = np.frombuffer(labels.buffers()[1], np.int32, len(labels) + 1, labels.offset * 4)
-    text = np.concatenate([np.frombuffer(labels.buffers()[2] or b"", np.uint8), np.zeros(_WORD, np.uint8)])
-    word_at = np.ndarray(len(text) - _WORD + 1, "<u8", text, strides=(1,))
-    starts, left = offsets[:-1].astype(np.int64), np.diff(offsets)
+    wide = labels.cast("large_string")
+    offsets = np.frombuffer(wide.buffers()[1], np.int64, len(wide) + 1, wide.offset * 8)
+    text = np.frombuffer(wide.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    word_at = np.ndarray(len(text) + 1, "<u8", np.append(text, np.zeros(_WORD, np.uint8)), strides=(1,))
+    starts, left = offsets[:-1] - offsets[0], np.diff(offsets)
     hashes, rows, state = np.empty(len(labels), np.uint64), np.arange(len(labels)), left.astype(np.uint64)
     while len(rows):
         state = mix(state ^ word_at[starts] & _FIRST_BYTES.take(left, mode="clip"))
@@ -78,6 +80,11 @@ def hash_labels(labels: pa.StringArray) -> NDArray[np.uint64]:
             longer = left > 0
             rows, state, starts, left = rows[longer], state[longer], starts[longer], left[longer]
     return hashes
+
+
+def cached_runs(n_row: int) -> Iterator[slice]:
+    """Cuts rows into runs whose temporary arrays stay in the processor's cache."""
+    return (slice(start, start + _ROWS_IN_CACHE) for start in range(0, n_row, _ROWS_IN_CACHE))
 
 
 def spread(hashes: NDArray[np.uint64], n_slices: int) -> NDArray[np.int64]:

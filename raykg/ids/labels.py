@@ -18,6 +18,7 @@ from raykg.caching import cached_property
 from raykg.ids import dates
 from raykg.ids.arrays import in_one_piece
 from raykg.ids.books import is_tensor
+from raykg.ids.hashing import cached_runs, hash_labels
 from raykg.readers.interface import shorten
 from raykg.readers.tables import as_text
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 MISSING = -1  # in place of an id: a label that was not found, or a triple's lack of a value
 
 _LABELS_AT_A_TIME = 65_536
+_LABELS_PER_PROBE = 1 << 16  # A search by hash takes about as long as passing over this many labels.
+_PASSES_PER_INDEX = 20  # Making the index takes about as long as this many passes over all the labels.
 _LABELS_IN_REPR = 5
 _LABELS_COMPARED = 500
 _CHARACTERS_COMPARED = 200
@@ -46,6 +49,8 @@ class Labels(Sequence[str]):
         TypeError: `labels` has no order, or holds something other than str.
         ValueError: A label is None.
     """
+
+    _n_searches = 0
 
     def __init__(self, labels: Iterable[str], name: str = "labels") -> None:
         if isinstance(labels, (str, bytes, Mapping, Set)):
@@ -113,7 +118,9 @@ class Labels(Sequence[str]):
         return [present[place][1] for place in places.tolist()]
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
-        """Returns the id of one label, as `list.index` does. To look up many, use `ids`.
+        """Returns the id of one label, as `list.index` does. To look up many at once, `ids` is faster.
+
+        The first calls pass over the labels. If calls keep coming, an index of 8 bytes a label is made and kept.
 
         Args:
             value: The label.
@@ -186,10 +193,29 @@ class Labels(Sequence[str]):
         array = self._array.slice(window.start, len(window))
         if not (isinstance(value, str) if array.type == pa.large_string() else hasattr(value, "resolution")):
             return MISSING  # Dates, times and durations all have a resolution.
+        self._n_searches += 1
         try:
+            if isinstance(value, str) and len(array) > _LABELS_PER_PROBE and self._n_searches > _PASSES_PER_INDEX:
+                ids = (each for each in self._ids_with_hash_of(value) if each in window and self[each] == value)
+                return next((each - window.start for each in ids), MISSING)
             return int(pc.index(array, pa.scalar(value, array.type)).as_py())
         except (TypeError, ValueError):
             return MISSING
+
+    def _ids_with_hash_of(self, label: str) -> list[int]:
+        keys, id_bits = self._by_hash
+        (key,) = hash_labels(pa.array([label], pa.large_string()))
+        found = keys[keys.searchsorted(key & ~id_bits) : keys.searchsorted(key | id_bits, "right")]
+        return list(map(int, found & id_bits))
+
+    @cached_property
+    def _by_hash(self) -> tuple[NDArray[np.uint64], np.uint64]:
+        """The labels' hashes in ascending order, with each one's id in its lowest bits; and a mask of those bits."""
+        keys, id_bits = np.arange(len(self), dtype=np.uint64), np.uint64(2 ** len(self).bit_length() - 1)
+        for run in cached_runs(len(self)):
+            keys[run] |= hash_labels(self._array[run]) & ~id_bits
+        keys.sort()
+        return keys, id_bits
 
     def _take(self, ids: NDArray[np.int64]) -> pa.Array:
         """Negative ids do not count from the end here: in an array, they are more likely padding."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from raykg.ids.vocabulary import UNTYPED
 from raykg.readers.interface import NODE_ROLES, shorten
 
 NO_TYPES = pa.Table.from_batches([], pa.schema(dict.fromkeys(NODE_ROLES, pa.large_string())))
-_MANY_ROWS = 1 << 18
+_SOME_ROWS, _MANY_ROWS = 1 << 12, 1 << 18
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)  # of a big-endian word
 
 
@@ -54,19 +56,29 @@ def types_of(entities: pa.Array, types: pa.Table, may_be_untyped: bool) -> pa.Ar
 
     An entity that the table lacks is an error, or if `may_be_untyped`, gets the type `UNTYPED`.
     """
-    labels, names = types.select(NODE_ROLES).columns
-    every, places = distinct(pa.chunked_array([entities, *labels.chunks]))
-    own, listed = places[: len(entities)], places[len(entities) :]
-    rows, is_other = first_types(listed, len(every), names)
-    is_entity = np.zeros(len(every), bool)
-    is_entity[own] = True
-    for row in np.flatnonzero(is_other & is_entity[listed])[:1]:
-        given = sorted(pc.unique(names.filter(listed == listed[row])).to_pylist())
-        raise ValueError(
-            f"the input gives {shorten(labels[row].as_py())} more than one type: {shorten(given)}. "
-            "An entity's label must be its own among all types"
-        )
-    kinds = names.take(pa.array(rows[own], mask=rows[own] < 0)).combine_chunks()
+    listed = distinct(pa.chunked_array([entities, *types["label"].chunks]))[1][len(entities) :]
+    (names, kinds), is_entity = distinct(types["type"]), listed < len(entities)
+    return types_by_number(entities, names, [(listed[is_entity], kinds[is_entity])], may_be_untyped)
+
+
+def types_by_number(
+    entities: pa.Array,
+    names: pa.Array,
+    runs: Sequence[tuple[NDArray[np.int32], NDArray[np.int32]]],
+    may_be_untyped: bool,
+) -> pa.Array:
+    """As `types_of`, from `runs` of rows that each have a place in `entities` and one in the types' `names`."""
+    found = np.full(len(entities), -1, np.int32)
+    for listed, given in runs:
+        found[listed] = given
+    for listed, given in runs:
+        for entity in listed[found.take(listed) != given][:1]:
+            its_names = names.take(np.unique(np.concatenate([types[rows == entity] for rows, types in runs])))
+            raise ValueError(
+                f"the input gives {shorten(entities[entity].as_py())} more than one type: "
+                f"{shorten(sorted(its_names.to_pylist()))}. An entity's label must be its own among all types"
+            )
+    kinds = names.take(pa.array(found, mask=found < 0))
     if may_be_untyped:
         return kinds.fill_null(UNTYPED)
     if n_untyped := kinds.null_count:  # `prepare` looks at only some of the entities at a time.
@@ -82,30 +94,51 @@ def first_places(numbers: NDArray[np.int32], end: int) -> NDArray[np.int64]:
     return places
 
 
-def first_types(
-    labels: NDArray[np.int32], n_label: int, names: pa.ChunkedArray
-) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """Compares the types that some rows give their `labels`, which are numbers below `n_label`.
+class Numbering:
+    """Numbers the labels of some runs of rows in the order in which they first appear. None may be null.
 
-    Returns:
-        [label]: its first row, or -1 if it has none; and [row]: whether it gives another type than that first row.
+    Runs wait until there is enough text to be worth loading Numba for. From then on, only distinct labels are kept.
     """
-    rows, (_, kinds) = first_places(labels, n_label), distinct(names)
-    return rows, kinds != (kinds[rows][labels] if len(kinds) else kinds)
+
+    def __init__(self) -> None:
+        self._waiting: list[pa.ChunkedArray] = []
+        self._places: list[NDArray[np.int32]] = []
+        self._table: Any = None
+
+    def add(self, run: pa.ChunkedArray) -> int:
+        """Returns the number of the run, counted from 0."""
+        self._waiting.append(run)
+        enough = _SOME_ROWS if "raykg.kernels.distinct" in sys.modules else _MANY_ROWS
+        if self._table is None and run.type == pa.large_string() and sum(map(len, self._waiting)) >= enough:
+            from raykg.kernels.distinct import LabelTable
+
+            self._table = LabelTable()
+        while self._table is not None and self._waiting:
+            self._places.append(self._table.add(self._waiting.pop(0)))
+        return len(self._places) + len(self._waiting) - 1
+
+    def finish(self) -> tuple[pa.Array, list[NDArray[np.int32]]]:
+        """Returns the distinct labels, and for each run, its rows' places among them. There must be a run."""
+        if self._table is not None:
+            return self._table.labels(), self._places
+        kind = self._waiting[0].type
+        every = pa.chunked_array([chunk for run in self._waiting for chunk in run.chunks], kind)
+        chunks = every.dictionary_encode().chunks
+        places = np.concatenate([np.empty(0, np.int32), *(chunk.indices.to_numpy() for chunk in chunks)])
+        return chunks[-1].dictionary if chunks else pa.array([], kind), cut_like(places, self._waiting)
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
-    """The distinct labels, in no particular order, and each row's position among them."""
-    if len(column) >= _MANY_ROWS and column.type == pa.large_string() and not column.null_count:
-        from raykg.kernels.distinct import (
-            distinct_labels,
-        )  # Loading Numba would cost a short column more than it saves.
+    """The distinct labels in the order in which they first appear, and each row's place among them."""
+    numbering = Numbering()
+    numbering.add(column)
+    labels, (places,) = numbering.finish()
+    return labels, places
 
-        return distinct_labels(column)
-    chunks = column.dictionary_encode().chunks
-    if not chunks:
-        return pa.array([], column.type), np.empty(0, np.int32)
-    return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+
+def cut_like(values: NDArray[Any], runs: Sequence[Any]) -> list[NDArray[Any]]:
+    """Cuts an array into parts with the lengths of `runs`."""
+    return np.split(values, np.cumsum([len(run) for run in runs])[:-1])
 
 
 def hash_of_label(rows: pa.RecordBatch) -> NDArray[np.uint64]:
@@ -113,4 +146,4 @@ def hash_of_label(rows: pa.RecordBatch) -> NDArray[np.uint64]:
     labels = rows["label"]
     if pa.types.is_temporal(labels.type):
         return mix(np.asarray(labels.view(pa.int64() if labels.type.bit_width == 64 else pa.int32())))
-    return hash_labels(labels.cast(pa.string()))
+    return hash_labels(labels)

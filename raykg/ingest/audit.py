@@ -2,62 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raykg.ids.arrays import from_batch, to_batch, to_numpy
-from raykg.ids.hashing import bits, hash_triples, mix, pair_keys, spread
+from raykg.ids.arrays import from_batch, in_one_piece, to_batch, to_numpy
+from raykg.ids.hashing import bits, cached_runs, hash_triples, mix, pair_keys, spread
 from raykg.ingest.chunks import Chunk, ChunkedGraph, Driver, RowValues, take
 from raykg.readers.interface import extra_column
 
 Triples = NDArray[np.int32]
+
+_KEYS_IN_A_SHARE = 1 << 13
 
 
 def audit(triples: Mapping[str, Triples], n_entity: int, n_relation: int) -> dict[str, dict[str, int]]:
     """Returns what `KGDataset.audit` does for a graph without extra columns."""
     train = triples.get("train", np.empty((0, 3), np.int32))
     others = {part: split for part, split in triples.items() if part != "train"}
-    mirrors = [split[:, ::-1] for split in others.values()]
-    train_keys, *keys = _keys([train, *others.values(), *mirrors], n_entity, n_relation)
-    train_keys.sort()
+    train_keys, *keys = _sorted_keys([_near([train], others), *others.values()], n_entity, n_relation)
     seen_entities, seen_relations = np.zeros(n_entity, bool), np.zeros(n_relation, bool)
-    if others:
-        seen_entities[train[:, ::2]] = seen_relations[train[:, 1]] = True
+    for run in cached_runs(len(train) if others else 0):
+        for ids, seen in zip(train[run].T.astype(np.intp, order="C"), (seen_entities, seen_relations, seen_entities)):
+            seen[ids] = True
 
-    linked = count_linked([train], others)
-    found = {"train": {"duplicates": _n_repeats(train_keys)}}
-    for (part, split), own, mirrored in zip(others.items(), keys, keys[len(others) :]):
+    found = {"train": {"duplicates": int(np.count_nonzero(~are_first(train)))}}
+    for (part, split), own in zip(others.items(), keys):
+        side, of_pair = own & 3, own - own % (4 * n_relation)
         found[part] = {
-            "duplicates": _n_repeats(np.sort(own)),
+            "duplicates": int(np.count_nonzero(own[1:] == own[:-1])),
             "unseen_entities": _n_unseen(split[:, ::2], seen_entities),
             "unseen_relations": _n_unseen(split[:, 1], seen_relations),
-            "in_train": _n_among(own, train_keys),
-            "mirror_in_train": _n_among(mirrored, train_keys),
-            "linked_in_train": linked[part],
+            "in_train": _n_among(own, 1, train_keys),
+            "mirror_in_train": _n_among(own - 2 * side + 2, 1, train_keys),
+            "linked_in_train": _n_among(of_pair, 4 * n_relation, train_keys),
         }
     return {part: found[part] for part in triples}
 
 
 def count_linked(train: Iterable[Triples], others: Mapping[str, Triples]) -> dict[str, int]:
     """Counts each of the other splits' triples whose two entities train links. It takes train in runs of any size."""
-    pairs = {part: np.sort(pair_keys(triples)) for part, triples in others.items()}
-    distinct = np.unique(np.concatenate([np.empty(0, np.int64), *pairs.values()]))
-    is_linked = np.zeros(len(distinct), bool)
-    # A table of hashes rules out most of train's pairs, so that few need to be sorted and searched for.
-    may_be_wanted = np.zeros(min(16 * len(distinct), 1 << 28), bool)
-    may_be_wanted[spread(mix(distinct), len(may_be_wanted))] = True
-    for keys in map(pair_keys, train if len(distinct) else ()):
-        keys = np.sort(keys[may_be_wanted[spread(mix(keys), len(may_be_wanted))]])
-        places = distinct.searchsorted(keys).clip(max=len(distinct) - 1)
-        is_linked[places[distinct[places] == keys]] = True
-    return {part: int(np.count_nonzero(is_linked[distinct.searchsorted(keys)])) for part, keys in pairs.items()}
+    linked = np.sort(pair_keys(_near(train, others)))
+    return {part: _n_among(np.sort(pair_keys(triples)), 1, linked) for part, triples in others.items()}
+
+
+def _near(train: Iterable[Triples], others: Mapping[str, Triples]) -> Triples:
+    """Returns train's triples between two entities that the others link too, and by chance a few more."""
+    is_wanted = np.zeros(min(16 * sum(map(len, others.values())), 1 << 28), bool)
+
+    def places(triples: Triples) -> NDArray[np.int64]:
+        return spread(mix(pair_keys(triples)), len(is_wanted))
+
+    for run in _in_runs(others.values()):
+        is_wanted[places(run)] = True
+    kept = (run.compress(is_wanted.take(places(run)), axis=0) for run in _in_runs(train if len(is_wanted) else ()))
+    return np.concatenate([np.empty((0, 3), np.int32), *kept])
+
+
+def _in_runs(arrays: Iterable[Triples]) -> Iterator[Triples]:
+    return (triples[run] for triples in arrays for run in cached_runs(len(triples)))
 
 
 def count_not_after_train(times: Mapping[str, Iterable[NDArray[Any]]]) -> dict[str, int]:
@@ -67,20 +75,43 @@ def count_not_after_train(times: Mapping[str, Iterable[NDArray[Any]]]) -> dict[s
     return {part: sum(int(np.count_nonzero(run <= last)) for run in runs) for part, runs in others.items()}
 
 
-def first_rows(
-    triples: Triples, n_entity: int, n_relation: int, columns: Sequence[NDArray[Any]] = ()
-) -> NDArray[np.int64]:
-    """Returns the row at which each distinct triple first occurs, ascending. Triples may also differ in `columns`."""
-    (keys,) = _keys([triples], n_entity, n_relation)
-    for values in columns:
-        keys = np.unique(keys, return_inverse=True)[1] * len(keys) + np.unique(bits(values), return_inverse=True)[1]
-    # Sorting values is many times as fast as sorting rows, so that is left for the rows whose key repeats.
-    ascending, is_first = np.sort(keys), np.ones(len(keys), bool)
-    repeats = ascending[1:][ascending[1:] == ascending[:-1]]
-    rows = np.flatnonzero(pc.is_in(pa.array(keys), pa.array(repeats)).to_numpy(zero_copy_only=False))
+def are_first(triples: Triples, columns: Sequence[NDArray[Any]] = ()) -> NDArray[np.bool_]:
+    """Returns [triple]: false for a row that repeats an earlier one. Triples may also differ in `columns`."""
+    rows, is_first = _may_repeat([triples, *columns]), np.ones(len(triples), bool)
+    head, relation, tail = triples.take(rows, axis=0).T.astype(np.int64)
+    numbers = np.unique(head << 32 | relation, return_inverse=True)[1] << 32 | tail
+    for values in (np.unique(bits(each[rows]), return_inverse=True)[1] for each in columns):
+        numbers = np.unique(numbers, return_inverse=True)[1] * len(rows) + values
     is_first[rows] = False
-    is_first[rows[np.unique(keys[rows], return_index=True)[1]]] = True
-    return np.flatnonzero(is_first)
+    is_first[rows[np.unique(numbers, return_index=True)[1]]] = True
+    return is_first
+
+
+def _may_repeat(columns: Sequence[NDArray[Any]]) -> NDArray[np.int64]:
+    """Returns the rows that share their hash with another. Those with the same hash are in order.
+
+    A row's *key* is its hash, with its number in the lowest bits. Sorting all the keys is slow, and so is one large
+    hash table. So they are dealt by their top byte, and a table that fits in the cache rules out most of each share.
+    """
+    n_row = len(columns[0])
+    keys, row_bits = np.arange(n_row, dtype=np.uint64), np.uint64(2 ** n_row.bit_length() - 1)
+    bounds = [np.zeros(257, np.int64)]
+    for run in cached_runs(n_row):
+        some = _hashes(*(values[run] for values in columns), seed=1) & ~row_bits | keys[run]  # 0 has dealt the buckets.
+        top = (some >> np.uint64(56)).astype(np.uint8)
+        keys[run] = some.take(np.argsort(top, kind="stable"))
+        bounds.append(run.start + np.append(0, np.bincount(top, minlength=256).cumsum()))
+    suspects, step = [], max(_KEYS_IN_A_SHARE * 256 // (n_row + 1), 1)
+    for share in range(0, 256, step):
+        some = np.concatenate([keys[ends[share] : ends[min(share + step, 256)]] for ends in bounds])
+        table, numbers = np.empty(min(16 * len(some), 1 << 30), np.int32), np.arange(len(some), dtype=np.int32)
+        places = spread(some << np.uint64(8) & ~(row_bits << np.uint64(8)), len(table))
+        table[places] = numbers
+        table[places[table.take(places) != numbers]] = -1
+        some = np.sort(some[table.take(places) < 0])
+        is_tied = np.append((some[1:] ^ some[:-1]) <= row_bits, False)[: len(some)]
+        suspects.append(some[is_tied | np.roll(is_tied, 1)])
+    return (np.concatenate(suspects) & row_bits).astype(np.int64)
 
 
 def remove_duplicates(driver: Driver, graph: ChunkedGraph) -> ChunkedGraph:
@@ -88,8 +119,8 @@ def remove_duplicates(driver: Driver, graph: ChunkedGraph) -> ChunkedGraph:
     rows_of, splits = partial(_compared, ["triples", *map(extra_column, graph.extra)]), dict(graph.splits)
     for split in (split for split, size in graph.sizes.items() if size):
         title, chunks = f"Removing duplicates from {split}", graph.splits[split]
-        n_bytes, find = sum(chunk.n_bytes for chunk in chunks), partial(_is_first, *graph.counts)
-        is_first = driver.across_chunks(title, chunks, rows_of, _hash_of_row, find, n_bytes)
+        n_bytes = sum(chunk.n_bytes for chunk in chunks)
+        is_first = driver.across_chunks(title, chunks, rows_of, _hash_of_row, _is_first, n_bytes)
         splits[split] = driver.run(title, partial(_keep_firsts, driver, is_first), list(enumerate(chunks)))
     kept = graph.with_chunks(splits)
     return replace(kept, n_duplicates_removed=sum(graph.sizes.values()) - sum(kept.sizes.values()))
@@ -101,19 +132,19 @@ def _compared(names: Sequence[str], chunk: Chunk) -> pa.Table:
 
 
 def _hash_of_row(rows: pa.RecordBatch) -> NDArray[np.uint64]:
-    triples, *columns = from_batch(rows).values()
-    hashes = hash_triples(triples)
+    return _hashes(*from_batch(rows).values(), seed=0)
+
+
+def _hashes(triples: Triples, *columns: NDArray[Any], seed: int) -> NDArray[np.uint64]:
+    hashes = hash_triples(triples, seed)
     for values in columns:
         hashes = mix(hashes ^ bits(values))
     return hashes
 
 
-def _is_first(n_entity: int, n_relation: int, rows: pa.Table) -> NDArray[np.bool_]:
-    is_first = np.zeros(len(rows), bool)
-    if len(rows):
-        triples, *columns = (to_numpy(column.combine_chunks()) for column in rows.columns)
-        is_first[first_rows(triples, n_entity, n_relation, columns)] = True
-    return is_first
+def _is_first(rows: pa.Table) -> NDArray[np.bool_]:
+    triples, *columns = (to_numpy(in_one_piece(column)) for column in rows.columns)
+    return are_first(triples, columns) if len(rows) else np.zeros(0, bool)
 
 
 def _keep_firsts(driver: Driver, is_first: RowValues, numbered: tuple[int, Chunk]) -> Chunk:
@@ -121,23 +152,33 @@ def _keep_firsts(driver: Driver, is_first: RowValues, numbered: tuple[int, Chunk
     return driver.keep_chunk(take(chunk.load(), np.flatnonzero(is_first(place))))
 
 
-def _keys(arrays: list[Triples], n_entity: int, n_relation: int) -> list[NDArray[np.int64]]:
-    """For each array, a number for each triple, which equal triples share and no others."""
-    head, relation, tail = np.concatenate(arrays).T
-    pairs = head.astype(np.int64) * n_relation + relation
-    if n_entity * n_relation * n_entity > np.iinfo(np.int64).max:
-        pairs = np.unique(pairs, return_inverse=True)[1]
-    return np.split(pairs * n_entity + tail, np.cumsum([len(array) for array in arrays[:-1]], dtype=np.int64))
+def _sorted_keys(arrays: list[Triples], n_entity: int, n_relation: int) -> Iterator[NDArray[np.int64]]:
+    """For each array, a number for each triple, ascending, which equal triples share and no others.
 
-
-def _n_repeats(ascending: NDArray[np.int64]) -> int:
-    return int(np.count_nonzero(ascending[1:] == ascending[:-1]))
+    It is `4 * (pair * n_relation + relation) + side`, so one sort also brings a triple's mirror and the other triples
+    between its entities together. The side is 0 if the head is the lower of those, 2 if the tail is, and 1 for a loop.
+    """
+    every_pair = None
+    if 4 * n_entity * n_entity * n_relation > np.iinfo(np.int64).max:
+        every_pair = np.sort(np.concatenate([pair_keys(triples) for triples in arrays]))
+    for triples in arrays:
+        keys = np.empty(len(triples), np.int64)
+        for run in cached_runs(len(triples)):
+            head, relation, tail = triples[run].T.astype(np.int64, order="C")
+            if every_pair is None:
+                pairs = np.minimum(head, tail) * n_entity + np.maximum(head, tail)
+            else:
+                pairs = every_pair.searchsorted(pair_keys(triples[run]))
+            keys[run] = 4 * (pairs * n_relation + relation) + 1 + np.sign(head - tail)
+        keys.sort()
+        yield keys
 
 
 def _n_unseen(ids: NDArray[np.int32], seen: NDArray[np.bool_]) -> int:
     return len(np.unique(ids[~seen[ids]]))
 
 
-def _n_among(keys: NDArray[np.int64], ascending: NDArray[np.int64]) -> int:
-    keys = np.sort(keys)  # A search for ascending keys stays in the cache.
-    return int(np.count_nonzero(np.searchsorted(ascending, keys, "right") - np.searchsorted(ascending, keys, "left")))
+def _n_among(firsts: NDArray[np.int64], width: int, ascending: NDArray[np.int64]) -> int:
+    """Counts the ranges, of `width` numbers from each of `firsts` on, that have one of the `ascending` numbers."""
+    following = ascending.take(ascending.searchsorted(firsts), mode="clip") if len(ascending) else firsts - 1
+    return int(np.count_nonzero((firsts <= following) & (following < firsts + width)))

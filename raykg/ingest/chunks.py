@@ -102,7 +102,7 @@ class ChunkedGraph:
 
     def load(self, split: str) -> Columns:
         """Loads all of a split into this process, with any shared candidates."""
-        return {**joined([chunk.load() for chunk in self.splits[split]]), **self.shared_candidates.get(split, {})}
+        return {**joined(self.splits[split]), **self.shared_candidates.get(split, {})}
 
     def with_chunks(self, splits: Mapping[str, Sequence[Chunk]]) -> ChunkedGraph:
         """Returns the graph with other splits, and discards the chunks that those no longer have."""
@@ -134,11 +134,19 @@ def without_shared(rows: Columns) -> tuple[Columns, Columns]:
     return {name: values for name, values in rows.items() if name not in shared}, shared
 
 
-def joined(runs: Sequence[Columns]) -> Columns:
-    """Joins one or more runs of rows, read-only, so that a dataset need not copy them. A single run is not copied."""
-    if len(runs) == 1:
-        return runs[0]
-    return {name: checks.owned(np.concatenate([run[name] for run in runs])) for name in runs[0]}
+def joined(chunks: Sequence[Chunk]) -> Columns:
+    """Loads chunks in turn into read-only arrays, which a dataset need not copy. A single chunk is not copied."""
+    if len(chunks) == 1:
+        return chunks[0].load()
+    whole: Columns = {}
+    ends = list(itertools.accumulate(map(len, chunks)))
+    for chunk, end in zip(chunks, ends):
+        for name, values in chunk.load().items():
+            if name not in whole:
+                whole[name] = np.empty((ends[-1], *values.shape[1:]), values.dtype)
+            whole[name] = whole[name].astype(np.result_type(whole[name], values), copy=False)
+            whole[name][end - len(chunk) : end] = values
+    return {name: checks.owned(values) for name, values in whole.items()}
 
 
 def take(rows: Columns, places: NDArray[np.int64]) -> Columns:
@@ -199,8 +207,12 @@ class Driver(ABC):
         """Runs `function`, which gives a value for each row of a bucket, on what some chunks have dealt."""
 
     @abstractmethod
-    def labels_to_buckets(self, labels: pa.ChunkedArray, uses: NDArray[np.int32] | None, n_bytes: int) -> Any:
-        """Deals one chunk's labels to buckets, for `number`. Its rows have `labels[uses]`, or else `labels`."""
+    def labels_to_buckets(self, kind: str, labels: pa.ChunkedArray, n_bytes: int) -> Any:
+        """Deals one chunk's labels to buckets, for the next `number` of this `kind`."""
+
+    @abstractmethod
+    def typed_to_buckets(self, labels: pa.ChunkedArray, types: pa.ChunkedArray, n_bytes: int) -> tuple[Any, Any]:
+        """The same for entities that each come with a type. Returns an item for `dealt`, and one for `types`."""
 
     @abstractmethod
     def number(
@@ -209,9 +221,9 @@ class Driver(ABC):
         """Gives ids to the labels that some chunks have dealt, by the rule in `raykg.readers.inputs`.
 
         Args:
-            kind: What the labels are of, for messages.
-            dealt: From `labels_to_buckets`.
-            types: From `to_buckets`: rows with a "label" and a "type", dealt by `hash_of_label`.
+            kind: What the labels are of.
+            dealt: All that has been dealt for this kind.
+            types: From `typed_to_buckets`; or from `to_buckets`, rows with a "label" and a "type" by `hash_of_label`.
             may_be_untyped: See `raykg.ids.numbering.types_of`.
         """
 

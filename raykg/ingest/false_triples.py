@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from raykg.ids.labels import MISSING
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, IdSpace, Vocabulary
-from raykg.ingest.audit import first_rows
+from raykg.ingest.audit import are_first
 from raykg.ingest.chunks import ChunkedGraph, Driver, Kept
 from raykg.ingest.growth import match_labels, with_labels
 from raykg.ingest.reading import read_pieces
@@ -112,11 +112,11 @@ def settle_false_triples(driver: Driver, graph: ChunkedGraph, drop_duplicates: b
             raise ValueError(f"false_triples has {split!r}, but the graph's splits are {list(graph.splits)}")
     kept = {split: graph.false_triples[split] for split in graph.splits if split in graph.false_triples}
     if kept and drop_duplicates:
-        firsts = partial(_keep_firsts, driver, graph.counts)
+        firsts = partial(_keep_firsts, driver)
         kept = dict(zip(kept, driver.run("Removing duplicates from false triples", firsts, list(kept.values()))))
     return replace(graph, false_triples=kept)
 
 
-def _keep_firsts(driver: Driver, counts: tuple[int, int], load: Kept) -> Kept:
+def _keep_firsts(driver: Driver, load: Kept) -> Kept:
     triples = load()
-    return driver.keep(triples[first_rows(triples, *counts)])
+    return driver.keep(triples[are_first(triples)])

@@ -14,6 +14,7 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raykg import checks
@@ -22,7 +23,7 @@ from raykg.ids.arrays import Columns
 from raykg.ids.labels import MISSING
 from raykg.ids.numbering import distinct, first_places, hash_of_label
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, UNTYPED, EntityTypes, IdSpace, Vocabulary, constant
-from raykg.ingest.chunks import ORIGINAL_IDS, ChunkedGraph, Driver, Kept, RowValues, joined
+from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph, Driver, Kept, RowValues, joined
 from raykg.readers.interface import extra_column, shorten
 
 Ids = NDArray[np.int32]
@@ -30,6 +31,7 @@ Ids = NDArray[np.int32]
 Matches = Sequence[Callable[[], Ids]]
 
 _DIGITS_IN_A_PART = 1 << 22
+_FEW = 8  # New labels are few if the old ones are this many times as many.
 
 
 def keep_ids(driver: Driver, graph: ChunkedGraph, old: Vocabulary, unknown: str) -> ChunkedGraph:
@@ -102,8 +104,16 @@ def _with_ids(part: tuple[Kept, int | None]) -> pa.Table:
 
 
 def _first_ids(rows: pa.Table) -> Ids:
-    labels, places = distinct(rows["label"])
-    return np.asarray(rows["id"], np.int32)[first_places(places, len(labels))[places]]
+    """The old rows come first, and keep their ids. If the new ones are few, only those are put in a hash table."""
+    ids, labels = np.array(rows["id"], np.int32), rows["label"]
+    n_old = int(np.count_nonzero(ids != MISSING))
+    old, new, old_ids = labels[:n_old], labels[n_old:], ids[:n_old]
+    if 0 < _FEW * len(new) < n_old:
+        wanted = np.flatnonzero(np.asarray(pc.is_in(old, new.combine_chunks())))
+        old, old_ids = old.take(wanted), old_ids[wanted]
+    every, places = distinct(pa.chunked_array(old.chunks + new.chunks, labels.type))
+    ids[n_old:] = np.append(old_ids, ids[n_old:])[first_places(places, len(every))[places[len(old) :]]]
+    return ids
 
 
 def _keep_values(driver: Driver, values: RowValues, place: int) -> Kept:
@@ -280,7 +290,7 @@ def appended(old: ChunkedGraph, new: ChunkedGraph) -> ChunkedGraph:
         runs = [rows for rows in runs if len(rows["triples"])] or runs[:1]
         candidates = {side: _joined_candidates(split, side, runs) for side in set().union(*runs) & {*CANDIDATE_COLUMNS}}
         names = [name for name in runs[0] if name != ORIGINAL_IDS and name not in candidates]
-        splits[split] = {**joined([{name: rows[name] for name in names} for rows in runs]), **candidates}
+        splits[split] = {**joined([Chunk.of({name: rows[name] for name in names}) for rows in runs]), **candidates}
     both, false_triples = ChunkedGraph.of(new.vocabulary, old.extra, splits), dict(old.false_triples)
     for split, load in new.false_triples.items():
         false_triples[split] = (

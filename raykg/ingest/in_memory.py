@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +13,11 @@ from numpy.typing import NDArray
 
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns
-from raykg.ids.numbering import NO_TYPES, distinct, label_order, ranks, types_of
-from raykg.ids.vocabulary import IdSpace, constant
+from raykg.ids.numbering import NO_TYPES, Numbering, cut_like, distinct, label_order, ranks, types_by_number, types_of
+from raykg.ids.vocabulary import ENTITIES, IdSpace, constant
 from raykg.ingest.chunks import Chunk, Driver, Kept, Numbered, R, RowValues, T
+
+_TYPES = "type"
 
 
 class MemoryDriver(Driver):
@@ -22,6 +25,9 @@ class MemoryDriver(Driver):
 
     keeps_original_ids = True
     task_bytes = 32 << 20
+
+    def __init__(self) -> None:
+        self._numberings: defaultdict[str, Numbering] = defaultdict(Numbering)
 
     def run(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return list(map(function, items))
@@ -40,34 +46,30 @@ class MemoryDriver(Driver):
         return rows
 
     def per_bucket(self, title: str, dealt: Sequence[Any], function: Callable[[pa.Table], NDArray[Any]]) -> RowValues:
-        return _cut(function(pa.concat_tables(dealt)), dealt).__getitem__
+        return cut_like(function(pa.concat_tables(dealt)), dealt).__getitem__
 
-    def labels_to_buckets(self, labels: pa.ChunkedArray, uses: NDArray[np.int32] | None, n_bytes: int) -> Any:
-        return labels, uses
+    def labels_to_buckets(self, kind: str, labels: pa.ChunkedArray, n_bytes: int) -> int:
+        """Labels are numbered as they come, so that the text of all the rows is never held."""
+        return self._numberings[kind].add(labels)
+
+    def typed_to_buckets(self, labels: pa.ChunkedArray, types: pa.ChunkedArray, n_bytes: int) -> tuple[int, int]:
+        return self._numberings[ENTITIES].add(labels), self._numberings[_TYPES].add(types)
 
     def number(
         self, kind: str, dealt: Sequence[Any], types: Sequence[Any] | None = None, may_be_untyped: bool = False
     ) -> Numbered:
-        runs, uses = zip(*dealt)
-        every = pa.chunked_array([chunk for run in runs for chunk in run.chunks], runs[0].type)
-        labels, codes = distinct(every)
+        labels, places = self._numberings.pop(kind).finish()
         if types is None:
             order, type_offsets = label_order(labels), None
+        elif _TYPES in self._numberings:
+            names, kinds = self._numberings.pop(_TYPES).finish()
+            runs = [(places[own], kinds[its_types]) for own, its_types in zip(dealt, types)]
+            order, type_offsets = _by_type(labels, types_by_number(labels, names, runs, may_be_untyped))
         else:
-            order, type_offsets = _by_type(
-                labels, types_of(labels, pa.concat_tables(types or [NO_TYPES]), may_be_untyped)
-            )
-        ids, by_chunk = ranks(order), _cut(codes, runs)
-
-        def ids_of(place: int) -> NDArray[np.int32]:
-            its_ids = ids[by_chunk[place]]
-            return its_ids if uses[place] is None else np.asarray(its_ids[uses[place]])
-
-        return Numbered(IdSpace(len(labels), [constant(labels.take(order))]), type_offsets, ids_of)
-
-
-def _cut(values: NDArray[Any], like: Sequence[Any]) -> list[NDArray[Any]]:
-    return np.split(values, np.cumsum([len(run) for run in like])[:-1])
+            nodes = pa.concat_tables(types or [NO_TYPES])
+            order, type_offsets = _by_type(labels, types_of(labels, nodes, may_be_untyped))
+        ids, space = ranks(order), IdSpace(len(labels), [constant(labels.take(order))])
+        return Numbered(space, type_offsets, lambda place: ids.take(places[dealt[place]]))
 
 
 def _by_type(entities: pa.Array, kinds: pa.Array) -> tuple[NDArray[np.int64], dict[str, int]]:

@@ -21,7 +21,7 @@ from raykg.ids.arrays import Columns
 from raykg.ids.columns import ColumnOptions, ColumnSummary
 from raykg.ids.hashing import bits, mix
 from raykg.ids.labels import MISSING
-from raykg.ids.numbering import distinct, first_types, hash_of_label
+from raykg.ids.numbering import hash_of_label
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, IdSpace, Vocabulary, constant
 from raykg.ingest.chunks import (
     WORKING_BYTES_PER_ROW,
@@ -37,20 +37,24 @@ from raykg.ingest.chunks import (
     without_shared,
 )
 from raykg.readers.interface import NODE_ROLES, ROLES, Input, Piece, Skipped, extra_column
+from raykg.readers.text.small_files import batches_of
 
 
 class ColumnRun(NamedTuple):
-    """One chunk's part of an extra column, as the reader gave it."""
+    """One chunk's part of an extra column, as the reader gave it, but with each text or date just once."""
 
     load: Kept
+    load_uses: Kept | None
+    """Loads each row's place among the values, unless there is a value for each row."""
     n_bytes: int
     summary: ColumnSummary
 
     @classmethod
     def of(cls, driver: Driver, name: str, values: pa.Array | pa.ChunkedArray, options: ColumnOptions) -> ColumnRun:
         """Looks at the values, and keeps them."""
-        summary = column_types.summarise(name, values, options)
-        return cls(driver.keep(values), values.nbytes, summary)
+        values, uses = column_types.each_once(name, values, options)
+        summary = column_types.summarise(values, uses, options)
+        return cls(driver.keep(values), None if uses is None else driver.keep(uses), values.nbytes, summary)
 
 
 class SettledColumn(NamedTuple):
@@ -67,13 +71,14 @@ class SettledColumn(NamedTuple):
         return column_types.converted(self.name, self.runs[place].load(), self.type, self.options)
 
     def numbers(self, place: int) -> NDArray[Any]:
-        """Loads one chunk's values as numbers or ids."""
-        values = self.converted(place)
+        """Loads a number or an id for each row of one chunk."""
+        values, load_uses = self.converted(place), self.runs[place].load_uses
         if self.numbered is None:
-            return np.asarray(values)
-        ids = np.full(len(values), MISSING, np.int32)
-        ids[np.asarray(values.is_valid())] = self.numbered.ids(place)
-        return ids
+            numbers = np.asarray(values)
+        else:
+            numbers = np.full(len(values), MISSING, np.int32)
+            numbers[np.asarray(values.is_valid())] = self.numbered.ids(place)
+        return numbers.take(load_uses()) if load_uses else numbers
 
 
 class _ReadChunk(NamedTuple):
@@ -151,7 +156,8 @@ def read_relations(driver: Driver, pieces: Sequence[Piece], are_ids: bool) -> Id
 
 
 def _relations(driver: Driver, are_ids: bool, n_bytes: int, rows: pa.Table) -> Any:
-    return int(rows["relation"].to_numpy().max()) if are_ids else _deal_few(driver, rows["relation"], n_bytes)
+    relations = rows["relation"]
+    return int(relations.to_numpy().max()) if are_ids else driver.labels_to_buckets(RELATIONS, relations, n_bytes)
 
 
 def read_pieces(
@@ -168,8 +174,7 @@ def read_pieces(
 
 def _read(n_bytes: int, function: Callable[[pa.Table], T], pieces: Sequence[Piece]) -> tuple[list[T], Skipped]:
     skipped = Skipped()
-    batches = (batch for piece in pieces for batch in piece.batches(skipped))
-    return list(map(function, _in_chunks(batches, n_bytes))), skipped
+    return list(map(function, _in_chunks(batches_of(pieces, skipped), n_bytes))), skipped
 
 
 def _in_chunks(batches: Iterable[pa.RecordBatch], n_bytes: int) -> Iterator[pa.Table]:
@@ -202,31 +207,21 @@ def _set_aside(
 ) -> _ReadChunk:
     columns = {name: ColumnRun.of(driver, name, rows[extra_column(name)], options) for name in extra}
     if has_ids:
-        triples = np.column_stack([rows[role].to_numpy() for role in ROLES])
-        highest = int(triples[:, ::2].max()), int(triples[:, 1].max())
-        return _ReadChunk(columns, driver.keep_chunk({"triples": triples}), highest)
-    entities, relations = pa.chunked_array(rows["head"].chunks + rows["tail"].chunks), rows["relation"]
-    uses = types = None
+        heads, relations, tails = (rows[role].to_numpy() for role in ROLES)
+        highest = int(max(heads.max(), tails.max())), int(relations.max())
+        return _ReadChunk(columns, driver.keep_chunk({"triples": np.column_stack([heads, relations, tails])}), highest)
+    entities = pa.chunked_array(rows["head"].chunks + rows["tail"].chunks)
     if has_types:
         names = pa.chunked_array(rows["head_type"].chunks + rows["tail_type"].chunks)
-        labels, uses = distinct(entities)
-        first_rows, is_other = first_types(uses, len(labels), names)
-        # Each label goes on with its first type, and with any other, for `types_of` to refuse.
-        telling = np.append(first_rows, np.flatnonzero(is_other))
-        types = _deal_types(driver, n_bytes, pa.table([labels.take(uses[telling]), names.take(telling)], NODE_ROLES))
-        entities = pa.chunked_array([labels])
-    dealt = driver.labels_to_buckets(entities, uses, n_bytes)
-    return _ReadChunk(columns, entities=dealt, relations=_deal_few(driver, relations, n_bytes), types=types)
-
-
-def _deal_few(driver: Driver, labels: pa.ChunkedArray, n_bytes: int) -> Any:
-    """Deals labels that repeat often, each once."""
-    values, uses = distinct(labels)
-    return driver.labels_to_buckets(pa.chunked_array([values]), uses, n_bytes)
+        dealt, types = driver.typed_to_buckets(entities, names, n_bytes)
+    else:
+        dealt, types = driver.labels_to_buckets(ENTITIES, entities, n_bytes), None
+    dealt_relations = driver.labels_to_buckets(RELATIONS, rows["relation"], n_bytes)
+    return _ReadChunk(columns, entities=dealt, relations=dealt_relations, types=types)
 
 
 def _deal_isolated(driver: Driver, n_bytes: int, load_labels: Kept) -> Any:
-    return driver.labels_to_buckets(pa.chunked_array([load_labels()]), None, n_bytes)
+    return driver.labels_to_buckets(ENTITIES, pa.chunked_array([load_labels()]), n_bytes)
 
 
 def _deal_types(driver: Driver, n_bytes: int, nodes: pa.Table) -> Any:
@@ -241,7 +236,7 @@ def settle_column(
     kind = column_types.settle(name, source, summaries, options, old and old.column_type(name))
     column = SettledColumn(name, runs, kind, options)
     if column_types.may_merge(summaries, kind):
-        numbers_of, check = partial(_written_numbers, name, options), partial(_check_apart, name, source)
+        numbers_of, check = partial(_written_numbers, options), partial(_check_apart, name, source)
         driver.across_chunks(f"Checking the column {name!r}", runs, numbers_of, _hash_of_float, check, n_bytes)
     if not column_types.is_labelled(kind):
         return column
@@ -249,8 +244,8 @@ def settle_column(
     return column._replace(numbered=driver.number(repr(name), dealt))
 
 
-def _written_numbers(name: str, options: ColumnOptions, run: ColumnRun) -> pa.Table:
-    return pa.table({"number": column_types.written_numbers(name, run.load(), options)})
+def _written_numbers(options: ColumnOptions, run: ColumnRun) -> pa.Table:
+    return pa.table({"number": column_types.written_numbers(run.load(), options)})
 
 
 def _hash_of_float(rows: pa.RecordBatch) -> NDArray[np.uint64]:
@@ -263,7 +258,8 @@ def _check_apart(name: str, source: str, rows: pa.Table) -> NDArray[np.bool_]:
 
 
 def _deal_values(driver: Driver, column: SettledColumn, n_bytes: int, place: int) -> Any:
-    return _deal_few(driver, pa.chunked_array([column.converted(place).drop_null()]), n_bytes)
+    values = pa.chunked_array([column.converted(place).drop_null()])
+    return driver.labels_to_buckets(repr(column.name), values, n_bytes)
 
 
 def _triples_of_labels(entities: RowValues, relations: RowValues, place: int) -> NDArray[np.int32]:
@@ -294,7 +290,7 @@ def _add_candidates(
     driver: Driver, split: str, chunks: Sequence[Chunk], n_entity: int, loaders: Mapping[str, Kept]
 ) -> tuple[list[Chunk], Columns]:
     """Returns new chunks that also have each triple's candidates, and the candidates that all the triples share."""
-    rows = dict(joined([chunk.load() for chunk in chunks]))
+    rows = dict(joined(chunks))
     for side, load in loaders.items():
         rows[side] = checked_candidates(f"{side}[{split!r}]", load(), len(rows["triples"]), "triples", n_entity)
     own, shared = without_shared(rows)

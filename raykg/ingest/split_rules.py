@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raykg.ids.arrays import Columns
-from raykg.ids.hashing import bits, hash_triples, mix, pair_keys, seeded_hash
+from raykg.ids.hashing import bits, cached_runs, hash_triples, mix, pair_keys, seeded_hash
 from raykg.ids.labels import MISSING, find
 from raykg.ids.times import TIME
 from raykg.ingest.chunks import Chunk, Driver, RowValues
@@ -120,23 +120,27 @@ class ByPair(RandomRule):
         for triples, links in self._loaded():
             parts, movable, draws = self._drawn(triples, links)
             add_to_train(triples.compress(parts == TRAIN, axis=0))
-            for ids, lowest in zip(triples.take(movable, axis=0).T, (entities, relations, entities)):
-                np.minimum.at(lowest, ids, draws)
+            tables = zip((entities, relations, entities), (has_entity, has_relation, has_entity))
+            for ids, (lowest, has) in zip(triples.take(movable, axis=0).T, tables):
+                lacking = np.flatnonzero(~has.take(ids))
+                np.minimum.at(lowest, ids[lacking], draws[lacking])
         entities[has_entity] = relations[has_relation] = 0
         return {"entities": entities, "relations": relations}
 
     def _parts(self, triples: Triples, links: Links | None, tables: Columns) -> Parts:
         parts, movable, draws = self._drawn(triples, links)
-        (heads, kinds, tails), entities, relations = triples[movable].T, tables["entities"], tables["relations"]
+        (heads, kinds, tails), entities, relations = triples.take(movable, 0).T, tables["entities"], tables["relations"]
         # A pair that goes to train for one relation takes its other rows along.
         for_relation = relations[kinds] == draws if self.by == "triple" else np.isin(draws, relations[relations > 0])
-        parts[movable[(entities[heads] == draws) | (entities[tails] == draws) | for_relation]] = TRAIN
+        parts[movable[(entities.take(heads) == draws) | (entities.take(tails) == draws) | for_relation]] = TRAIN
         return parts
 
     def _drawn(self, triples: Triples, links: Links | None) -> tuple[Parts, NDArray[np.int64], NDArray[np.uint32]]:
         """Returns the parts as drawn; the held-out rows that may still move to train; and the draws of those."""
-        is_pair = self.by == "pair"
-        draws = _draws(seeded_hash(pair_keys(triples), self.seed) if is_pair else hash_triples(triples, self.seed))
+        is_pair, draws = self.by == "pair", np.empty(len(triples), np.uint32)
+        for run in cached_runs(len(triples)):
+            some = triples[run]
+            draws[run] = _draws(seeded_hash(pair_keys(some), self.seed) if is_pair else hash_triples(some, self.seed))
         parts = self._parts_of_draws(draws)
         if self.is_chosen is not None:
             parts *= links.forward | links.backward if links and is_pair else self.is_chosen[triples[:, 1]]

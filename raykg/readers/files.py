@@ -16,6 +16,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
+from raykg.caching import cached_property
 from raykg.locations import redacted, resolve
 from raykg.readers.interface import content_error
 
@@ -46,12 +47,12 @@ class Entry:
     is_folder: bool
     size: int = field(default=0, compare=False)
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The last part of the path."""
         return posixpath.basename(self.path)
 
-    @property
+    @cached_property
     def plain_name(self) -> str:
         """The name in lower case, without the suffix of its compression."""
         stem, suffix = posixpath.splitext(self.name.lower())
@@ -62,7 +63,7 @@ class Entry:
         """The `plain_name`, without its format's suffix too."""
         return posixpath.splitext(self.plain_name)[0]
 
-    @property
+    @cached_property
     def codec(self) -> str | None:
         """The compression that the name's suffix stands for, or None."""
         return _CODECS.get(posixpath.splitext(self.name.lower())[1])

@@ -47,6 +47,9 @@ def checked_ids(what: str, ids: NDArray[Any], ends: Any, blame: RowError) -> NDA
     """Integer [row] or [row, candidate] as int32. `ends` is what they must stay below: one number, or one a row."""
     if ids.size and ids.dtype.kind not in "iu":
         raise blame(f"the {what} must be an integer id, not {ids.dtype}", 0)
+    own = np.array(ids, order="C")
+    if own.min(initial=0) >= 0 and own.max(initial=0) < np.min(ends, initial=MAX_ID):
+        return own.astype(np.int32, copy=False)
     ends = np.broadcast_to(ends, len(ids))
     outside = (ids < 0) | (ends <= ids.T).T
     if outside.any():

@@ -165,6 +165,10 @@ class MemoryTable(TablePiece):
     def _columns(self) -> Iterator[Sequence[pa.ChunkedArray]]:
         yield self.table.columns
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A slice would pickle with all the bytes of its table."""
+        return {**vars(self), "table": self.table.take(np.arange(len(self.table)))}
+
 
 @dataclass(frozen=True, eq=False)
 class RayBlock(TablePiece):
@@ -254,12 +258,8 @@ def table_pieces(
     with blaming(name):
         selection = with_unread_marks(select(names, options, partition), columns.__getitem__)
         table = selected_table(selection, [columns[at] for at in selection.positions.values()])
-    runs = row_runs(len(table), table.nbytes)
-    # A slice would pickle with all the bytes of its table.
-    parts = [table] if len(runs) == 1 else [table.take(np.arange(run.start, run.stop)) for run in runs]
-    return [
-        MemoryTable(name, part.nbytes, options, selection, run.start, part) for run, part in zip(runs, parts) if run
-    ]
+    parts = {run.start: table[run.start : run.stop] for run in row_runs(len(table), table.nbytes) if run}
+    return [MemoryTable(name, part.nbytes, options, selection, first, part) for first, part in parts.items()]
 
 
 def _ray_blocks(name: str, dataset: Any, options: FileOptions) -> list[Piece]:

@@ -18,6 +18,7 @@ from raykg.readers.options import FileOptions
 from raykg.readers.selection import SIGN, TRUTH, hinted_roles, kind_named, plain
 from raykg.readers.tables import NO, SAMPLE_ROWS, SEARCH_ROWS, YES, RowPiece, row_pieces, sample_of, top_tables
 from raykg.readers.text.delimited import DelimitedPiece
+from raykg.readers.text.small_files import samples_of
 
 _ROWS_OF_LATER_FILES = 1000
 # With no labels in common to go by, the middle column needs this many labels, and this many times as many as another.
@@ -43,11 +44,11 @@ def refuse_misreading(splits: Mapping[str, Sequence[Piece]], options: FileOption
     _refuse_closing_dots(first, sample)
     relations = sample["relation"].unique()
     for part, pieces in labelled.items():
-        for piece in {piece.name: piece for piece in reversed(pieces) if piece.name != first.name}.values():
-            # Where headers name the columns, one file speaks for a split, which may have thousands.
-            if (piece is pieces[0] or not piece.selection.has_names) and (
-                top := sample_of(piece, _ROWS_OF_LATER_FILES)
-            ):
+        files = {piece.name: piece for piece in reversed(pieces) if piece.name != first.name}.values()
+        # Where headers name the columns, one file speaks for a split, which may have thousands.
+        telling = [piece for piece in files if piece is pieces[0] or not piece.selection.has_names]
+        for piece, top in samples_of(telling, _ROWS_OF_LATER_FILES):
+            if top:
                 _refuse_closing_dots(piece, top)
                 if not (piece.selection.has_names or options.new_relations):
                     _refuse_other_layout(piece, top, first, relations)
@@ -207,7 +208,9 @@ def _source_as_provenance(piece: RowPiece) -> str | None:
 
 def _refuse_closing_dots(piece: RowPiece, sample: pa.Table) -> None:
     is_text = isinstance(piece, DelimitedPiece)
-    if (piece.options.format if is_text else piece.options.columns) or not _all_match(sample["tail"], r"[\s>]\.$"):
+    if (piece.options.format if is_text else piece.options.columns) or not sample["tail"][0].as_py().endswith("."):
+        return
+    if not _all_match(sample["tail"], r"[\s>]\.$"):
         return
     to_drop, to_keep = "If they just close the rows, remove them", "name the columns with columns="
     if isinstance(piece, DelimitedPiece):

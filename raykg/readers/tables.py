@@ -254,6 +254,15 @@ def first_bad_row(table: pa.Table) -> tuple[int, str] | None:
     return row, next(filter(None, map(label_problem, table.column_names, labels)))
 
 
+def _is_ascii(values: pa.Array) -> bool:
+    """Looking at all the bytes at once is many times as fast as validating each text."""
+    if values.type != pa.large_string() or not len(values):
+        return False
+    values.validate()
+    offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, values.offset * 8)
+    return bool(np.frombuffer(values.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]].max(initial=0) < 128)
+
+
 @dataclass(frozen=True, eq=False)
 class TablePiece(RowPiece):
     """A piece whose errors name a row, counted from 1. It starts after `first_row` others."""
@@ -269,7 +278,9 @@ class TablePiece(RowPiece):
         for columns in self._columns():
             with blaming(self.name):
                 table = selected_table(self.selection, columns)
-                table.validate(full=True)  # Readers take a file's word for it that its text is UTF-8.
+                for column in table.columns:  # Readers take a file's word for it that its text is UTF-8.
+                    for chunk in column.chunks:
+                        (chunk.view(pa.large_binary()) if _is_ascii(chunk) else chunk).validate(full=True)
             yield table, blame_rows(self.name, n_before)
             n_before += len(table)
 

@@ -23,7 +23,7 @@ from raykg.ids.arguments import check_invertible
 from raykg.ids.labels import Labels
 from raykg.ids.sharding import Sharding
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, Feature, IdSpace, Vocabulary
-from raykg.ingest.audit import first_rows
+from raykg.ingest.audit import are_first
 from raykg.readers.files import is_path
 from raykg.readers.interface import extra_column
 from raykg.readers.splits import holds_negatives, warn_of_negatives
@@ -206,7 +206,7 @@ class Store(GraphMethods):
         for shard in range(shards.n_shard):  # A triple's copies have their heads on the same shard.
             triples = shards.partition(shard).global_triples(self.sharding.shard_and_idx_to_entity)
             values = [shards.read(column, shard, HEAD) for column in columns]
-            n_duplicate += len(triples) - len(first_rows(triples, self.n_entity, self.n_relation_type, values))
+            n_duplicate += int(np.count_nonzero(~are_first(triples, values)))
         return n_duplicate
 
     def read_triples(self, split: str) -> NDArray[np.int32]:

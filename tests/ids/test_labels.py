@@ -20,6 +20,16 @@ def test_labels_from_any_sequence(kind):
     assert Labels(kind(WORDS)) == WORDS
 
 
+def test_many_single_look_ups_among_many_labels():
+    words = [f"é{number % 70_000}" * (number % 5) for number in range(90_000)]
+    labels = Labels(words)
+    for word, start in itertools.product(words[::4001], [0, 0, 11]):
+        assert labels.index(word, start) == words.index(word, start)
+    assert not any(word in labels for word in ("é", "é1\0", "\ud800", 5))
+    with pytest.raises(ValueError, match="is not among the labels"):
+        labels.index(words[1], 2, 70_000)
+
+
 def test_labels_read_like_a_list():
     labels = Labels(WORDS)
     assert (len(labels), list(labels), list(reversed(labels))) == (5, WORDS, WORDS[::-1])

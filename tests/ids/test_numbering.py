@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 
 import raykg
-from raykg.ids import columns, numbering
+from raykg.ids import numbering
+from raykg.ingest.in_memory import MemoryDriver
 
 
 @pytest.mark.parametrize("shared", ["", "http://example.org/é"])
@@ -25,8 +26,9 @@ def test_long_columns_give_the_graph_that_short_ones_do(monkeypatch):
     ]
     options = {"type_columns": (3, 4), "extra": {"weight": 5}, "drop_duplicates": True}
     expected = raykg.KGDataset.read(rows, **options)
-    monkeypatch.setattr(numbering, "_MANY_ROWS", 1)
-    monkeypatch.setattr(columns, "_SAMPLE", 20)
+    for name in ("_SOME_ROWS", "_MANY_ROWS"):
+        monkeypatch.setattr(numbering, name, 300)
+    monkeypatch.setattr(MemoryDriver, "task_bytes", 10_000)
     graph = raykg.KGDataset.read(rows, **options)
     assert (graph.entity_dict, graph.type_offsets) == (expected.entity_dict, expected.type_offsets)
     np.testing.assert_array_equal(graph.triples["train"], expected.triples["train"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from raykg import KGDataset
-from raykg.ingest.audit import first_rows
+from raykg.ingest import audit
 
 
 def test_they_are_kept_and_reported(tmp_path):
@@ -47,4 +47,14 @@ def test_audit_agrees_with_sets(seed):
 
 def test_triples_stay_distinct_when_their_ids_need_more_than_64_bits():
     triples = np.array([[0, 0, 1], [16, 0, 1], [0, 0, 1]], np.int32)
-    assert first_rows(triples, 2**30, 2**30).tolist() == [0, 1]
+    found = audit.audit({"train": triples, "test": triples[:, ::-1] * np.int32([2, 1, 1])}, 2**20, 2**24)
+    assert (found["train"]["duplicates"], found["test"]["duplicates"], found["test"]["linked_in_train"]) == (1, 1, 0)
+    found = audit.audit({"train": triples, "test": triples[:, ::-1]}, 2**20, 2**24)["test"]
+    assert (found["in_train"], found["mirror_in_train"], found["linked_in_train"]) == (0, 3, 3)
+
+
+def test_the_first_of_many_equal_rows_is_kept():
+    rows = np.random.default_rng(0).integers([30, 3, 30, 9], size=(40_000, 4))
+    dataset = KGDataset.read(rows, extra={"time": 3}, columns=(0, 1, 2), drop_duplicates=True)
+    kept = np.column_stack([dataset.triples["train"], dataset.extra["train"]["time"]])
+    assert list(map(tuple, kept.tolist())) == list(dict.fromkeys(map(tuple, rows.tolist())))

@@ -18,7 +18,8 @@ def test_it_numbers_labels_as_they_first_appear(monkeypatch, run, longest):
     ]
     array = pa.array(labels, pa.large_string())
     column = pa.chunked_array([array[3:500], array[:0], pa.array([""], array.type), array[400:], array])
-    found, places = distinct.distinct_labels(column)
+    table = distinct.LabelTable()
+    places, found = np.append(table.add(column[:700]), table.add(column[700:])), table.labels()
     expected = column.combine_chunks().dictionary_encode()
     assert found.equals(expected.dictionary)
     assert places.tolist() == expected.indices.to_pylist()

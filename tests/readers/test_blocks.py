@@ -45,7 +45,10 @@ def outcome(path):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("name", CASES)
-def test_odd_lines_among_good_ones(tmp_path, monkeypatch, name, end):
+@pytest.mark.parametrize("long_bytes", [0, 1 << 20])
+def test_odd_lines_among_good_ones(tmp_path, monkeypatch, name, end, long_bytes):
+    monkeypatch.setattr(blocks, "LONG_BYTES", long_bytes)
+    monkeypatch.setattr(rdf, "_SHORT_BYTES", long_bytes)
     if name.startswith("g.n"):
         pytest.importorskip("pyoxigraph")
     (good, odd), rng = CASES[name], np.random.default_rng(0)

@@ -166,7 +166,7 @@ def _blocks(span: TextSpan, has_count: bool) -> Iterator[TextBlock]:
     """The blocks, with line feeds, and with a blank line in place of any count."""
     if has_count:
         _declared_count(span)
-    for line, text in span.blocks():
+    for line, text, _ in span.blocks():
         data = with_line_feeds(text)
         if has_count:
             data, n_removed = re.subn(rb"[0-9]+", b"", data, count=1)

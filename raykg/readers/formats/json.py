@@ -22,6 +22,8 @@ from raykg.readers.selection import NEGATED, SPLIT, select
 from raykg.readers.tables import selected_table
 from raykg.readers.text.blocks import LinePiece, TextSpan
 
+_MEMBER = rb' *"[^"\\\0-\x1f]*" *: *"[^"\\\0-\x1f]*" *'
+_PLAIN_OBJECT = re.compile(rb"\{%s(?:,%s)*\}" % (_MEMBER, _MEMBER))
 _EXTRA_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
@@ -75,6 +77,29 @@ class JsonLines(LinePiece):
         return "split" in self.schema.names and "split" not in self.selection.names
 
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
+        """In a long file, a kernel cuts up the lines that are like the block's first. pyarrow gets the others."""
+        gaps, keys = _shape_of(data[: data.find(b"\n")].rstrip(b"\r")) if self.span.is_long else ([], [])
+        types = [field.type for field in self.schema if field.name in keys]
+        if not keys or not {*types} <= {pa.string(), pa.large_string()} or (self._lacks_split and "split" in keys):
+            return self._parse_any(data), 0
+        from raykg.kernels.fields import cut_lines
+
+        cut = cut_lines(data, gaps, b'"\\', ord(" "), False)
+        if cut.fits.mean() < 0.75:
+            return self._parse_any(data), 0
+        found, nulls = dict(zip(keys, cut.columns)), pa.nulls(len(cut.columns[0]))
+        columns = [
+            found.get(key, nulls).cast(
+                pa.large_string() if name in self.selection.labels else self.schema.field(key).type
+            )
+            for name, key in self.keys.items()
+        ]
+        table = selected_table(self.selection, columns)
+        lines = {number: line for number, line in cut.other_lines(data).items() if line.strip()}
+        others = self._parse_any(b"\n".join(lines.values())) if lines else table[:0]
+        return cut.in_order(table, others, list(lines)) if len(others) == len(lines) else self._parse_any(data), 0
+
+    def _parse_any(self, data: bytes) -> pa.Table:
         if not data.lstrip().startswith(b"{"):
             raise ValueError("pyarrow can crash on a first value that is no object")
         try:
@@ -92,13 +117,23 @@ class JsonLines(LinePiece):
             raise ValueError("a long integer may have been rounded")
         if self._lacks_split and table["split"].null_count < len(table):
             raise ValueError("some row has a split")
-        return selected_table(self.selection, [table[key] for key in self.keys.values()]), 0
+        return selected_table(self.selection, [table[key] for key in self.keys.values()])
 
     def _parse_line(self, line: bytes) -> tuple[list[list[Any]], int]:
         record, roles = _object(line.decode()), self.selection.labels
         if self._lacks_split and record.get("split") is not None:
             raise ValueError("this row names its split, but the first rows do not. Give every row a 'split'")
         return [[_label(record, name, key) if name in roles else record.get(key) for name, key in self.keys.items()]], 0
+
+
+def _shape_of(line: bytes) -> tuple[list[bytes], list[str]]:
+    """The text around the values of an object that has only strings and no escapes, and its keys. Else nothing."""
+    parts = line.split(b'"')
+    keys = [key.decode() for key in parts[1::4]]
+    if not _PLAIN_OBJECT.fullmatch(line) or len(set(keys)) < len(keys):
+        return [], []
+    gaps = [b'"'.join([b"", *parts[at : at + 3], b""]) for at in range(0, len(parts), 4)]
+    return [gaps[0][1:], *gaps[1:-1], gaps[-1][:-1]], keys
 
 
 def _read(data: bytes, schema: pa.Schema) -> pa.Table:

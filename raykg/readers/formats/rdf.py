@@ -16,9 +16,7 @@ from types import ModuleType
 from typing import Any, Tuple
 from xml.parsers import expat
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from raykg.readers.files import Entry
 from raykg.readers.interface import ROLES, Piece, Skipped
@@ -35,6 +33,7 @@ _UNCLOSED = re.compile("[\0- <]")
 _MADE_UP_NAME = re.compile("[0-9a-f]{24,32}")  # The parser gives each `[]` 128 random bits.
 _WRITTEN_NAME = re.compile(rb"(?:_:|nodeID\s*=\s*[\"'])([0-9a-f]{24,32})")
 _BLOCK_BYTES = 1 << 20
+_SHORT_BYTES = 1 << 16  # A shorter file is not worth loading Numba for.
 
 # Relative IRIs are resolved against a made-up base and then made relative again, so that labels do not depend on
 # where the file is. The base is deep enough to keep `<../a>` apart from `<a>`.
@@ -67,19 +66,20 @@ class RdfLines(LinePiece):
     syntax: str
 
     def _parse_block(self, data: bytes) -> tuple[pa.Table, int]:
-        """Lines of nothing but IRIs are cut up in arrays. The parser gets the others, and they rejoin in order."""
-        data = with_line_feeds(data)
-        table, is_plain, starts = _plain_statements(data, 4 if self.syntax == "N_QUADS" else 3)
-        if is_plain.all():
-            return table, 0
-        text = np.frombuffer(data, np.uint8)
-        rows = self._statements(text[np.repeat(~is_plain, np.diff(starts))].tobytes())
-        lines = np.flatnonzero(~is_plain & np.isin(text[starts[:-1]], list(b"<_")))
+        """A kernel cuts up the lines that are exactly `<a> <b> <c> .`, without escapes. The parser gets the others."""
+        if self.span.text_bytes < _SHORT_BYTES:
+            rows = self._statements(with_line_feeds(data))
+            return self._table(list(filter(None, rows))), rows.count(None)
+        from raykg.kernels.fields import cut_lines
+
+        gaps = [b"<", *[b"> <"] * (3 if self.syntax == "N_QUADS" else 2), b"> ."]
+        cut = cut_lines(data, gaps, b"<>\\", ord(" ") + 1, False)
+        lines = {at: line for at, line in cut.other_lines(data).items() if line.lstrip(b" \t")[:1] not in b"#"}
+        rows = self._statements(b"\n".join(lines.values()))
         if len(lines) != len(rows):
-            raise ValueError("some statement is indented")
-        kept = list(filter(None, rows))
-        order = np.argsort(np.append(np.flatnonzero(is_plain), lines[[row is not None for row in rows]]), kind="stable")
-        return pa.concat_tables([table, self._table(kept)]).take(order), len(rows) - len(kept)
+            raise ValueError("some line is not one statement")
+        others, numbers = self._table(list(filter(None, rows))), list(itertools.compress(lines, rows))
+        return cut.in_order(pa.table(cut.columns[:3], ROLES), others, numbers), rows.count(None)
 
     def _parse_line(self, line: bytes) -> tuple[list[Statement], int]:
         rows = self._statements(line)
@@ -158,32 +158,6 @@ def _relative(labels: list[str]) -> list[str]:
         return "../" * (_DEPTH - found[1].count("/")) if found[1] else "/"
 
     return [(_RESOLVED.sub(way_from_base, label) or "<>") if _SCHEME in label else label for label in labels]
-
-
-def _plain_statements(data: bytes, n_iri: int) -> tuple[pa.Table, NDArray[np.bool_], NDArray[np.int64]]:
-    """Finds the lines that are exactly `<a> <b> <c> .`, with `n_iri` IRIs and no escape in them.
-
-    Returns:
-        Their triples; [line]: whether it is such a line; and [line + 1]: where it starts.
-    """
-    text = np.frombuffer(data, np.uint8)
-    marks = np.flatnonzero((text <= ord(" ")) | ((text | 2) == ord(">")) | (text == ord("\\")))  # `| 2` takes in "<"
-    signs, expected = text[marks], b"<> " * n_iri + b"\n"
-    ends = np.flatnonzero(signs == ord("\n"))
-    starts = np.append(0, marks[ends] + 1)
-    is_plain = np.diff(ends, prepend=-1) == len(expected)
-    first = ends[is_plain] + 1 - len(expected)  # each such line's first mark
-    fits = (marks[first] == starts[:-1][is_plain]) & (text[marks[first + 3 * n_iri] - 1] == ord("."))
-    gaps = np.diff(marks)
-    for place, sign in enumerate(expected[:-1]):
-        fits &= signs[first + place] == sign
-        if sign != ord("<"):  # Only the dot is outside the IRIs.
-            fits &= gaps[first + place] == (2 if place == len(expected) - 2 else 1)
-    is_plain[is_plain] = fits
-    # Cut after each "<" and at every other mark, so that each IRI is one string.
-    cuts = marks + (signs == ord("<"))
-    parts = pa.LargeStringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), pa.py_buffer(data))
-    return pa.table([parts.take(first[fits] + 3 * at) for at in range(3)], ROLES), is_plain, starts
 
 
 def _labelled(quads: Iterable[Any], keep_literals: bool, name_blank: Callable[[Any], str]) -> list[Statement | None]:

@@ -24,6 +24,7 @@ from raykg.readers.tables import RowPiece, first_bad_row, selected_table
 BLOCK_CHARS = 1 << 20  # Each block is gone over several times, so it should fit in the processor's cache.
 MAX_LINE_BYTES = 16 << 20
 N_TOP_ROWS, TOP_CHARS = 100, 1 << 12
+LONG_BYTES = 8 << 20  # From this size on, a file is worth loading Numba for.
 
 _FIRST_BLOCK_CHARS = 1 << 16
 _BOMS = re.compile(b"(?:%s)*" % codecs.BOM_UTF8)
@@ -58,6 +59,8 @@ class TextBlock(NamedTuple):
 
     line: int
     data: bytes
+    columns: list[pa.Array] | None = None
+    """Its fields, if finding where it ends has taken parsing it."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,16 @@ class TextSpan:
     def n_bytes(self) -> int:
         """The span's size as it is stored."""
         return (self.file.size if self.stop is None else self.stop) - self.start
+
+    @property
+    def text_bytes(self) -> int:
+        """The size of the whole file's text, which is a guess if it is compressed."""
+        return self.file.size * (4 if self.file.codec else 1)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the file has `LONG_BYTES` of text or more."""
+        return self.text_bytes >= LONG_BYTES
 
     def split(self, n_top_lines: int = 0) -> list[TextSpan]:
         """Cuts the file into spans of about `PIECE_BYTES`, if it can. The first span has all `n_top_lines`."""
@@ -111,15 +124,15 @@ class TextSpan:
         if rest:
             yield TextBlock(line, rest + b"\n")
 
-    def top_lines(self) -> list[str]:
-        """The first line that is not blank, the blank ones above it, and the `N_TOP_ROWS` lines below it."""
+    def top_lines(self, n_below: int = N_TOP_ROWS) -> list[str]:
+        """The first line that is not blank, the blank ones above it, and `n_below` lines below it."""
         lines = (line.decode() for block in self.blocks(first=TOP_CHARS) for line in block.data.splitlines())
         top = []
         for line in lines:
             top.append(line)
             if line.strip():
                 break
-        return top + list(itertools.islice(lines, N_TOP_ROWS))
+        return top + list(itertools.islice(lines, n_below))
 
     def error(self, problem: str, line: int) -> ValueError:
         """An error at a line of this span. Only now are the lines before the span counted."""

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Iterable, Sequence, Tuple
+from typing import Iterable, Sequence, Tuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from raykg.readers.interface import NODE_ROLES, ROLES, TO_SKIP, EmptyPiece, Piec
 from raykg.readers.options import WHITESPACE, FileOptions
 from raykg.readers.selection import RELATION_NAMES, hinted_roles, plain
 from raykg.readers.tables import SEARCH_ROWS, RowPiece, has_labels, is_among, sample_of, top_tables
-from raykg.readers.text.blocks import N_TOP_ROWS, TextBlock, TextSpan
+from raykg.readers.text.blocks import N_TOP_ROWS, TextBlock, TextSpan, count_lines
 from raykg.readers.text.dialect import (
     PADDING,
     Dialect,
@@ -55,36 +55,50 @@ class DelimitedPiece(RowPiece):
         rows = itertools.islice(self.dialect.top_rows(self.span) if top is None else top, N_TOP_ROWS)
         return (row for row in rows if row.line > self.row_format.n_skipped_lines and not self._problem(row))
 
+    def read_with(self, others: Sequence[DelimitedPiece], is_long: bool) -> tuple[pa.Table, list[int]] | None:
+        """Parses this file and `others` that are read alike, without marks, as a block of an input that `is_long`.
+
+        Returns:
+            Their rows, and how many each file has. None unless every line is one good row.
+        """
+        try:
+            texts = [b"".join(block.data for block in file.blocks()).strip(b"\r\n") for file in (self, *others)]
+        except ValueError:
+            return None
+        sizes = [count_lines(text) + 1 if text else 0 for text in texts]
+        table = self._read_clean(TextBlock(1, b"\n".join([*texts, b""])), is_long, Skipped())
+        return (self.unmarked(self._completed(table)), sizes) if table and len(table) == sum(sizes) else None
+
     def _rows(self, skipped: Skipped) -> Iterator[pa.Table]:
-        for block in self._blocks():
-            table = self._read_clean(block, skipped)
+        for block in self.blocks():
+            table = self._read_clean(block, self.span.is_long, skipped)
             yield self._read_any(block, skipped) if table is None else table
 
     def _traced_rows(self) -> Iterator[tuple[pa.Table, RowError]]:
-        for rows in map(self.dialect.rows, self._blocks()):
+        for rows in map(self.dialect.rows, self.blocks()):
             table, is_good = self._judge(rows)
             yield table.filter(is_good), self.span.blame(rows.lines[:-1][is_good])
 
-    def _blocks(self) -> Iterator[TextBlock]:
+    def blocks(self) -> Iterator[TextBlock]:
         """The blocks, without the header and what is above it."""
-        for block in self.dialect.blocks(self.span):
+        for block in self.dialect.blocks(self.span, self.row_format.usual_width):
             n_above = 0 if self.span.start else self.row_format.n_skipped_lines + 1 - block.line
             if n_above <= 0:
                 yield block
             elif data := b"".join(block.data.splitlines(keepends=True)[n_above:]):
                 yield TextBlock(block.line + n_above, data)
 
-    def _read_clean(self, block: TextBlock, skipped: Skipped) -> pa.Table | None:
+    def _read_clean(self, block: TextBlock, is_long: bool, skipped: Skipped) -> pa.Table | None:
         """The triples of a block whose rows are good and of the usual width, but for a few to skip. Otherwise None."""
         bad: list[Row] = []
 
-        def skip_if_bad(invalid: Any) -> str:
-            bad.append(row := Row(0, 0, tuple(each.strip(PADDING) for each in invalid.text.split(delimiter))))
-            return "skip" if len(bad) <= _FEW_ROWS and any(row.fields) and self._problem(row) else "error"
+        def skips(line: str) -> bool:
+            bad.append(row := Row(0, 0, tuple(each.strip(PADDING) for each in line.split(self.dialect.delimiter))))
+            return bool(len(bad) <= _FEW_ROWS and any(row.fields) and self._problem(row))
 
-        delimiter, may_skip = self.dialect.delimiter, self.options.skip_bad_rows and not self.dialect.quoting
+        width, may_skip = self.row_format.usual_width, self.options.skip_bad_rows and not self.dialect.quoting
         try:
-            columns = self.dialect.columns(block, self.row_format.usual_width, skip_if_bad if may_skip else None)
+            columns = self.dialect.columns(block, width, is_long, skips if may_skip else None)
         except pa.ArrowInvalid:
             return None
         table, is_good = self._select(columns.__getitem__)
@@ -126,8 +140,9 @@ class DelimitedPiece(RowPiece):
             is_good &= ~is_header
         for name, at in self.selection.positions.items():
             if name not in labels:
-                column, empty, null = column_at(at), pa.scalar("", _TEXT), pa.scalar(None, _TEXT)
-                table = table.append_column(name, pc.if_else(pc.equal(column, empty), null, column))
+                is_empty = pc.equal(pc.binary_length(column := column_at(at)), 0)
+                column = pc.if_else(is_empty, pa.scalar(None, _TEXT), column) if is_empty.true_count else column
+                table = table.append_column(name, column)
         return table, is_good
 
     def _problem(self, row: Row) -> str | None:
@@ -146,7 +161,7 @@ class DelimitedPiece(RowPiece):
         n_bad = n_row = 0
         # The error about the first bad row comes before any about the text further down.
         with contextlib.suppress(ValueError):
-            for rows in map(self.dialect.rows, self._blocks()):
+            for rows in map(self.dialect.rows, self.blocks()):
                 is_filled = rows.n_filled() > 0
                 n_bad, n_row = n_bad + int((is_filled & ~self._judge(rows)[1]).sum()), n_row + int(is_filled.sum())
                 if n_row >= SEARCH_ROWS:

@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,9 @@ from raykg.readers.selection import (
 )
 from raykg.readers.splits import SPLITS
 from raykg.readers.text.blocks import N_TOP_ROWS, TOP_CHARS, TextBlock, TextSpan, count_lines, whole_lines
+
+if TYPE_CHECKING:
+    from raykg.kernels.fields import CutLines
 
 PADDING = " \t"
 
@@ -94,29 +97,46 @@ class Dialect:
     quoting: bool
     in_runs: bool = False
 
-    def blocks(self, span: TextSpan, **size: int) -> Iterator[TextBlock]:
-        """Blocks of whole rows. Refuses broken quoting, which pyarrow would read past."""
+    def blocks(self, span: TextSpan, width: int = 0, **size: int) -> Iterator[TextBlock]:
+        """Blocks of whole rows, faster given their usual `width`. Refuses broken quoting, which pyarrow would pass."""
         unfinished = (
             "a quote is unclosed or misplaced: text follows a closing quote, or a space comes before an opening one. "
             f"Mend it, or if quotes are part of the labels, pass format='tsv', delimiter={self.delimiter!r}"
         )
-        blocks = span.blocks(self._whole_rows, unfinished, **size)
+        columns, may_cut = None, width and self.quoting and span.is_long
+
+        def whole(data: bytes) -> int:
+            nonlocal columns
+            cut = self._cut(data[:end], width) if (end := whole_lines(data)) and may_cut else None
+            columns = cut.columns if cut and cut.fits.all() else None
+            return end if columns or not self.quoting else self._whole_rows(data)
+
+        blocks = (TextBlock(block.line, block.data, columns) for block in span.blocks(whole, unfinished, **size))
         return map(_with_single_spaces, blocks) if self.in_runs else blocks
 
     def top_rows(self, span: TextSpan) -> Iterator[Row]:
         """The rows that are not blank, read in small steps for a caller that wants only the first few."""
-        for rows in map(self.rows, self.blocks(span, first=TOP_CHARS)):
-            for first in range(0, len(rows.starts) - 1, N_TOP_ROWS):
-                for row in rows.rows(first, N_TOP_ROWS):
-                    is_excel_line = row.line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(row.fields))
-                    if any(row.fields) and not is_excel_line:
-                        yield row
+        for block in self.blocks(span, first=TOP_CHARS):
+            for row in self._one_by_one(block):
+                is_excel_line = row.line == 1 and _EXCEL_DELIMITER.fullmatch(self.delimiter.join(row.fields))
+                if any(row.fields) and not is_excel_line:
+                    yield row
 
     def columns(
-        self, block: TextBlock, width: int, on_other_width: Callable[[csv.InvalidRow], str] | None = None
+        self, block: TextBlock, width: int, is_long: bool, skips: Callable[[str], bool] | None = None
     ) -> list[pa.LargeStringArray]:
-        """The fast way to parse a block. A row of another `width` raises `pa.ArrowInvalid`, unless it is skipped."""
-        data, columns = block.data, self._parse(block.data, width, True, on_other_width)
+        """The fast way to parse a block. A row of another `width` raises `pa.ArrowInvalid`, unless `skips` takes it.
+
+        If the input `is_long`, a kernel cuts up the block, unless its lines are unusual.
+        """
+        data, columns = block.data, block.columns
+        if not columns and is_long and (cut := self._cut(data, width)).fits.mean() > 0.5:
+            others = cut.other_lines(data).values()
+            if skips and not all(skips(line.decode()) for line in others):
+                raise pa.ArrowInvalid("some row needs a closer look")
+            columns = cut.columns if skips or not others else None
+        if not columns:
+            columns = self._parse(data, width, True, skips and (lambda row: "skip" if skips(row.text) else "error"))
         if not any(pad.encode() in data for pad in PADDING if self.quoting or pad != self.delimiter):
             return columns
         if not any(map(_has_padding, columns)):
@@ -142,6 +162,26 @@ class Dialect:
     @property
     def _padding(self) -> str:
         return PADDING.replace(self.delimiter, "")
+
+    def _one_by_one(self, block: TextBlock) -> Iterator[Row]:
+        """Without quotes, Python splits a few lines in less time than it takes to set up a parser."""
+        if self.quoting and b'"' in block.data:
+            rows = self.rows(block)
+            for first in range(0, len(rows.starts) - 1, N_TOP_ROWS):
+                yield from rows.rows(first, N_TOP_ROWS)
+            return
+        padding = self._padding
+        is_padded = any(pad.encode() in block.data for pad in padding)
+        for number, line in enumerate(block.data.splitlines(), block.line):
+            fields = line.decode().split(self.delimiter)
+            yield Row(number, number, tuple([field.strip(padding) for field in fields] if is_padded else fields))
+
+    def _cut(self, data: bytes, width: int) -> CutLines:
+        from raykg.kernels.fields import cut_lines
+
+        delimiter = self.delimiter.encode()
+        gaps, stops = [b"", *[delimiter] * (width - 1), b""], delimiter + b'"' * self.quoting
+        return cut_lines(data, gaps, stops, ord("\r") + 1, self.quoting)
 
     def _parse(
         self,
@@ -181,7 +221,7 @@ class Dialect:
 
     def _whole_rows(self, data: bytes) -> int:
         """The length of the rows at the start of `data` that are complete and properly quoted."""
-        if not self.quoting or b'"' not in data:
+        if b'"' not in data:
             return whole_lines(data)
         delimiter = f"\\x{ord(self.delimiter):02x}"
         field = f'(?:{_QUOTED}|[{self._padding}]*(?:[^"{PADDING}{delimiter}\r\n][^{delimiter}\r\n]*)?)'
@@ -193,7 +233,7 @@ class Dialect:
 
 def choose_delimiter(span: TextSpan, candidates: str, n_field: int) -> str:
     """The delimiter that Excel declared, or else the candidate that splits most top rows in `n_field`, or in two."""
-    top = span.top_lines()
+    top = span.top_lines(N_TOP_ROWS if len(candidates) > 1 else 0)
     if top and (declared := _EXCEL_DELIMITER.fullmatch(top[0])):
         return declared[1]
     if len(candidates) == 1:

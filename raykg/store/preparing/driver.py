@@ -19,8 +19,8 @@ from raykg import checks
 from raykg.folders import Folder
 from raykg.ids.arrays import Columns, in_one_piece, to_batch
 from raykg.ids.hashing import spread
-from raykg.ids.numbering import NO_TYPES, hash_of_label, ranks, sort_order, types_of
-from raykg.ids.vocabulary import IdSpace
+from raykg.ids.numbering import NO_TYPES, distinct, first_places, hash_of_label, ranks, sort_order, types_of
+from raykg.ids.vocabulary import RELATIONS, IdSpace
 from raykg.ingest.chunks import Chunk, Driver, Kept, Numbered, R, RowValues, T
 from raykg.store import tasks
 from raykg.store.preparing.scratch import BucketResults, Buckets, FileChunk, cut, gathered, write_results
@@ -80,14 +80,26 @@ class TaskDriver(Driver):
         task = partial(_run_on_buckets, self.scratch, dealt, function)
         return BucketResults(dealt, self.run(title, task, self._bucket_groups(dealt)))
 
-    def labels_to_buckets(self, labels: pa.ChunkedArray, uses: NDArray[np.int32] | None, n_bytes: int) -> Buckets:
-        """A chunk deals each label once, so that a hub overloads no task."""
+    def labels_to_buckets(self, kind: str, labels: pa.ChunkedArray, n_bytes: int) -> Buckets:
+        few, uses = distinct(labels) if kind == RELATIONS else (labels, None)
+        return self._deal_labels(few, uses, n_bytes)
+
+    def typed_to_buckets(self, labels: pa.ChunkedArray, types: pa.ChunkedArray, n_bytes: int) -> tuple[Any, Any]:
+        (labels, uses), (_, kinds) = distinct(labels), distinct(types)
+        # Each label goes on with its first type, and with any other, for `types_of` to refuse.
+        firsts = first_places(uses, len(labels))
+        telling = np.append(firsts, np.flatnonzero(kinds != kinds[firsts][uses]))
+        nodes = pa.table([labels.take(uses[telling]), types.take(telling)], NO_TYPES.column_names)
+        return self._deal_labels(labels, uses, n_bytes), self.to_buckets(nodes, hash_of_label, n_bytes)
+
+    def _deal_labels(self, labels: Any, uses: NDArray[np.int32] | None, n_bytes: int) -> Buckets:
+        """A chunk deals each label once, so that a hub overloads no task. Its rows have `labels[uses]`, or all."""
         parts, places = self._cut(pa.table({"label": labels}), hash_of_label, n_bytes)
         encoded = [part["label"].dictionary_encode() for part in parts]
         firsts = np.cumsum([0, *(len(part.dictionary) for part in encoded)]).tolist()
         places = np.concatenate([part.indices.to_numpy() + first for part, first in zip(encoded, firsts)]).take(places)
-        distinct = (to_batch({"label": part.dictionary}) for part in encoded)
-        return Buckets.write(self.scratch, distinct, places if uses is None else places.take(uses))
+        once = (to_batch({"label": part.dictionary}) for part in encoded)
+        return Buckets.write(self.scratch, once, places if uses is None else places.take(uses))
 
     def number(
         self, kind: str, dealt: Sequence[Any], types: Sequence[Any] | None = None, may_be_untyped: bool = False
