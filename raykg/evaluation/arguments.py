@@ -21,8 +21,6 @@ from raykg.kernels.kernel import Array
 from raykg.loading.devices import checked_device
 
 BATCH_SIZE, CHUNK_SIZE = 256, 4096
-# A model copies its candidates' rows. On a CPU, more than this many leave the cache, and cost more than further calls.
-ROWS_IN_CACHE = 16_384
 KINDS_OF_CANDIDATES = ("all", "type", "given")
 
 

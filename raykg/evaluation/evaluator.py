@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -17,7 +16,6 @@ from raykg import checks
 from raykg.evaluation.arguments import (
     BATCH_SIZE,
     CHUNK_SIZE,
-    ROWS_IN_CACHE,
     EvaluationOptions,
     as_list,
     candidates_for,
@@ -58,7 +56,7 @@ def evaluate(
     inverse: bool | None = None,
     pairwise: bool = False,
     fields: Iterable[str] | None = None,
-    batch_size: int | None = None,
+    batch_size: int = BATCH_SIZE,
     chunk_size: int = CHUNK_SIZE,
     world_size: int | None = None,
     group: dist.ProcessGroup | None = None,
@@ -99,8 +97,7 @@ def evaluate(
         pairwise: Call `score(triples)` instead, with `head`, `relation`, `tail` and the extra columns, for scores [B].
             It is asked only for each query's answer and rivals, `batch_size` at a time. `inverse` does not apply.
         fields: The fields that `queries` has. By default all.
-        batch_size: The most queries in a call; by default 256. With "given" candidates on the CPU, the default is
-            as many as have 16,384 candidates together, if that is fewer.
+        batch_size: The most queries in a call; by default 256.
         chunk_size: A call gets the batch's true answers, and at most this many more candidates; by default
             4,096. Memory follows `batch_size * chunk_size`.
         world_size: 1 keeps the work to the calling rank.
@@ -150,7 +147,7 @@ class Evaluator:
         inverse: bool | None = None,
         pairwise: bool = False,
         fields: Iterable[str] | None = None,
-        batch_size: int | None = None,
+        batch_size: int = BATCH_SIZE,
         chunk_size: int = CHUNK_SIZE,
         world_size: int | None = None,
         group: dist.ProcessGroup | None = None,
@@ -160,9 +157,7 @@ class Evaluator:
         self._graph = graph = open_graph(graph)
         self._split = checks.choice("split", split, graph.splits)
         self._ties = checks.choice("ties", ties, _WEIGHT_OF_A_TIE)
-        self._options = EvaluationOptions.checked(
-            graph, {**locals(), "batch_size": BATCH_SIZE if batch_size is None else batch_size}
-        )
+        self._options = EvaluationOptions.checked(graph, locals())
         self._by_time = checks.flag("by_time", by_time)
         if by_time:
             check_has_time(graph, "by_time")
@@ -182,10 +177,6 @@ class Evaluator:
             self._side(*RankingQueries.of_triples(side, triples, extra, chosen), kind, its_ids, own_entities)
             for side, kind, its_ids in zip(sides, kinds, ids)
         ]
-        widths = [side.rivals.width for side in self._sides if isinstance(side.rivals, GivenRivals)]
-        if widths and batch_size is None and self._options.device is None and not self._options.pairwise:
-            n_queries = ROWS_IN_CACHE // min(max(widths), self._options.chunk_size)
-            self._options = dataclasses.replace(self._options, batch_size=min(max(n_queries, 1), BATCH_SIZE))
         self._common: dict[str, Any] = {
             "graph or split": zlib.crc32(triples.data),
             "sides": sides,

@@ -19,7 +19,6 @@ from raykg import checks
 from raykg.evaluation.arguments import (
     BATCH_SIZE,
     CHUNK_SIZE,
-    ROWS_IN_CACHE,
     EvaluationOptions,
     as_list,
     candidates_for,
@@ -37,7 +36,8 @@ from raykg.loading.devices import checked_device
 from raykg.ranks import Ranks
 from raykg.store.store import open_graph
 
-_LARGEST_CHUNK = 1 << 15  # on an accelerator
+# Beyond these, a model's copy of the candidates' rows costs more than the calls that it saves.
+_LARGEST_CHUNK, _LARGEST_CHUNK_ON_CPU = 1 << 15, 1 << 14
 _SCORES_AT_A_GLANCE = 128
 
 
@@ -132,7 +132,7 @@ def predict(
     longest = listed.longest_by_type(ranks)
 
     scorer, best = Scorer(score, graph, options, ranks, listed.is_divided), BestAnswers(len(queries), k, overall)
-    largest = ROWS_IN_CACHE if options.device is None else _LARGEST_CHUNK
+    largest = _LARGEST_CHUNK_ON_CPU if options.device is None else _LARGEST_CHUNK
     with scorer.running("predict", len(queries), queries.side == "head"):
         for rows in batches_by([groups], options.batch_size):
             size = chunk_size or min(CHUNK_SIZE * options.batch_size // len(rows), largest)

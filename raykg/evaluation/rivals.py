@@ -121,18 +121,15 @@ class GivenRivals:
         given: [1 or query, candidate], in which -1 is padding.
         own: The entities that this rank scores.
         answers: [query].
-
-    Attributes:
-        width: The most candidates that a query has.
     """
 
     def __init__(self, given: Array, own: CandidateList, answers: Array) -> None:
-        self._given, self._own, self._answers, self.width = given, own, answers, given.shape[1]
+        self._given, self._own, self._answers = given, own, answers
 
     def chunks(self, rows: Array, entity_type: int, longest: Array, size: int) -> Iterator[RivalChunk]:
         """As for `ListedRivals`. Every rank has the same columns to go through, so only `size` matters."""
-        given = np.broadcast_to(self._given, (len(self._answers), self.width))
-        for start in range(0, self.width, size):
+        given = np.broadcast_to(self._given, (len(self._answers), self._given.shape[1]))
+        for start in range(0, given.shape[1], size):
             entities = given[rows, start : start + size]
             is_own = self._own.places_of(entities) != ABSENT  # Padding has no place either.
             if is_own.all():

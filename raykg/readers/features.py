@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -82,7 +83,7 @@ def _in_memory(name: str, source: Any) -> FeatureRows:
     if is_a(source, "pandas", "DataFrame"):
         has_default_index = source.index.name is None and source.index.equals(source.reset_index(drop=True).index)
         with blaming(name):
-            table = pa.Table.from_pandas(source, preserve_index=not has_default_index)
+            table = pa.Table.from_pandas(source, preserve_index=not has_default_index, nthreads=1)
             # Arrow makes float64 of Python's numbers, which have no dtype of their own.
             return _of_table(
                 table, is_text=any(isinstance(value, list) for row in source.iloc[:1].values for value in row)
@@ -291,7 +292,15 @@ def _read_text(encoding: str, is_csv: bool, file: Entry) -> Iterator[FeatureRows
     if width < 2:
         raise file.error(f"expected a label and its numbers, found one field: {body[0]}", body[0].line)
     has_lists = width == 2 and any(_LIST_IN_TEXT.search(row.fields[-1]) for row in body)
-    for rows in map(dialect.rows, dialect.blocks(span)):
+    for block in dialect.blocks(span, width):
+        if block.line >= body[0].line and not has_lists:
+            with contextlib.suppress(pa.ArrowInvalid):  # Missing values and faults need the closer look below.
+                labels, *columns = dialect.columns(block, width, span.is_long)
+                values = np.stack([np.asarray(column.cast(pa.float32())) for column in columns], axis=1)
+                if np.isfinite(values).all() and not first_bad_row(pa.table({"label": labels})):
+                    yield FeatureRows(labels, values)
+                    continue
+        rows = dialect.rows(block)
         is_data = (rows.n_filled() > 0) & (rows.lines[:-1] >= body[0].line)
         if is_data.any():
             yield _of_text(file, rows, is_data, width, has_lists)

@@ -368,14 +368,3 @@ raykg.evaluate(lambda q, c: q.entity[:, None] - c, raykg.generated_graph(), inve
 assert "ray" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-@pytest.mark.parametrize(("options", "most"), [({}, 16), ({"batch_size": 30}, 30), ({"chunk_size": 512}, 32)])
-def test_many_given_candidates_make_the_default_batch_smaller_on_a_cpu(options, most):
-    sizes, given = [], np.tile(np.arange(1024), (40, 1))
-    graph = raykg.KGDataset(1024, 1, {"test": [[0, 0, tail] for tail in range(40)]}, neg_tails={"test": given})
-    result = raykg.evaluate(
-        lambda _, ids: sizes.append(len(ids)) or -ids, graph, sides=["tail"], candidates="given", **options
-    )
-    assert max(sizes) == most
-    assert result.ranks.tolist() == [tail + 1.5 for tail in range(40)]

@@ -211,3 +211,22 @@ def test_a_table_beside_the_splits_and_the_flags(tmp_path):
     saved = KGDataset.read(tmp_path / "out")
     assert by_label(saved) == {"007": [-1], "fig": [1], "other": [2], "pear": [-1]}
     assert saved.false_triples["train"].tolist() == [[3, 0, 1]]
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.parametrize(("name", "gap"), [("x.csv", ","), ("x.csv", " , "), ("x.tsv", "\t"), ("x.txt", " ")])
+def test_text_of_many_blocks_is_read_and_refused_as_a_short_one(tmp_path, monkeypatch, name, gap, is_long):
+    monkeypatch.setattr("raykg.readers.text.blocks.BLOCK_CHARS", 256)
+    monkeypatch.setattr("raykg.readers.text.blocks.LONG_BYTES", 0 if is_long else 1 << 30)
+    graph = KGDataset(200, 1, {"train": [[0, 0, 1]]}, entity_dict=[f"e{n}" for n in range(200)])
+
+    def read(*row_150, **options):
+        rows = [("label", "a", "b"), *(row_150 if n == 150 else (f"e{n}", str(n), f"-{n}.5") for n in range(200))]
+        (tmp_path / name).write_text("".join(gap.join(row) + "\n" for row in rows))
+        return feature(tmp_path / name, graph, **options).tolist()
+
+    assert read("e150", "150", "-150.5") == [[n, -n - 0.5] for n in range(200)]
+    assert read("e150", "NaN", "2", missing_features=7)[150] == [7, 2]
+    for row, problem in [(("1", "x"), "is no number"), (("1", "1e99"), "no finite"), (("1",), "expected 3 fields")]:
+        with pytest.raises(ValueError, match=f"152.*{problem}"):
+            read("e150", *row)
