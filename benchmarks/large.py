@@ -1,8 +1,8 @@
-"""Prepares a generated graph of WikiKG90Mv2's size, serves an epoch in each layout, and reports time, disk and memory.
+"""Prepares a very large generated graph, serves an epoch in each layout, and reports time, disk and memory.
 
-    python -m benchmarks.large [--millions 600] [--entities 90] [--folder DIR]
+    python -m benchmarks.large [--millions 1000] [--entities 90] [--folder DIR]
 
-It exits non-zero if a target is missed. Linux only. docs/scaling.md has the method and the figures.
+It exits non-zero if a target is missed. Linux only. docs/performance.md has the method and the figures.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.store import MAX_DRIVER_BYTES, RING_BYTES, TRIPLES_PER_FILE, gigabytes, watch
+from raykg.graph.shards import TRIPLE_BYTES
 
 N_SHARD, N_ACTORS, N_RELATION = 16, 4, 1387
 
@@ -95,16 +96,18 @@ def measure(stage: str, source: Path, out: Path, n_triple: int) -> list[str]:
     print(f"  {'ring':14}{ring / 1e9:.2f} GB")
     for kind, sizes in memory.items():
         print(f"  {kind:14}{max(sizes, default=0) / 1e9:.2f} GB at most", flush=True)
+    print(f"  {'machine':14}{peaks.machine_bytes / 1e9:.2f} GB more in use at most", flush=True)
+    triples = TRIPLE_BYTES * n_triple if stage == "plain" else 0  # the node's one copy, which this driver builds
     targets = {
         "every triple served once": stage == "prepare" or result["served"] == result["distinct"] == n_triple,
-        "driver under 1 GB besides its ring": max(memory["driver"]) - ring < MAX_DRIVER_BYTES,
+        "driver under 1 GB besides shared memory": max(memory["driver"]) - ring - triples < MAX_DRIVER_BYTES,
     }
     return [f"{stage}: {target}" for target, is_met in targets.items() if not is_met]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--millions", type=float, default=600, help="the number of triples")
+    parser.add_argument("--millions", type=float, default=1000, help="the number of triples")
     parser.add_argument("--entities", type=float, default=90, help="in millions too")
     parser.add_argument("--folder", type=Path, help="keeps the store for another run; by default a temporary one")
     parser.add_argument("--drive", nargs=3, help=argparse.SUPPRESS)

@@ -2,7 +2,7 @@
 
     python -m benchmarks.store [--millions 20 200] [--columns] [--folder DIR]
 
-It exits non-zero if a target is missed. Linux only. docs/store.md has the method and the figures.
+It exits non-zero if a target is missed. Linux only. docs/performance.md has the method and the figures.
 """
 
 from __future__ import annotations
@@ -84,8 +84,12 @@ class Peaks:
         self._kinds: dict[int, str] = {}
         self._bytes: dict[int, int] = {}
         self._cpu_seconds: dict[int, float] = {}
+        self._in_use_before = _bytes_in_use()
+        self.machine_bytes = 0
+        """The most by which the whole machine's memory in use has grown. It counts shared memory once."""
 
     def sample(self) -> None:
+        self.machine_bytes = max(self.machine_bytes, _bytes_in_use() - self._in_use_before)
         for process in [self._driver, *self._driver.children(recursive=True)]:
             with contextlib.suppress(psutil.Error, OSError, IndexError):  # it has just ended
                 status = Path(f"/proc/{process.pid}/status").read_text()
@@ -105,6 +109,11 @@ class Peaks:
         for pid, kind in self._kinds.items():
             found[kind].append(self._bytes[pid])
         return found
+
+
+def _bytes_in_use() -> int:
+    memory = psutil.virtual_memory()
+    return int(memory.total - memory.available)
 
 
 def watch(module: str, *arguments: str) -> tuple[dict[str, Any], Peaks]:

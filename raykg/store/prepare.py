@@ -119,13 +119,13 @@ class Preparation:
         false_triples = (
             driver.run_one("Counting false triples", _sizes, graph.false_triples) if graph.false_triples else None
         )
+        columns = _describe_columns(driver, graph) if graph.extra else None
         driver.scratch.remove()
         for name in graph.splits:
             splits[name], its_files = write_split(driver, graph, name, sharding)
             files.update(its_files)
             if name == "train" and kept is None:
                 check_seed(driver, graph, sharding, seed, splits[name].counts)
-        columns = _describe_columns(driver, graph) if graph.extra else None
         driver.chunks.remove()
         return Manifest(
             data_folder,

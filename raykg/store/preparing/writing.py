@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +37,7 @@ from raykg.store.manifest import (
     stored_names,
 )
 from raykg.store.preparing.driver import TaskDriver
-from raykg.store.preparing.scratch import FileChunk, new_scratch_folder, runs
+from raykg.store.preparing.scratch import BucketResults, FileChunk, new_scratch_folder, runs
 
 
 class WrittenSharding(NamedTuple):
@@ -139,36 +140,62 @@ def _write_column(data: Folder, file: tuple[str, str, Kept]) -> tuple[str, FileC
 
 
 _SIDES = (HEAD, TAIL)
+_MOST_STRIPES = 8
 
 
 def write_split(
     driver: TaskDriver, graph: ChunkedGraph, name: str, sharding: WrittenSharding
 ) -> tuple[StoredSplit, dict[str, FileChecksum]]:
-    """Gives what the manifest says of the split, and its files."""
-    n_shard, chunks = len(sharding.shard_counts), graph.splits[name]
-    buckets, folder = new_scratch_folder(driver.data), new_scratch_folder(driver.data)
-    frequencies = replace(driver, scratch=buckets).across_chunks(
-        f"Counting queries in {name}", chunks, _query_keys, _hash_of_key, _count, 16 * sum(map(len, chunks))
-    )
-    router = _Router(folder, chunks, frequencies, sharding, stored_names(graph.extra))
-    # Each task reads the sharding's tables, so it takes at least as many bytes of triples.
-    per_task = 8 * sum(sharding.shard_counts) // (12 * max(map(len, chunks)) + 1) + 1
-    groups = [range(len(chunks))[first : first + per_task] for first in range(0, len(chunks), per_task)]
-    counts, by_group = np.zeros((n_shard, n_shard), np.int64), {}
-    for place, (routed_files, its_counts) in driver.as_completed(f"Partitioning {name}", router.route, groups):
-        by_group[place] = routed_files
-        counts += its_counts
-    buckets.remove()
+    """Gives what the manifest says of the split, and its files. It discards the split's chunks, except the largest.
+
+    Scratch files go as soon as they have been read for the last time, so the disk never holds the split twice. For
+    that, the (side, shard) pairs are cut into a few *stripes*, which are written one after another.
+    """
+    n_shard, folder = len(sharding.shard_counts), new_scratch_folder(driver.data)
+    pairs = [(side, shard) for side in _SIDES for shard in range(n_shard)]
+    per_stripe = -(-len(pairs) // _MOST_STRIPES)
+    stripes, counts = _partition(driver, graph, name, sharding, folder, per_stripe)
     largest = int(max(counts.sum(0).max(), counts.sum(1).max()))
     checks.integer(f"the number of {name} triples on one of {n_shard} shards", largest, maximum=checks.MAX_ID)
 
-    routed = [routed_file for place in range(len(groups)) for routed_file in by_group[place]]
-    sides_and_shards = [(side, shard) for side in _SIDES for shard in range(n_shard)]
-    written = driver.run(f"Writing {name}", partial(_write_shard, driver.data, name, routed, counts), sides_and_shards)
+    write, written = partial(_write_shard, driver.data, name, stripes, per_stripe, counts), {}
+    for place, result in driver.as_completed(f"Writing {name}", write, pairs):
+        written[place], stripe = result, place // per_stripe
+        if all(each in written for each in range(len(pairs))[stripe * per_stripe :][:per_stripe]):
+            for file in stripes[stripe]:
+                file.remove()
     folder.remove()
-    widths = {field.name: field.type.list_size for field in routed[0].schema if field.name in CANDIDATES.values()}
-    files = {file: checksum for checksums, _ in written for file, checksum in checksums.items()}
-    return StoredSplit(counts.tolist(), [its_digest for _, its_digest in written[:n_shard]], widths), files
+    widths = {field.name: field.type.list_size for field in stripes[0][0].schema if field.name in CANDIDATES.values()}
+    files = {file: checksum for place in sorted(written) for file, checksum in written[place][0].items()}
+    return StoredSplit(counts.tolist(), [written[shard][1] for shard in range(n_shard)], widths), files
+
+
+def _partition(
+    driver: TaskDriver, graph: ChunkedGraph, name: str, sharding: WrittenSharding, folder: Folder, per_stripe: int
+) -> tuple[list[Sequence[FileChunk]], NDArray[np.int64]]:
+    """For each stripe, a file in `folder` from each chunk; and the number of triples in each block."""
+    n_shard, chunks, buckets = len(sharding.shard_counts), graph.splits[name], new_scratch_folder(driver.data)
+    frequencies = replace(driver, scratch=buckets).across_chunks(
+        f"Counting queries in {name}", chunks, _query_keys, _hash_of_key, _count, 16 * sum(map(len, chunks))
+    )
+    dealt = cast(BucketResults, frequencies).dealt
+    for each in dealt:
+        each.rows.remove()
+    router = _Router(folder, chunks, frequencies, sharding, stored_names(graph.extra), per_stripe)
+    # Each task reads the sharding's tables, so it takes at least as many bytes of triples.
+    largest = max(chunks, key=len)
+    per_task = 8 * sum(sharding.shard_counts) // (12 * len(largest) + 1) + 1
+    groups = [range(len(chunks))[first : first + per_task] for first in range(0, len(chunks), per_task)]
+    counts, routed = np.zeros((n_shard, n_shard), np.int64), {}
+    for group, (files, its_counts) in driver.as_completed(f"Partitioning {name}", router.route, groups):
+        routed.update(zip(groups[group], files))
+        counts += its_counts
+        for place in groups[group]:
+            dealt[place].places.remove()
+            if (discard := chunks[place].discard) and chunks[place] is not largest:
+                discard()
+    buckets.remove()
+    return list(zip(*(routed[place] for place in range(len(chunks))))), counts
 
 
 def _query_keys(chunk: Chunk) -> pa.Table:
@@ -188,7 +215,7 @@ def _count(rows: pa.Table) -> NDArray[np.uint32]:
 
 @dataclass(frozen=True)
 class _Router:
-    """Turns a chunk into a file with a part for each head shard, and then one for each tail shard."""
+    """Cuts a chunk into a part for each head shard, and then one for each tail shard. Each stripe of them is a file."""
 
     folder: Folder
     chunks: Sequence[Chunk]
@@ -197,8 +224,9 @@ class _Router:
     sharding: WrittenSharding
     names: Mapping[str, str]
     """What the store calls the extra columns."""
+    per_stripe: int
 
-    def route(self, places: range) -> tuple[list[FileChunk], NDArray[np.int64]]:
+    def route(self, places: range) -> tuple[list[list[FileChunk]], NDArray[np.int64]]:
         """Also gives the number of triples in each block."""
         shard_of, index_of = self.sharding.table("entity_to_shard"), self.sharding.table("entity_to_idx")
         n_shard = len(self.sharding.shard_counts)
@@ -210,7 +238,8 @@ class _Router:
             triples[:, ::2] = index_of.take(triples[:, ::2])
             counts += np.bincount(shards[0] * n_shard + shards[1], minlength=n_shard**2)
             parts = (part for near, far in (shards, shards[::-1]) for part in _by_shard(columns, near, far, n_shard))
-            routed_files.append(FileChunk.write(self.folder, parts))
+            stripes = (itertools.islice(parts, self.per_stripe) for _ in range(0, 2 * n_shard, self.per_stripe))
+            routed_files.append([FileChunk.write(self.folder, stripe) for stripe in stripes])
         return routed_files, counts.reshape(n_shard, n_shard)
 
     def _columns(self, place: int) -> Columns:
@@ -230,13 +259,19 @@ def _by_shard(columns: Columns, near: NDArray[np.int32], far: NDArray[np.int32],
 
 
 def _write_shard(
-    data: Folder, split: str, routed_files: Sequence[FileChunk], counts: NDArray[np.int64], where: tuple[int, int]
+    data: Folder,
+    split: str,
+    stripes: Sequence[Sequence[FileChunk]],
+    per_stripe: int,
+    counts: NDArray[np.int64],
+    where: tuple[int, int],
 ) -> tuple[dict[str, FileChecksum], str]:
     side, shard = where
     sizes = block_sizes(counts, shard, side)
     next_rows, columns = sizes.cumsum() - sizes, {}
-    for routed_file in routed_files:
-        part = routed_file.columns(_SIDES.index(side) * len(counts) + shard)
+    stripe, number = divmod(_SIDES.index(side) * len(counts) + shard, per_stripe)
+    for routed_file in stripes[stripe]:
+        part = routed_file.columns(number)
         lengths = np.bincount(part.pop("block"), minlength=len(counts))
         for name, values in part.items():
             if name not in columns:
