@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from raykg.kernels.kernel import CACHE_LINE, WRITES_AHEAD, Array, emit_prefetch, inline, intrinsic, kernel
+from raykg.kernels.kernel import CACHE_LINE, WRITES_AHEAD, Array, emit_prefetch, inline, intrinsic, kernel, prefetch
 from raykg.kernels.philox import TILE, philox_tile
 from raykg.kernels.streams import unfair_below
 
@@ -22,6 +22,7 @@ _LANES = 8
 AT_ONCE = 2 * _LANES
 _SPARE = 4 * _LANES  # where the ninth generator's state starts
 _REJECTED = -1
+_LOOK_AHEAD = 256  # draws
 _STATE, _DRAWS = ir.VectorType(ir.IntType(64), _LANES), ir.VectorType(ir.IntType(32), AT_ONCE)
 
 
@@ -36,17 +37,32 @@ def draw_uniform(out: Array, key: int, numbers: Array, count: int) -> None:
 
 @kernel
 def draw_from_pools(out: Array, key: int, numbers: Array, starts: Array, counts: Array, members: Array) -> None:
-    """Fills `out`, [batch, row, draw], from `members[start : start + count]`, with a start and count for each row."""
-    rest = np.empty(AT_ONCE, out.dtype)
+    """Fills `out`, [batch, row, draw], from `members[start : start + count]`, with a start and count for each row.
+
+    If there are no `members`, the pools are those ranges themselves.
+    """
+    rest, (_, n_rows, width) = np.empty(AT_ONCE, out.dtype), out.shape
+    address, lag = np.int64(members.ctypes.data), 1 + _LOOK_AHEAD // width
     for batch in range(len(numbers)):
         state = new_stream(key, numbers[batch])
-        for row in range(out.shape[1]):
-            draw_next(out[batch, row], state, np.int64(counts[batch, row]), rest)  # type: ignore[arg-type]
-        # In a loop of their own, the look-ups do not wait for one another.
-        for row in range(out.shape[1]):
-            start = starts[batch, row]
-            for k in range(out.shape[2]):
-                out[batch, row, k] = members[np.uint64(start + out[batch, row, k])]
+        for row in range(n_rows + lag):
+            if row < n_rows:
+                start, count = np.int64(starts[batch, row]), np.int64(counts[batch, row])
+                draw_next(out[batch, row], state, count, rest)  # type: ignore[arg-type]
+                if not len(members):
+                    for k in range(width):
+                        out[batch, row, k] += start
+                elif 4 * count < CACHE_LINE * width:  # the whole pool is in fewer cache lines than the draws may be
+                    for offset in range(0, 4 * count + CACHE_LINE - 1, CACHE_LINE):
+                        prefetch(address + 4 * start + offset)
+                else:
+                    for k in range(width):
+                        prefetch(address + 4 * (start + out[batch, row, k]))
+            if row >= lag and len(members):  # these members have arrived by now
+                done = np.uint64(row - lag)
+                start = starts[batch, done]
+                for k in range(width):
+                    out[batch, done, k] = members[np.uint64(start + out[batch, done, k])]
 
 
 @kernel
@@ -114,8 +130,10 @@ def _rounds(
                 b.insert_element(each(0), value, zero), each(0), ir.VectorType(zero.type, _LANES)(None)
             )
 
-        def halves(even: Any, odd: Any) -> Any:
-            return b.bitcast(b.or_(b.and_(even, low), b.and_(odd, b.not_(low))), _DRAWS)
+        def halves(even: Any, odd: Any, half: int) -> Any:
+            """The low or the high half of each number, from `even` and `odd` in turn."""
+            order = [2 * lane + half + side for lane in range(_LANES) for side in (0, AT_ONCE)]
+            return b.shuffle_vector(b.bitcast(even, _DRAWS), b.bitcast(odd, _DRAWS), _DRAWS(order))
 
         zero, low = ir.IntType(32)(0), each(0xFFFFFFFF)
         a_round = ir.VectorType(ir.IntType(out.dtype.bitwidth), AT_ONCE)
@@ -125,7 +143,7 @@ def _rounds(
         saved = [b.gep(b.inttoptr(arguments[4], _STATE.as_pointer()), [zero.type(part)]) for part in range(4)]
         held = [cgutils.alloca_once_value(b, b.load(part, align=8)) for part in saved]
         count, unfair = b.and_(broadcast(arguments[5]), low), broadcast(arguments[6])
-        unfair, n_fair = halves(unfair, b.shl(unfair, each(32))), cgutils.alloca_once_value(b, arguments[2])
+        unfair, n_fair = halves(unfair, unfair, 0), cgutils.alloca_once_value(b, arguments[2])
         with cgutils.for_range(b, arguments[2]) as loop:
             x, y, z, counter = map(b.load, held)
             result, turned = b.add(b.add(x, y), counter), b.or_(b.shl(z, each(24)), b.lshr(z, each(40)))
@@ -133,8 +151,8 @@ def _rounds(
             for value, place in zip((*following, b.add(counter, each(1))), held):
                 b.store(value, place)
             even, odd = b.mul(b.and_(result, low), count), b.mul(b.lshr(result, each(32)), count)
-            is_unfair = b.icmp_unsigned("<", halves(even, b.shl(odd, each(32))), unfair)
-            draws, flags = halves(b.lshr(even, each(32)), odd), b.bitcast(is_unfair, ir.IntType(AT_ONCE))
+            is_unfair = b.icmp_unsigned("<", halves(even, odd, 0), unfair)
+            draws, flags = halves(even, odd, 1), b.bitcast(is_unfair, ir.IntType(AT_ONCE))
             with cgutils.if_unlikely(b, b.icmp_unsigned("!=", flags, flags.type(0))):
                 b.store(b.sext(b.select(is_unfair, _DRAWS([_REJECTED] * AT_ONCE), draws), a_round), aside, align=4)
                 b.store(loop.index, n_fair)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from raykg.checks import frozen
-from raykg.kernels.kernel import Array, kernel, prefetch
+from raykg.kernels.kernel import Array, kernel, prefetch, prepare_to_write
 from raykg.kernels.streams import draw, new_scratch
 
 
@@ -90,6 +90,42 @@ def longest_run(candidates: Array, shard_of: Array, n_shard: int) -> int:
                 found[shard_of[entity]] += 1
                 longest = max(longest, found[shard_of[entity]])
     return longest
+
+
+_IDS_AT_A_TIME = 128
+
+
+@kernel
+def copy_ids(ids: Array, out: Array, n_entity: int) -> bool:
+    """Copies flat `ids`, and returns whether all of them are entities."""
+    highest = np.uint64(0)
+    for first in range(0, len(ids), _IDS_AT_A_TIME):
+        prepare_to_write(np.int64(out.ctypes.data) + first * out.itemsize, _IDS_AT_A_TIME * out.itemsize)
+        for i in range(np.uint64(first), np.uint64(min(first + _IDS_AT_A_TIME, len(ids)))):
+            out[i], highest = ids[i], max(highest, np.uint64(np.int64(ids[i])))  # a negative number counts as huge
+    return bool(highest < np.uint64(n_entity))
+
+
+@kernel
+def mask_own(mask: Array, ids: Array, own: Array, group: int, adds: bool) -> None:
+    """Sets `mask`, [batch, row, negative], to whether a negative differs from the row's `own` entity.
+
+    `ids` are [batch, group, negative], for each `group` rows in turn. With `adds`, what is false stays so.
+    """
+    narrow = np.empty(mask.shape[2], np.int32)
+    for batch in range(mask.shape[0]):
+        for first in range(0, mask.shape[1], group):
+            its_ids = np.uint64(first // group)
+            for k in range(len(narrow)):
+                narrow[k] = ids[batch, its_ids, k]
+            for row in range(first, min(first + group, mask.shape[1])):
+                at, entity = np.uint64(row), np.int32(own[batch, row])
+                if adds:
+                    for k in range(len(narrow)):
+                        mask[batch, at, k] &= narrow[k] != entity
+                else:
+                    for k in range(len(narrow)):
+                        mask[batch, at, k] = narrow[k] != entity
 
 
 COIN_SIDES = 1 << 30

@@ -14,7 +14,7 @@ from raykg import checks
 from raykg.ids.hashing import digest
 from raykg.kernels.bulk_draws import draw_from_pools, draw_uniform
 from raykg.kernels.kernel import Array
-from raykg.kernels.negatives import COIN_SIDES, alias_table, checked_weights, swap_for_aliases
+from raykg.kernels.negatives import COIN_SIDES, alias_table, checked_weights, copy_ids, swap_for_aliases
 from raykg.plain.layout import PlainWork
 from raykg.plain.rows import Pools, Rows, derive, group_into_pools, relation_pool
 from raykg.plain.triples import IDS
@@ -25,6 +25,7 @@ D = TypeVar("D", bound="Distribution")
 
 # The fields that say which entity a row's negatives replace.
 REPLACED = ("head", "tail", "corrupt_head")
+_ID_DTYPES = (np.dtype(np.int64), np.dtype(np.int32))
 
 
 class Distribution(ABC):
@@ -253,7 +254,9 @@ class SameType(_FromPools):
 
 
 def _type_pools(types: Array) -> Pools:
-    return group_into_pools(types, int(types.max()) + 1)
+    """Types that are ranges of ids need no table of members."""
+    pools = group_into_pools(types, int(types.max()) + 1)
+    return Pools(pools.starts, np.empty(0, np.int32)) if np.all(types[:-1] <= types[1:]) else pools
 
 
 class SameRelation(_FromPools):
@@ -336,14 +339,7 @@ class Custom(Distribution):
         }
         for batch, rng in enumerate(work.generators("custom", place)):
             drawn = self._function({name: values[batch] for name, values in fields.items()}, rng)
-            if not _are_ids(drawn, out.shape[1:], work.layout.n_entity):
+            is_usual = type(drawn) is np.ndarray and drawn.shape == out.shape[1:] and drawn.dtype in _ID_DTYPES
+            if not (is_usual and copy_ids(drawn.ravel(), out[batch].reshape(-1), work.layout.n_entity)):
                 what = f"what Custom's draw returns for batch {work.numbers[batch]}"
-                drawn = checks.ids(what, as_array(what, drawn), out.shape[1:], work.layout.n_entity)
-            out[batch] = drawn
-
-
-def _are_ids(drawn: Any, shape: tuple[int, ...], n_entity: int) -> bool:
-    """A check in one pass, for the usual result. Seen as unsigned, a negative number is too large."""
-    if type(drawn) is not np.ndarray or drawn.shape != shape or drawn.dtype not in (np.int64, np.int32):
-        return False
-    return bool(drawn.view(f"u{drawn.itemsize}").max() < n_entity)
+                out[batch] = checks.ids(what, as_array(what, drawn), out.shape[1:], work.layout.n_entity)

@@ -30,6 +30,7 @@ from raykg_actors.ring import ArraySpec, Stripes
 _NEGATIVE_FIELDS = ("negative", "shared_negative", "group_negative")
 # A hidden field: the rows that each batch serves, if a stage chooses them.
 ROWS = "_rows"
+_FEWEST_BYTES = 4 << 20  # of batches that an actor makes at once, since the stages take 0.1 ms of Python each time
 
 
 class Batches(NamedTuple):
@@ -149,7 +150,8 @@ class PlainLayout(Layout):
 
     def divide(self, work: Work[Any]) -> Iterator[PlainWork]:
         numbers, firsts, sizes = self.batches(work.run, work.rank)
-        at_once = steps_at_a_time(sum(array.nbytes for array in work.out.arrays.values()) // len(numbers))
+        step_bytes = sum(array.nbytes for array in work.out.arrays.values()) // len(numbers)
+        at_once = max(steps_at_a_time(step_bytes), _FEWEST_BYTES // max(step_bytes, 1))
         for alike in _equal_stretches(sizes):
             size = int(sizes[alike.start])
             count = at_once if size == self.most_rows else 1  # short batches have gaps between them

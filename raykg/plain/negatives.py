@@ -14,7 +14,7 @@ from raykg.batches.stage import Field, Length, Stage
 from raykg.kernels.answers import KnownIndex
 from raykg.kernels.bulk_draws import draw_uniform
 from raykg.kernels.kernel import Array
-from raykg.kernels.negatives import COIN_SIDES
+from raykg.kernels.negatives import COIN_SIDES, mask_own
 from raykg.plain.answers import BACKWARDS, FORWARDS, index_answers
 from raykg.plain.distributions import REPLACED, Distribution, Uniform, replaced_entities
 from raykg.plain.layout import PlainLayout, PlainWork
@@ -192,17 +192,15 @@ class Filter(Stage):
     def fill(self, work: PlainWork) -> None:
         mask = work.claim(f"{self.negatives}_mask")
         ids = work.read(self.negatives).reshape(len(mask), -1, mask.shape[-1])  # one row if they are shared
-        if self.known is None:
-            np.not_equal(ids, replaced_entities(work)[..., None], out=mask)
-            return
-        self.known.index.get().mask(mask, self.known.entries(work), ids[:, None], _ONE_LANE, self.group)
+        if self.known:
+            self.known.index.get().mask(mask, self.known.entries(work), ids[:, None], _ONE_LANE, self.group)
         self.mask_own_entities(work, ids, mask)
 
     def mask_own_entities(self, work: PlainWork, ids: Array, mask: Array) -> None:
         """Masks each row's own entity too, unless the known triples have it already."""
-        if self.known and not self.known.knows_served_rows:
-            by_row = ids.repeat(self.group, axis=1)[:, : work.size] if self.group > 1 else ids
-            mask &= by_row != replaced_entities(work)[..., None]
+        if not self.known or not self.known.knows_served_rows:
+            group = self.group if ids.shape[1] > 1 else work.size
+            mask_own(mask, ids, replaced_entities(work), group, self.known is not None)
 
 
 @dataclass(frozen=True)
