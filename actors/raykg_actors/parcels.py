@@ -18,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raykg_actors import by_value
 from raykg_actors.calls import PoolActor
+from raykg_actors.huge_pages import in_huge_pages
 from raykg_actors.shared_values import SharedValue, called
 
 _LARGE_BYTES = 4096
@@ -88,7 +89,7 @@ class Packer:
 def fetch(reference: Any, on_array: Callable[[Any, Any], None] = lambda array, reference: None) -> Any:
     """The object at `reference`. Its large arrays are read-only, and mapped from this node's object store."""
     parcel = ray.get(reference)
-    return _Unpickler(parcel, on_array).load_all() if isinstance(parcel, _Parcel) else parcel
+    return _Unpickler(parcel, on_array).load_all() if isinstance(parcel, _Parcel) else in_huge_pages(parcel)
 
 
 def _stored(shared: SharedValue[Any]) -> Any:
@@ -121,11 +122,11 @@ class _Unpickler(by_value.Unpickler):
         reference = self._references[number]
         if sharing:
             key, is_remote = sharing
-            shared = SharedValue(partial(_from_recipe if key else ray.get, reference), is_remote=is_remote)
+            shared = SharedValue(partial(_from_recipe if key else fetch, reference), is_remote=is_remote)
             shared.reference, shared.key = reference, key
             shared.keep_if_built()  # the workers of a loader's previous plan may be about to let go of it
             return shared
-        array = ray.get(reference)
+        array = in_huge_pages(ray.get(reference))
         self._on_array(array, reference)
         return array
 

@@ -24,6 +24,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from raykg_actors.huge_pages import in_huge_pages
 from raykg_actors.ring import anonymous_file
 
 T = TypeVar("T")
@@ -246,4 +247,4 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, place: Any) -> Any:
         offset, shape, dtype = place
-        return np.ndarray(shape, dtype, self._memory, offset)
+        return in_huge_pages(np.ndarray(shape, dtype, self._memory, offset))
