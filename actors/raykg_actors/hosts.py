@@ -118,6 +118,8 @@ class Channel(Protocol):
     """By actor, once connected."""
     n_calls: int
     """How many calls have asked actors for runs."""
+    n_replicas: int = 1
+    """How many actors take turns at the same work."""
 
     def connect(self, deadline: Deadline) -> None:
         """Returns once the hosts have opened the plan."""
@@ -156,7 +158,7 @@ class Hosts:
         return Assignment(None, {shard: plan.worker(shard) for shard in writers}, partitions)
 
     def count_actors(self, assignment: Assignment, shards: range) -> int:
-        """How many actors share the work on one run of these shards."""
+        """How many actors work on these shards."""
         return 0
 
     def channel(self, assignment: Assignment, shards: range, rank: Rank, slot: SlotLayout, ring: Ring) -> Channel:

@@ -79,7 +79,7 @@ class ActorHosts(Hosts):
         return Assignment(secrets.token_hex(8), whole, partitions, holdings, portable, fields)
 
     def count_actors(self, assignment: Assignment, shards: range) -> int:
-        return len(self._teams(assignment, shards))
+        return sum(len(team.members) for team in self._teams(assignment, shards))
 
     def channel(self, assignment: Assignment, shards: range, rank: Rank, slot: SlotLayout, ring: Ring) -> Channel:
         return NearbyChannel(self._teams(assignment, shards), rank, slot, ring)

@@ -52,7 +52,7 @@ class ActorChannel(Channel):
         self._receiver: Receiver | None = None
         self._turn = 0
         self.transports: dict[int, str] = {}
-        self.n_calls = 0
+        self.n_calls, self.n_replicas = 0, min(len(team.members) for team in teams)
 
     def connect(self, deadline: Deadline) -> None:
         self._greet_all(self._teams, deadline)

@@ -17,8 +17,8 @@ from raykg_actors.ring import SlotLayout, in_whole_pages
 if TYPE_CHECKING:  # `raykg inspect` sizes a ring, and does without torch.
     import torch
 
-# An actor call costs 0.5 to 3 ms of CPU. So it fills up to a quarter of the ring, and this much of each slot.
-_BYTES_PER_ACTOR = 20 << 20
+# An actor call costs 0.5 to 3 ms of CPU, and takes longer to arrive. So a slot has this much room for each actor.
+_BYTES_PER_ACTOR = 32 << 20
 DEFAULT_BYTES = 1 << 30
 _SHARE_OF_A_CONTAINER = 8  # it also holds the model, Ray's object store, the actors and any other loader
 _STEPS_OF_USER_CODE = 8  # it runs in the consumer, which should not stall for long

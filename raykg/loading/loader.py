@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol, SupportsIndex, TypeVar
 
 import torch
@@ -26,6 +27,8 @@ from raykg.ranks import distributed_rank, is_distributed
 from raykg_actors.hosts import IN_PROCESS, Rank
 
 L = TypeVar("L", bound="Loader")
+
+_position = partial(tuple.__new__, Position)  # a third of the time of the constructor, which counts once a step
 
 LAYOUTS = ("bess", "global", "ipu")
 
@@ -196,16 +199,17 @@ class Loader:
         (epoch, first), most_steps = cursor.claim_epoch()
         steps, notes = handle.steps(first)[:most_steps], layout.notes(rank)
         may_join_group = not handle.knows_its_rank and not is_distributed()
+        last, stride = steps[-1] if steps else None, steps.step
         for step, number in zip(steps, layout.batch_numbers(steps, rank)):
             self._check_open()
             if may_join_group and is_distributed():
                 cursor.next_start = Position(epoch, step)
                 yield from Loader.__iter__(self)
                 return
-            is_last = step == steps[-1]
+            is_last = step == last
             is_repeat = is_last and layout.is_repeat(step, rank)
             ready = [step_batch(batch_class, self._stream.take(epoch, step), (epoch, number), notes, is_repeat)]
-            cursor.position = Position(epoch + 1, 0) if is_last else Position(epoch, step + steps.step)
+            cursor.position = _position((epoch + 1, 0) if is_last else (epoch, step + stride))
             yield ready.pop()  # an iterator that kept its batch would keep the ring too
         if not steps:  # a position from fewer ranks can leave no whole round
             cursor.position = Position(epoch + 1, 0)

@@ -27,6 +27,9 @@ from raykg_actors.hosts import IN_PROCESS, ChannelLostError, Deadline, Hosts, Ru
 from raykg_actors.ring import Ring
 
 _HEAD_START_SECONDS = 0.2  # of making batches; a consumer that needs them faster would only slow its actors' start
+_RUN_BYTES = (
+    16 << 20
+)  # Longer runs are only for a consumer that outruns these, since they use more of the ring's pages.
 
 
 class _Order(NamedTuple):
@@ -50,6 +53,9 @@ class Connection:
         self._copied: list[int] = []  # the slot, if any, whose steps the consumer is getting as copies
         self._inherited: dict[int, Array] = {}  # slots that stay lent, since a forked child may still read them
         self._next, self._run_length = Position(-1, 0), 1
+        self._longest_run = min(
+            max(_RUN_BYTES * self._slot.capacity // max(self._slot.nbytes, 1), 1), self._slot.capacity
+        )
         self.is_stale = False
         """Whether what has been ordered must be ordered again."""
         self.is_retired = False
@@ -87,6 +93,8 @@ class Connection:
             self._lent[slot] = weakref.ref(memory)
         else:
             self._copied.append(slot)
+        if run.n_steps == self._longest_run < self._slot.capacity and not self.channel.count_ready([ticket]):
+            self._longest_run = min(2 * self._longest_run, self._slot.capacity)
         self.channel.collect(ticket, slot, deadline)
         return arrays, run, may_keep
 
@@ -100,8 +108,9 @@ class Connection:
 
     def _order(self, epoch: int) -> None:
         """Puts free slots in flight: one alone if the consumer is waiting for it, and then in growing groups."""
+        largest = self._ring.n_slots // max(2 * self.channel.n_replicas, 4)  # so that each actor has a next call
         while self._n_actors or not self._orders:
-            size = max(min(len(self._orders), self._ring.n_slots // 4), 1)
+            size = max(min(len(self._orders), largest), 1)
             runs = self._next_runs(size, epoch) if len(self._free) >= size else []
             if not runs:
                 return
@@ -116,7 +125,7 @@ class Connection:
         handle, position, length = self._handle, self._next, self._run_length
         while handle.user_code is None:
             yield (run := self._run_at(position, length))
-            position, length = handle.after(position, run.n_steps), min(2 * length, self._slot.capacity)
+            position, length = handle.after(position, run.n_steps), min(2 * length, self._longest_run)
 
     def _run_at(self, position: Position, length: int) -> Run:
         n_steps = min(length, len(self._handle.steps(position.step)))
@@ -140,7 +149,7 @@ class Connection:
                     break
                 raise
             self._next = handle.after(self._next, run.n_steps)
-            self._run_length = min(2 * self._run_length, self._slot.capacity)
+            self._run_length = min(2 * self._run_length, self._longest_run)
         return runs
 
     def stats(self) -> dict[str, Any]:
