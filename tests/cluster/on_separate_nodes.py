@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
@@ -182,7 +183,7 @@ def test_a_plain_loader_is_served_from_the_machine_of_each_rank(network, nodes):
     assert_same_steps(steps, one_epoch(plain_loader(num_actors=0, rank=1, world_size=2)))
 
 
-def test_each_node_that_serves_a_store_builds_one_copy_and_the_drivers_has_none(network, nodes, tmp_path, monkeypatch):
+def test_each_node_that_serves_a_store_builds_one_copy_and_the_drivers_has_none(nodes, monkeypatch):
     import ray
 
     @ray.remote(num_cpus=0, **ON_LOADER_NODES)
@@ -193,12 +194,18 @@ def test_each_node_that_serves_a_store_builds_one_copy_and_the_drivers_has_none(
         return steps, copies, held_on_this_node()
 
     def held_on_this_node():
-        return set().union(*map(shared_files, psutil.pids()))
+        """The head node sees the processes of the others too."""
+        held = set()
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError):  # it has just ended
+                held |= shared_files(pid) if Path(f"/proc/{pid}/ns/net").samefile("/proc/self/ns/net") else set()
+        return held
 
+    store = raykg.open_store(Path(__file__).parents[1] / "store/version-1")
+    settings = {"batch_size": 4, "negatives": 3, "filter": "all", "timeout": 60}
+    expected = one_epoch(raykg.TripleLoader(store, num_actors=0, **settings))
     monkeypatch.setattr("raykg.plain.loaders.FEWEST_TO_SHARE", 0)
     monkeypatch.setattr("raykg.plain.loaders.uses_a_cluster", lambda: True)  # this process started the head
-    store, settings = raykg.prepare(GRAPH, tmp_path / "store", 2), {"batch_size": 64, "negatives": 3, "filter": "all"}
-    expected = one_epoch(raykg.TripleLoader(GRAPH, num_actors=0, **settings))
     with raykg.TripleLoader(store, num_actors=2, actor_options=ON_LOADER_NODES, **settings) as loader:
         assert_same_steps(one_epoch(loader), expected)
         assert not held_on_this_node()
