@@ -1,5 +1,5 @@
 # One image for the head, the loaders and the trainers. From the repository's root:
-#   docker build --file deploy/Dockerfile --tag raykg:0.2.0 .
+#   docker build --file deploy/Dockerfile --tag raykg:0.3.0 .
 # This file has been linted, but not built.
 FROM python:3.11-slim
 

@@ -17,7 +17,7 @@ spec:
       spec:
         containers:
           - name: ray
-            image: raykg:0.2.0 # built from deploy/Dockerfile; add your registry
+            image: raykg:0.3.0 # built from deploy/Dockerfile; add your registry
             resources:
               # Enough for a driver that opens a store. One that reads the graph itself holds all of it.
               requests: { cpu: "2", memory: 8Gi }
@@ -38,7 +38,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: raykg:0.2.0
+              image: raykg:0.3.0
               resources:
                 # Those 14 GB, 1.1 GB of sharding tables, and Ray's own processes. Filtered negatives need more.
                 requests: { cpu: "8", memory: 20Gi }
@@ -56,7 +56,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: raykg:0.2.0
+              image: raykg:0.3.0
               resources:
                 # The object store, four rings of at most 1 GiB, and 24 GiB for the trainers themselves.
                 # A ring counts against this limit, but not against /dev/shm.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names are imported on first use, so that an actor never pays for torch, nor a trainer without actors for Ray.
 # Type checkers read them from __init__.pyi.
