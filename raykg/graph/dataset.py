@@ -361,21 +361,33 @@ class KGDataset(GraphMethods):
                 dataset has. An old entity keeps its features, unless the new tables have a row for it.
 
         Raises:
-            ValueError: The columns differ, `split_by` is "entity", train would see the future, or as for `read`.
+            ValueError: The columns differ, `split_by` is "entity", train would see the future or a held-out triple,
+                or as for `read`.
         """
         if "vocabulary" in options:
             raise TypeError("extend takes no vocabulary, since the dataset itself is that")
         checked = ReadOptions.checked(saved.open_earlier, vocabulary=self, **options)
         grown = self._of(extend(MemoryDriver(), self._chunked(), open_source(source, checked), checked))
-        if self.has_time and not checked.splitting and not isinstance(source, Mapping):
-            added = grown.extra["train"][TIME][self.splits.get("train", 0) :]
+        if not checked.splitting and not isinstance(source, Mapping) and "train" in grown.triples:
             for split in filter(self.splits.get, ("valid", "test")):
-                if len(added) and added.max() >= self.extra[split][TIME].min():
-                    raise ValueError(
-                        f"the new rows would put events in train that are no earlier than those of {split}. Pass "
-                        "split= or split_at= to cut all the rows afresh, or {'train': rows} if you are done with it"
-                    )
+                self._check_still_held_out(split, grown)
         return grown
+
+    def _check_still_held_out(self, split: str, grown: KGDataset) -> None:
+        n_old, advice = self.splits.get("train", 0), "or {'train': rows} if you are done with it"
+        train = grown.triples["train"]
+        if self.has_time:
+            added = grown.extra["train"][TIME][n_old:]
+            if len(added) and added.max() >= self.extra[split][TIME].min():
+                raise ValueError(
+                    f"the new rows would put events in train that are no earlier than those of {split}. Pass "
+                    f"split= or split_at= to cut all the rows afresh, {advice}"
+                )
+        elif count := audit.count_given_away(train[:n_old], train[n_old:], self.triples[split]):
+            raise ValueError(
+                f"the new rows would give {split} away, since it has {count:,} of them, or their mirrors. Pass "
+                f"split=(1, 0, 0) to keep those rows out of train, {advice}"
+            )
 
     @cached_property
     def entity_types(self) -> NDArray[np.int32] | None:

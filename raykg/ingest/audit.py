@@ -51,6 +51,16 @@ def count_linked(train: Iterable[Triples], others: Mapping[str, Triples]) -> dic
     return {part: _n_among(np.sort(pair_keys(triples)), 1, linked) for part, triples in others.items()}
 
 
+def count_given_away(train: Triples, added: Triples, held_out: Triples) -> int:
+    """Counts the distinct `added` triples that are in `held_out`, or whose mirrors are, and that `train` lacks."""
+    added = _near([added], {"held out": held_out})
+    if not len(added):
+        return 0
+    known = np.concatenate([_near([train], {"added": added}), added])
+    new = added[are_first(known)[-len(added) :]]
+    return int(np.count_nonzero(~are_first(np.concatenate([held_out, held_out[:, ::-1], new]))[2 * len(held_out) :]))
+
+
 def _near(train: Iterable[Triples], others: Mapping[str, Triples]) -> Triples:
     """Returns train's triples between two entities that the others link too, and by chance a few more."""
     is_wanted = np.zeros(min(16 * sum(map(len, others.values())), 1 << 28), bool)

@@ -190,6 +190,18 @@ def test_extend_adds_rows_after_the_old_ones_and_keeps_the_ids():
         old.extend([("a", "q", "b")])
 
 
+@pytest.mark.parametrize("row", [("c", "r", "d"), ("d", "r", "c")], ids=["copy", "mirror"])
+def test_extend_refuses_to_put_a_held_out_triple_in_train_unasked(row):
+    old = KGDataset.read({"train": [("a", "r", "b")], "test": [("c", "r", "d"), ("b", "r", "a")]})
+    harmless = [("a", "r", "b"), ("c", "q", "a")]  # train has had the first all along
+    assert old.extend(harmless).splits == {"train": 3, "test": 2}
+    with pytest.raises(ValueError, match="would give test away, since it has 1 of them"):
+        old.extend([*harmless, row, row])
+    assert old.extend({"train": [row]}).splits == {"train": 2, "test": 2}
+    kept = old.extend([("c", "q", "a"), row], split=(1, 0, 0)).splits
+    assert (kept["train"], kept["test"]) == (2, 3)
+
+
 def test_extend_keeps_candidates_with_their_triples():
     def graph(**candidates):
         return KGDataset(4, 1, {"train": [[0, 0, 1]], "test": [[1, 0, 2], [2, 0, 3]]}, **candidates)
