@@ -23,6 +23,7 @@ from raykg.folders import Draft, Folder, sole_writer
 from raykg.graph.whole import WholeGraph
 from raykg.ids.arguments import CANDIDATE_COLUMNS
 from raykg.ids.arrays import Columns, in_one_piece, to_batch, to_numpy
+from raykg.ids.hashing import cached_runs
 from raykg.ids.labels import MISSING
 from raykg.ids.vocabulary import ENTITIES, RELATIONS, EntityTypes, Feature, IdSpace, Vocabulary, checked_types
 from raykg.ingest.chunks import ORIGINAL_IDS, Chunk, ChunkedGraph
@@ -218,7 +219,8 @@ class SavedDataset:
             by_group = len(sizes["triples"]) > 1 and all(sizes[column] == sizes["triples"] for column in further)
             groups = list(enumerate(sizes["triples"])) if by_group else [(None, sum(sizes["triples"]))]
             row_bytes = 12 + 8 * (len(extra) + len(further))
-            splits[split] = [Chunk(partial(self._rows, split, further, at), n, n * row_bytes) for at, n in groups]
+            loaders = ((partial(self._rows, split, further, at), n) for at, n in groups)
+            splits[split] = [Chunk(load, n, n * row_bytes, load_into=load) for load, n in loaders]
         has_candidates = any(files.keys() & CANDIDATE_COLUMNS for files in self.index["splits"].values())
         false = {
             split: partial(self._false_triples, name) for split, name in self.index.get("false_triples", {}).items()
@@ -229,7 +231,7 @@ class SavedDataset:
         with self._opened(name) as file:
             return [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
 
-    def _rows(self, split: str, further: list[str], group: int | None) -> Columns:
+    def _rows(self, split: str, further: list[str], group: int | None, out: NDArray[np.int32] | None = None) -> Columns:
         """Loads the "triples", the extra columns and the `further` ones of a split, or of one of its row groups."""
         counts = {kind: ids["count"] for kind, ids in self.index["ids"].items()}
         with self._opened(self.index["splits"][split]["triples"]) as file:
@@ -237,15 +239,18 @@ class SavedDataset:
             rows = {extra_column(name): table[name].to_numpy() for name in self.index["extra"]}
             for column in rows.keys() & counts.keys():
                 checks.in_range(column, rows[column][rows[column] != MISSING], counts[column])
-            rows = {"triples": self._checked_triples(table), **rows}
+            rows = {"triples": self._checked_triples(table, out), **rows}
         return {**rows, **{column: self._array(split, column, group) for column in further}}
 
-    def _checked_triples(self, table: pa.Table) -> NDArray[np.int32]:
+    def _checked_triples(self, table: pa.Table, out: NDArray[np.int32] | None = None) -> NDArray[np.int32]:
         limits = [self.index["ids"][kind]["count"] for kind in (ENTITIES, RELATIONS, ENTITIES)]
         columns = [table[role].to_numpy() for role in ROLES]
         for at, (ids, end) in enumerate(zip(columns, limits)):  # This is faster before they are interleaved.
             checks.in_range(f"column {at} of the triples", ids, end)
-        return checks.owned(np.column_stack(columns).astype(np.int32, copy=False))
+        triples = np.empty((len(table), 3), np.int32) if out is None else out
+        for run in cached_runs(len(table)):
+            np.stack([ids[run] for ids in columns], axis=1, out=triples[run], casting="unsafe")
+        return checks.owned(triples) if out is None else out
 
     def _false_triples(self, name: str) -> NDArray[np.int32]:
         with self._opened(name) as file:

@@ -47,6 +47,8 @@ class Chunk:
     n_bytes: int
     discard: Callable[[], None] | None = None
     """Removes its scratch file, if it has one."""
+    load_into: Callable[[NDArray[np.int32]], Columns] | None = None
+    """As `load`, but puts the triples in the given array, for a chunk that has to assemble them anyway."""
 
     @classmethod
     def of(cls, rows: Columns) -> Chunk:
@@ -138,14 +140,15 @@ def joined(chunks: Sequence[Chunk]) -> Columns:
     """Loads chunks in turn into read-only arrays, which a dataset need not copy. A single chunk is not copied."""
     if len(chunks) == 1:
         return chunks[0].load()
-    whole: Columns = {}
     ends = list(itertools.accumulate(map(len, chunks)))
+    whole: Columns = {"triples": np.empty((ends[-1], 3), np.int32)}
     for chunk, end in zip(chunks, ends):
-        for name, values in chunk.load().items():
+        rows = chunk.load_into(whole["triples"][end - len(chunk) : end]) if chunk.load_into else chunk.load()
+        for name, values in rows.items():
             if name not in whole:
                 whole[name] = np.empty((ends[-1], *values.shape[1:]), values.dtype)
             whole[name] = whole[name].astype(np.result_type(whole[name], values), copy=False)
-            whole[name][end - len(chunk) : end] = values
+            whole[name][end - len(chunk) : end] = values  # NumPy skips this if they are there already.
     return {name: checks.owned(values) for name, values in whole.items()}
 
 
