@@ -47,7 +47,7 @@ class _SecondMap(mmap.mmap):
     """It keeps the memory from being given to another object."""
 
 
-def _mapped_again(array: NDArray[Any]) -> NDArray[Any]:
+def _mapped_again(array: Any) -> Any:
     if sys.platform != "linux" or array.nbytes < _FEWEST_BYTES or not array.flags.c_contiguous:
         return array
     address, place = array.ctypes.data, _place_in_shared_file(array)

@@ -121,7 +121,7 @@ def _may_repeat(columns: Sequence[NDArray[Any]]) -> NDArray[np.int64]:
         some = np.sort(some[table.take(places) < 0])
         is_tied = np.append((some[1:] ^ some[:-1]) <= row_bits, False)[: len(some)]
         suspects.append(some[is_tied | np.roll(is_tied, 1)])
-    return (np.concatenate(suspects) & row_bits).astype(np.int64)
+    return np.asarray(np.concatenate(suspects) & row_bits, np.int64)
 
 
 def remove_duplicates(driver: Driver, graph: ChunkedGraph) -> ChunkedGraph:

@@ -43,9 +43,9 @@ class Answers(NamedTuple):
     @classmethod
     def of(cls, keys: Array, values: Array) -> Answers:
         """Groups int32 `values` by their `keys`."""
-        keys, sizes, values = zip(*map_buckets(_grouped, keys, values))
+        distinct, sizes, kept = zip(*map_buckets(_grouped, keys, values))
         starts = np.concatenate([[0], *sizes], dtype=np.int64)
-        return cls(np.concatenate(keys), starts.cumsum(out=starts), np.concatenate(values))
+        return cls(np.concatenate(distinct), starts.cumsum(out=starts), np.concatenate(kept))
 
     def find(self, keys: Array, only_first: bool = False) -> Array:
         """int32: each key's query, or NO_QUERY. With `only_first`, a key that equals an earlier one gives REPEATED."""

@@ -186,7 +186,8 @@ def _partition(
     largest = max(chunks, key=len)
     per_task = 8 * sum(sharding.shard_counts) // (12 * len(largest) + 1) + 1
     groups = [range(len(chunks))[first : first + per_task] for first in range(0, len(chunks), per_task)]
-    counts, routed = np.zeros((n_shard, n_shard), np.int64), {}
+    counts = np.zeros((n_shard, n_shard), np.int64)
+    routed: dict[int, list[FileChunk]] = {}
     for group, (files, its_counts) in driver.as_completed(f"Partitioning {name}", router.route, groups):
         routed.update(zip(groups[group], files))
         counts += its_counts
