@@ -16,7 +16,19 @@ from benchmarks.harness.machine import describe_machine
 from benchmarks.harness.scale import SMALLEST, Scale
 from raykg.local_ray import local_ray
 
-NAMES = ("plain", "throughput", "pykeen", "filter", "padding", "reading", "pace", "evaluation", "neighbors", "step")
+NAMES = (
+    "plain",
+    "throughput",
+    "pykeen",
+    "filter",
+    "padding",
+    "reading",
+    "pace",
+    "evaluation",
+    "neighbors",
+    "step",
+    "by_hand",
+)
 
 
 @click.command()

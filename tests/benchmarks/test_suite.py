@@ -29,7 +29,7 @@ def test_it_prints_the_tables_that_the_page_shows():
     tables = tables_in(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout)
 
     documented = set(map(outline, tables_in((ROOT / "docs/performance.md").read_text())))
-    assert len(tables) == 21
+    assert len(tables) == 22
     assert set(map(outline, tables)) <= documented
 
     def column(title):
