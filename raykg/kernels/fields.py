@@ -62,10 +62,12 @@ def cut_lines(data: bytes, gaps: Sequence[bytes], stops: bytes, lowest: int, quo
     padded = np.array(gaps, f"S{lengths.max() + 8}").view(np.uint8).reshape(len(gaps), -1)
     banned = (lowest, *(stops * 3)[:3])
     n_line, n_row = _cut(text, n_bytes, padded, lengths, banned, quoting, by_row, ends, fits, starts)
-    offsets = _scratch(n_row * width + 1, np.int64)
-    _transpose(by_row, ends, n_row, width, by_column, offsets)
-    fields = pa.LargeStringArray.from_buffers(n_row * width, pa.py_buffer(offsets), pa.py_buffer(by_column))
-    return CutLines([fields.slice(at * n_row, n_row) for at in range(width)], fits[:n_line], starts[: n_line + 1])
+    offsets = _scratch(width * (n_row + 1), np.int64).reshape(width, -1)
+    _transpose(by_row, ends, by_column, offsets)
+    # These are no slices of one array, since `if_else` of pyarrow 17 garbles text whose first offset is not 0.
+    parts = zip(offsets, np.split(by_column, offsets[:, -1].cumsum()))
+    columns = [pa.LargeStringArray.from_buffers(n_row, *map(pa.py_buffer, part)) for part in parts]
+    return CutLines(columns, fits[:n_line], starts[: n_line + 1])
 
 
 def _scratch(size: int, dtype: Any) -> Array:
@@ -164,15 +166,17 @@ def _cut(
 
 
 @kernel
-def _transpose(by_row: Array, ends: Array, n_row: int, width: int, by_column: Array, offsets: Array) -> None:
-    """Puts the fields that `_cut` wrote in order of column."""
-    source, target, size, offsets[0] = np.int64(by_row.ctypes.data), np.int64(by_column.ctypes.data), 0, 0
+def _transpose(by_row: Array, ends: Array, by_column: Array, offsets: Array) -> None:
+    """Puts the fields that `_cut` wrote in order of column. `offsets`, [column, row + 1], start at 0 for each."""
+    source, target, width = np.int64(by_row.ctypes.data), np.int64(by_column.ctypes.data), len(offsets)
     for column in range(width):
-        for row in range(n_row):
+        size = offsets[column, 0] = 0
+        for row in range(offsets.shape[1] - 1):
             start, end = ends[np.uint64(row * width + column)], ends[np.uint64(row * width + column + 1)]
             at = 0
             while at < end - start:
                 _copy_step(source + start + at, target + size + at, (0, 0, 0, 0))
                 at += _STEP
             size += end - start
-            offsets[np.uint64(column * n_row + row + 1)] = size
+            offsets[column, row + 1] = size
+        target += size

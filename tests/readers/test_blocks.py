@@ -6,7 +6,8 @@ import pytest
 from raykg import KGDataset
 from raykg.readers.formats import id_folders, json, rdf
 from raykg.readers.text import blocks, delimited
-from readers.graphs import labelled
+from readers.graphs import delimited as as_text
+from readers.graphs import json_lines, labelled
 
 GOOD_IRIS = ["<u:a> <u:r> <u:b> .", "<u:é{|}> <u:s> <u:a#b#c> ."]
 CASES = {
@@ -63,3 +64,17 @@ def test_odd_lines_among_good_ones(tmp_path, monkeypatch, name, end, long_bytes)
         monkeypatch.setattr(piece, "_read_clean", lambda *_: None)
     assert fast == outcome(tmp_path if name == "train.del" else tmp_path / name)
     assert len(fast[0]) > 6 * len(odd)
+
+
+@pytest.mark.parametrize("name", ["g.tsv", "g.csv", "g.jsonl"])
+def test_a_long_file_keeps_its_extra_columns_and_their_gaps(load, monkeypatch, name):
+    monkeypatch.setattr(blocks, "LONG_BYTES", 0)
+    names, rows = ("head", "relation", "tail", "note"), [(f"a{n}", "r", "b", ["x", "", "yz"][n % 3]) for n in range(9)]
+    texts = {
+        "g.tsv": as_text([names, *rows]),
+        "g.csv": as_text([[f'"{field}"' for field in row] for row in (names, *rows)], ","),
+        "g.jsonl": json_lines(rows, names),
+    }
+    graph = load(name, texts[name], extra=["note"])
+    assert labelled(graph) == [row[:3] for row in rows]
+    assert graph.extra_dict["note"][graph.extra["train"]["note"]] == [row[3] or None for row in rows]
