@@ -11,7 +11,7 @@ import pytest
 
 from forking import in_forked_child
 from raykg import joined_or_local_ray
-from raykg.local_ray import _token_variables, ensure_ray, local_ray
+from raykg.local_ray import _token_variables, ensure_ray, local_ray, uses_a_cluster
 
 LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 STAND_IN = """
@@ -99,6 +99,14 @@ def test_the_note_of_a_cluster_that_is_gone_is_passed_over(silent):
     note_cluster(silent)
     with pytest.warns(UserWarning, match="is gone"), joined_or_local_ray() as joined:
         assert joined is None
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_off_linux_only_ray_client_leads_to_other_machines(listening, monkeypatch, platform):
+    monkeypatch.setattr(sys, "platform", platform)
+    for address, is_cluster in {"local": False, listening: platform == "linux", f"ray://{listening}": True}.items():
+        os.environ["RAY_ADDRESS"] = address
+        assert uses_a_cluster() == is_cluster
 
 
 def test_a_wrong_ray_address_is_an_error(silent):
