@@ -7,6 +7,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -141,15 +142,17 @@ def _write_column(data: Folder, file: tuple[str, str, Kept]) -> tuple[str, FileC
 
 _SIDES = (HEAD, TAIL)
 _MOST_STRIPES = 8
+_REMOVALS_AT_ONCE = 16  # Each is slow on object storage. A file that one fails to remove goes with its folder.
 
 
 def write_split(
     driver: TaskDriver, graph: ChunkedGraph, name: str, sharding: WrittenSharding
 ) -> tuple[StoredSplit, dict[str, FileChecksum]]:
-    """Gives what the manifest says of the split, and its files. It discards the split's chunks, except the largest.
+    """Gives what the manifest says of the split, and its files. It discards the split's chunks.
 
     Scratch files go as soon as they have been read for the last time, so the disk never holds the split twice. For
-    that, the (side, shard) pairs are cut into a few *stripes*, which are written one after another.
+    that, the (side, shard) pairs are cut into a few *stripes*, which are written one after another. The largest chunk
+    stays, since `check_seed` reads it afterwards.
     """
     n_shard, folder = len(sharding.shard_counts), new_scratch_folder(driver.data)
     pairs = [(side, shard) for side in _SIDES for shard in range(n_shard)]
@@ -159,11 +162,11 @@ def write_split(
     checks.integer(f"the number of {name} triples on one of {n_shard} shards", largest, maximum=checks.MAX_ID)
 
     write, written = partial(_write_shard, driver.data, name, stripes, per_stripe, counts), {}
-    for place, result in driver.as_completed(f"Writing {name}", write, pairs):
-        written[place], stripe = result, place // per_stripe
-        if all(each in written for each in range(len(pairs))[stripe * per_stripe :][:per_stripe]):
-            for file in stripes[stripe]:
-                file.remove()
+    with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as removing:
+        for place, result in driver.as_completed(f"Writing {name}", write, pairs):
+            written[place], stripe = result, place // per_stripe
+            if all(each in written for each in range(len(pairs))[stripe * per_stripe :][:per_stripe]):
+                removing.map(FileChunk.remove, stripes[stripe])
     folder.remove()
     widths = {field.name: field.type.list_size for field in stripes[0][0].schema if field.name in CANDIDATES.values()}
     files = {file: checksum for place in sorted(written) for file, checksum in written[place][0].items()}
@@ -179,8 +182,6 @@ def _partition(
         f"Counting queries in {name}", chunks, _query_keys, _hash_of_key, _count, 16 * sum(map(len, chunks))
     )
     dealt = cast(BucketResults, frequencies).dealt
-    for each in dealt:
-        each.rows.remove()
     router = _Router(folder, chunks, frequencies, sharding, stored_names(graph.extra), per_stripe)
     # Each task reads the sharding's tables, so it takes at least as many bytes of triples.
     largest = max(chunks, key=len)
@@ -188,13 +189,15 @@ def _partition(
     groups = [range(len(chunks))[first : first + per_task] for first in range(0, len(chunks), per_task)]
     counts = np.zeros((n_shard, n_shard), np.int64)
     routed: dict[int, list[FileChunk]] = {}
-    for group, (files, its_counts) in driver.as_completed(f"Partitioning {name}", router.route, groups):
-        routed.update(zip(groups[group], files))
-        counts += its_counts
-        for place in groups[group]:
-            dealt[place].places.remove()
-            if (discard := chunks[place].discard) and chunks[place] is not largest:
-                discard()
+    with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as removing:
+        removing.map(FileChunk.remove, [each.rows for each in dealt])
+        for group, (files, its_counts) in driver.as_completed(f"Partitioning {name}", router.route, groups):
+            routed.update(zip(groups[group], files))
+            counts += its_counts
+            for place in groups[group]:
+                removing.submit(dealt[place].places.remove)
+                if (discard := chunks[place].discard) and chunks[place] is not largest:
+                    removing.submit(discard)
     buckets.remove()
     return list(zip(*(routed[place] for place in range(len(chunks))))), counts
 
