@@ -205,7 +205,7 @@ def _on_a_lasting_thread(start: Callable[[], Any]) -> Any:
         except BaseException as error:
             started.set_exception(error)
         else:
-            threading.Event().wait()
+            started.result().process.wait()
 
     threading.Thread(target=start_and_stay, name="raykg-parent", daemon=True).start()
     return started.result()

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 
 _HUGE_PAGE = 2 << 20
-_FEWEST_BYTES = 16 << 20  # the processor remembers where all the small pages of less are
+_FEWEST_BYTES = 16 << 20  # The processor's cache of page addresses covers a smaller array anyway.
 _MADV_COLLAPSE, _MREMAP_MAYMOVE_FIXED = 25, 3
 _ATTEMPTS = 3  # it fails while another process is at the same page
 
@@ -44,7 +44,7 @@ def in_huge_pages(value: T) -> T:
 
 class _SecondMap(mmap.mmap):
     original: NDArray[Any]
-    """It keeps the memory from being given to another object."""
+    """The array in its first mapping. Holding it keeps Ray from reusing that memory."""
 
 
 def _mapped_again(array: Any) -> Any:
@@ -59,6 +59,7 @@ def _mapped_again(array: Any) -> Any:
         return array
     memory.original, first = array, np.frombuffer(memory, np.uint8).ctypes.data
     start, margin = first + (place - first) % _HUGE_PAGE, address % mmap.PAGESIZE
+    # With an old size of 0, mremap maps the same shared pages a second time.
     if _libc().mremap(address - margin, 0, margin + array.nbytes, _MREMAP_MAYMOVE_FIXED, start - margin) == -1:
         return array
     pages = range(start + -start % _HUGE_PAGE, start + array.nbytes - _HUGE_PAGE + 1, _HUGE_PAGE)

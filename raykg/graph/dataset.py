@@ -369,13 +369,15 @@ class KGDataset(GraphMethods):
         checked = ReadOptions.checked(saved.open_earlier, vocabulary=self, **options)
         grown = self._of(extend(MemoryDriver(), self._chunked(), open_source(source, checked), checked))
         if not checked.splitting and not isinstance(source, Mapping) and "train" in grown.triples:
+            n_old = self.splits.get("train", 0)
+            n_old -= self.count_duplicates("train") if n_old and checked.drop_duplicates else 0
             for split in filter(self.splits.get, ("valid", "test")):
-                self._check_still_held_out(split, grown)
+                self._check_still_held_out(split, grown, n_old)
         return grown
 
-    def _check_still_held_out(self, split: str, grown: KGDataset) -> None:
-        n_old, advice = self.splits.get("train", 0), "or {'train': rows} if you are done with it"
-        train = grown.triples["train"]
+    def _check_still_held_out(self, split: str, grown: KGDataset, n_old: int) -> None:
+        """Raises a ValueError if the rows of train after the first `n_old` would give `split` away."""
+        train, advice = grown.triples["train"], "or {'train': rows} if you are done with it"
         if self.has_time:
             added = grown.extra["train"][TIME][n_old:]
             if len(added) and added.max() >= self.extra[split][TIME].min():

@@ -102,6 +102,8 @@ class Handle:
     def lay_out_ring(self, n_actors: int) -> tuple[SlotLayout, int]:
         """A slot, and how many there are."""
         room = self.buffer_bytes or self._default_bytes()
+        if self.is_plain and self.device:  # A GPU has the whole ring page-locked, however little of it is used.
+            n_actors = min(n_actors, 1)
         in_process = steps_at_a_time(self.step_bytes) * self.step_bytes
         wanted = min(n_actors * _BYTES_PER_ACTOR or in_process, room // self.buffer_size)
         most = _STEPS_OF_USER_CODE if self.user_code else len(self.steps())

@@ -28,7 +28,7 @@ from raykg_actors.hosts import IN_PROCESS, Rank
 
 L = TypeVar("L", bound="Loader")
 
-_position = partial(tuple.__new__, Position)  # a third of the time of the constructor, which counts once a step
+_position = partial(tuple.__new__, Position)  # It is three times as fast as the constructor, and runs once a step.
 
 LAYOUTS = ("bess", "global", "ipu")
 

@@ -27,9 +27,8 @@ from raykg_actors.hosts import IN_PROCESS, ChannelLostError, Deadline, Hosts, Ru
 from raykg_actors.ring import Ring
 
 _HEAD_START_SECONDS = 0.2  # of making batches; a consumer that needs them faster would only slow its actors' start
-_RUN_BYTES = (
-    16 << 20
-)  # Longer runs are only for a consumer that outruns these, since they use more of the ring's pages.
+# Runs grow to this size at first. They grow further only if the consumer has to wait, since that takes more memory.
+_RUN_BYTES = 16 << 20
 
 
 class _Order(NamedTuple):

@@ -137,10 +137,10 @@ class QueryFields(Stage):
         }
 
     def fill(self, work: PlainWork) -> None:
-        table = self.table.get()
+        triples, table = self.triples.get(), self.table.get()  # in this order, so that a store is read only once
         rows, starts, sizes = table.queries.take(work.rows, axis=0).transpose(2, 0, 1).copy()
         head, relation, tail = np.empty((3, rows.size), np.int32)
-        gather_rows(frozen(self.triples.get()), rows.reshape(-1), self.n_relation, head, relation, tail)
+        gather_rows(frozen(triples), rows.reshape(-1), self.n_relation, head, relation, tail)
         work.put("entity", (head if self.side == "tail" else tail).reshape(rows.shape))
         work.put("relation", relation.reshape(rows.shape))
         for name, (_, values) in self.columns.items():

@@ -197,6 +197,8 @@ def test_extend_refuses_to_put_a_held_out_triple_in_train_unasked(row):
     assert old.extend(harmless).splits == {"train": 3, "test": 2}
     with pytest.raises(ValueError, match="would give test away, since it has 1 of them"):
         old.extend([*harmless, row, row])
+    with pytest.raises(ValueError, match="would give test away"):
+        old.extend(harmless[:1]).extend([row], drop_duplicates=True)
     assert old.extend({"train": [row]}).splits == {"train": 2, "test": 2}
     kept = old.extend([("c", "q", "a"), row], split=(1, 0, 0)).splits
     assert (kept["train"], kept["test"]) == (2, 3)
