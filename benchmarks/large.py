@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from benchmarks.store import MAX_DRIVER_BYTES, RING_BYTES, TRIPLES_PER_FILE, gigabytes, watch
 from raykg.graph.shards import TRIPLE_BYTES
 
 N_SHARD, N_ACTORS, N_RELATION = 16, 4, 1387
+RAYS_SHARE_OF_MEMORY = 0.8  # about as much as it can give to actors on an idle machine
 
 
 def generate(folder: Path, n_triple: int, n_entity: int) -> None:
@@ -124,8 +126,11 @@ def main() -> None:
             missed += measure("prepare", source, out, n_triple)
             print(f"  {'on disk':14}input {gigabytes(source)}, store {gigabytes(out)}", flush=True)
             shutil.rmtree(source)
-        for stage in ("sharded", "plain"):
-            missed += measure(stage, source, out, n_triple)
+        missed += measure("plain", source, out, n_triple)
+        if (needed := 2 * TRIPLE_BYTES * n_triple) < RAYS_SHARE_OF_MEMORY * psutil.virtual_memory().total:
+            missed += measure("sharded", source, out, n_triple)
+        else:
+            print(f"sharded: left out, since Ray could not reserve the partitions' {needed / 1e9:.1f} GB")
     if missed:
         sys.exit(f"missed: {'; '.join(missed)}")
 
