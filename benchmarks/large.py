@@ -23,6 +23,7 @@ from benchmarks.store import MAX_DRIVER_BYTES, RING_BYTES, TRIPLES_PER_FILE, gig
 from raykg.graph.shards import TRIPLE_BYTES
 
 N_SHARD, N_ACTORS, N_RELATION = 16, 4, 1387
+PROCESSES_BYTES = 2e9  # for Ray, the driver, its ring and the actors
 RAYS_SHARE_OF_MEMORY = 0.8  # about as much as it can give to actors on an idle machine
 
 
@@ -99,11 +100,11 @@ def measure(stage: str, source: Path, out: Path, n_triple: int) -> list[str]:
     for kind, sizes in memory.items():
         print(f"  {kind:14}{max(sizes, default=0) / 1e9:.2f} GB at most", flush=True)
     print(f"  {'machine':14}{peaks.machine_bytes / 1e9:.2f} GB more in use at most", flush=True)
-    triples = TRIPLE_BYTES * n_triple if stage == "plain" else 0  # the node's one copy, which this driver builds
-    targets = {
-        "every triple served once": stage == "prepare" or result["served"] == result["distinct"] == n_triple,
-        "driver under 1 GB besides shared memory": max(memory["driver"]) - ring - triples < MAX_DRIVER_BYTES,
-    }
+    targets = {"every triple served once": stage == "prepare" or result["served"] == result["distinct"] == n_triple}
+    if stage == "plain":  # This driver builds the node's one copy, which counts in every process that maps it.
+        targets["no triple held twice"] = peaks.machine_bytes < 1.1 * TRIPLE_BYTES * n_triple + PROCESSES_BYTES
+    else:
+        targets["driver under 1 GB besides its ring"] = max(memory["driver"]) - ring < MAX_DRIVER_BYTES
     return [f"{stage}: {target}" for target, is_met in targets.items() if not is_met]
 
 

@@ -129,6 +129,7 @@ def mask_own(mask: Array, ids: Array, own: Array, group: int, adds: bool) -> Non
 
 
 COIN_SIDES = 1 << 30
+_LOOK_AHEAD = 128  # draws
 
 
 @kernel
@@ -139,7 +140,9 @@ def swap_for_aliases(ids: Array, coins: Array, aliases: Array, first_source: int
             table = aliases[first_source + s]
             for t in range(ids.shape[2]):
                 drawn, coin = np.ascontiguousarray(ids[batch, s, t]).reshape(-1), coins[batch, s, t].reshape(-1)
+                address, last = np.int64(table.ctypes.data), len(drawn) - 1
                 for i in range(len(drawn)):
+                    prefetch(address + 8 * np.int64(drawn[np.uint64(min(i + _LOOK_AHEAD, last))]))
                     entity = np.uint32(drawn[i])
                     threshold, alias = table[entity, 0], table[entity, 1]
                     drawn[i] = drawn[i] if coin[i] < threshold else alias
