@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # `raykg inspect` sizes a ring, and does without torch.
 _BYTES_PER_ACTOR = 32 << 20
 DEFAULT_BYTES = 1 << 30
 _SHARE_OF_A_CONTAINER = 8  # it also holds the model, Ray's object store, the actors and any other loader
+_MOST_STEPS = 768  # in a slot. Handing out this many takes far longer than a call, so more would only take memory.
 _STEPS_OF_USER_CODE = 8  # it runs in the consumer, which should not stall for long
 _UNASSIGNED = Assignment(None, {}, {})
 
@@ -106,7 +107,7 @@ class Handle:
             n_actors = min(n_actors, 1)
         in_process = steps_at_a_time(self.step_bytes) * self.step_bytes
         wanted = min(n_actors * _BYTES_PER_ACTOR or in_process, room // self.buffer_size)
-        most = _STEPS_OF_USER_CODE if self.user_code else len(self.steps())
+        most = _STEPS_OF_USER_CODE if self.user_code else min(len(self.steps()), _MOST_STEPS)
         steps = min(wanted // (self.step_bytes + self._user_bytes), most)
         slot = SlotLayout(self.layout.arrays(self.made, self.rank), max(steps, 1))
         slot_bytes = in_whole_pages(slot.nbytes) + slot.capacity * self._user_bytes
