@@ -32,8 +32,8 @@ spec:
       rayStartParams:
         # What actors may reserve. Each asks for 210 MB and its partitions, here 900 MB: 8.9 GB for eight.
         memory: "10000000000"
-        # Replies that trainers have yet to use up: at most a ring, 335 MB, for each of the eight.
-        object-store-memory: "4000000000"
+        # Replies that trainers have yet to use up: at most a ring, 537 MB, for each of the eight.
+        object-store-memory: "4500000000"
       template:
         spec:
           containers:
