@@ -255,8 +255,10 @@ class SameType(_FromPools):
 
 def _type_pools(types: Array) -> Pools:
     """Types that are ranges of ids need no table of members."""
-    pools = group_into_pools(types, int(types.max()) + 1)
-    return Pools(pools.starts, np.empty(0, np.int32)) if np.all(types[:-1] <= types[1:]) else pools
+    n_type = int(types.max()) + 1
+    if np.all(types[:-1] <= types[1:]):
+        return Pools(types.searchsorted(np.arange(n_type + 1, dtype=types.dtype)), np.empty(0, np.int32))
+    return group_into_pools(types, n_type)
 
 
 class SameRelation(_FromPools):
